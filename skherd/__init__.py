@@ -1,0 +1,24 @@
+"""scikit-learn estimators for herding and feed selection in social-media data."""
+
+from skherd.engagement.estimator import SelectionCorrectedEngagement
+from skherd.engagement.pivot import pivot_bins
+from skherd.herding.classifier import HerdingClassifier
+from skherd.herding.comparison import compare_herding_models
+from skherd.herding.permutation import HerdingTestResult, herding_test
+from skherd.herding.transformer import EarlierChoices
+from skherd.reach.regressor import EdgeRankRegressor
+from skherd.resampling.bootstrap import bootstrap
+from skherd.resampling.result import BootstrapResult
+
+__all__ = [
+    "BootstrapResult",
+    "EarlierChoices",
+    "EdgeRankRegressor",
+    "HerdingClassifier",
+    "HerdingTestResult",
+    "SelectionCorrectedEngagement",
+    "bootstrap",
+    "compare_herding_models",
+    "herding_test",
+    "pivot_bins",
+]

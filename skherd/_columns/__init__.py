@@ -1,0 +1,1 @@
+"""Roles, encoding and input checks, shared by all estimators."""

@@ -1,0 +1,150 @@
+"""Columns read as labels: ids, categories and choices."""
+
+import warnings
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from pandas.api.types import infer_dtype
+
+from skherd._columns.numbers import read_counts, refuse, take_rows
+from skherd._columns.table import Table, as_column, check_same_order
+from skherd._groups import compact
+from skherd._typing import Array
+
+
+class Labels(NamedTuple):
+    """A column as positions in its sorted distinct values; a blank is -1."""
+
+    codes: Array
+    levels: Array
+
+
+def read_labels(column: pd.Series, *, allow_blank: bool = False) -> Labels:
+    """Encode a column, in a way that depends on neither its storage nor its row order."""
+    codes, levels = _factorize(column)
+    if not allow_blank and codes.min() < 0:
+        cure = "Give the blanks a label, such as fillna('unknown'), or drop those rows."
+        refuse(column, codes < 0, "a blank (NaN)", cure)
+    if levels.dtype.kind == "f":
+        levels = _whole_numbers(column, levels)
+    elif levels.dtype == object:
+        warn_of_near_duplicates(column.name, levels)
+    return Labels(codes, levels)
+
+
+def _factorize(column: pd.Series) -> tuple[Array, Array]:
+    if isinstance(column.dtype, np.dtype) and column.dtype.kind in "iu":
+        values = column.to_numpy()
+        low, high = int(values.min()), int(values.max())
+        if high - low < len(values) and high < 2**63:
+            codes, used = compact(np.subtract(values, low, dtype=np.intp), high - low + 1)
+            return codes, used + low
+    codes, found = column.factorize()
+    levels = plain_array(found)
+    if levels.dtype == object and infer_dtype(levels) not in ("string", "date", "datetime"):
+        is_text = np.array([isinstance(value, str) for value in column])
+        bad = is_text if is_text.mean() < 0.5 else ~is_text & (codes >= 0)
+        refuse(column, bad, "a mix of text and other values", "Make them alike with astype(str).")
+    order = np.argsort(levels, kind="stable")
+    rank = np.full(len(levels) + 1, -1)
+    rank[order] = np.arange(len(levels))
+    return rank.take(codes), levels[order]
+
+
+def plain_array(values: Any) -> Array:
+    """Return labels as a NumPy array of numbers, booleans or Python objects."""
+    array = np.asarray(values)
+    if array.dtype.kind == "U":
+        return array.astype(object)
+    if array.dtype == object and infer_dtype(array) != "string":
+        typed = np.array(array.tolist())
+        return typed if typed.dtype.kind in "biuf" else array
+    return array
+
+
+def _whole_numbers(column: pd.Series, levels: Array) -> Array:
+    if np.isinf(levels).any():
+        refuse(column, np.isinf(column.to_numpy(float)), "an infinite label", "Correct it.")
+    if (levels != np.rint(levels)).any():
+        return levels
+    exact_up_to = 2.0 ** (np.finfo(levels.dtype).nmant + 1)
+    if (np.abs(levels) > exact_up_to).any():
+        refuse(
+            column,
+            np.abs(column.to_numpy(float, na_value=0)) > exact_up_to,
+            "ids too long for floating point, which merges them",
+            "Read the column as text or integers (dtype=str or 'Int64') from the start.",
+        )
+    return levels.astype(np.int64)
+
+
+def warn_of_near_duplicates(name: Any, levels: Array) -> None:
+    """Warn of labels that differ only in case or surrounding spaces."""
+    if infer_dtype(levels) != "string":
+        return
+    folded = [level.strip().casefold() for level in levels]
+    if len(set(folded)) < len(folded):
+        twin = folded[int(np.argmax(pd.Index(folded).duplicated()))]
+        first, second, *_ = (a for a, b in zip(levels, folded, strict=True) if b == twin)
+        warnings.warn(
+            f"Column {name!r} has labels that differ only in case or surrounding spaces, such as "
+            f"{first!r:.60} and {second!r:.60}. They count as different. To merge them, use "
+            ".str.strip().str.lower().",
+            stacklevel=2,
+        )
+
+
+def locate(name: Any, labels: Array, known: Array) -> Array:
+    """Find each label among those seen in ``fit``; a new one is -1."""
+    if len(labels) and (infer_dtype(labels) == "string") != (infer_dtype(known) == "string"):
+        raise ValueError(
+            f"Column {name!r} holds {labels[:1].tolist()[0]!r}, but in fit it held values such "
+            f"as {known[:1].tolist()[0]!r}. Store both as text or both as numbers."
+        )
+    if {labels.dtype.kind, known.dtype.kind} == {"b", "i"}:
+        labels, known = labels.astype(int), known.astype(int)
+    positions = pd.Index(known).get_indexer(labels)
+    if (positions < 0).any() and known.dtype == object:
+        warn_of_near_duplicates(name, np.concatenate([known, labels[positions < 0]]))
+    return positions
+
+
+def match_labels(column: pd.Series, known: Array, *, allow_new: bool = False) -> Array:
+    """Encode a column by the levels seen in ``fit``; a new label is -1, or an error."""
+    codes, levels = read_labels(column)
+    positions = locate(column.name, levels, known).take(codes)
+    if not allow_new and positions.min() < 0:
+        cure = f"Use one of {known[:10].tolist()!r:.300}, or fit on data that has it."
+        refuse(column, positions < 0, "a value that fit never saw", cure)
+    return positions
+
+
+def read_ages(column: pd.Series) -> Labels:
+    """Encode post ages, given as numbers or as durations."""
+    if column.dtype.kind == "m":
+        column = column / pd.Timedelta(days=1)
+    return read_labels(pd.Series(read_counts(column), name=column.name, copy=False))
+
+
+def match_ages(column: pd.Series, known: Array) -> Array:
+    """Encode each age as the oldest known one that it has reached."""
+    codes, levels = read_ages(column)
+    return np.maximum(np.searchsorted(known, levels, side="right") - 1, 0).take(codes)
+
+
+def check_level_count(name: Any, levels: Array, limit: int, cure: str) -> None:
+    """Refuse a column with more levels than a model can hold, before memory is taken."""
+    if len(levels) > limit:
+        raise ValueError(
+            f"Column {name!r} has {len(levels):,} different values, such as "
+            f"{levels[:1].tolist()[0]!r:.60}, and the limit is {limit:,}. {cure}"
+        )
+
+
+def read_clusters(groups: Any, table: Table, rows: Array | None) -> Array | None:
+    """Encode the bootstrap's ``groups``, if given, for the rows that have weight."""
+    if groups is None:
+        return None
+    check_same_order(table, groups, "groups")
+    return read_labels(take_rows(as_column(groups, "groups", table.n_rows), rows)).codes

@@ -1,0 +1,96 @@
+"""Columns that enter a model as numbers or as categories, and the checks on them."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from skherd._columns.labels import check_level_count, match_labels, read_labels
+from skherd._columns.numbers import holds_numbers, read_numbers, refuse, refuse_disguised_text
+from skherd._typing import Array
+
+MAX_LEVELS = 1000
+_ID_CURE = "If it is an id or free text, leave it out; otherwise merge its rare values."
+
+
+class Term(NamedTuple):
+    """A column of numbers (no levels) or of category codes."""
+
+    name: str
+    values: Array
+    levels: Array | None
+
+
+def term_name(name: Any) -> str:
+    """Name a column as scikit-learn does where it has only a position."""
+    return name if isinstance(name, str) else f"x{name}"
+
+
+def level_names(name: str, levels: Array) -> list[str]:
+    """Name the indicator of each level."""
+    return [f"{name}[{level}]" for level in levels.tolist()]
+
+
+def read_term(column: pd.Series, weights: Array | None, max_levels: int = MAX_LEVELS) -> Term:
+    """Read numbers as numbers, and strings and categoricals as categories."""
+    name = term_name(column.name)
+    if holds_numbers(column):
+        values = read_numbers(column)
+        if values.dtype.kind in "iu" and values.dtype.itemsize == 8 and values.max() > 10**14:
+            refuse(column, values > 10**14, "what looks like an id", "Leave it out, or rescale it.")
+        return Term(name, values, None)
+    if column.dtype.kind in "mM" or pd.api.types.infer_dtype(column) in ("date", "datetime"):
+        cure = "Make a number of it, such as days since the start."
+        refuse(column, np.ones(len(column), dtype=bool), "times", cure)
+    codes, levels = read_labels(column)
+    if not isinstance(column.dtype, pd.CategoricalDtype) or column.attrs.get("plain_text"):
+        refuse_disguised_text(column, levels)
+    check_level_count(column.name, levels, max_levels, _ID_CURE)
+    refuse_ids(column.name, levels, len(codes) if weights is None else weights.sum())
+    return Term(name, codes, levels)
+
+
+def refuse_ids(name: Any, levels: Array, n_rows: float) -> None:
+    """Refuse a category that has a level for nearly every row."""
+    if len(levels) > max(20, 0.9 * n_rows):
+        raise ValueError(
+            f"Column {name!r} has {len(levels):,} different values, such as "
+            f"{levels[:1].tolist()[0]!r:.60}, in {n_rows:,.0f} rows. {_ID_CURE}"
+        )
+
+
+def match_term(column: pd.Series, levels: Array | None, *, allow_new: bool = False) -> Term:
+    """Read a column as ``fit`` read it."""
+    if levels is None:
+        return Term(term_name(column.name), read_numbers(column), None)
+    return Term(term_name(column.name), match_labels(column, levels, allow_new=allow_new), levels)
+
+
+def dependent_columns(gram: Array, scale: Array) -> dict[int, list[int]]:
+    """Find each column that earlier ones explain, and which earlier ones do.
+
+    ``gram`` holds cross-products, and ``scale`` each column's sum of squares before anything
+    was partialled out of it.
+    """
+    root = np.sqrt(np.where(scale > 0, scale, 1))
+    gram = gram / np.outer(root, root)
+    factor = np.zeros_like(gram)
+    kept: list[int] = []
+    dependent = {}
+    for j in range(len(gram)):
+        rest = gram[j:, j] - factor[j:, :j] @ factor[j, :j]
+        if rest[0] > 1e-10:
+            factor[j:, j] = rest / np.sqrt(rest[0])
+            kept.append(j)
+        else:
+            loadings = np.linalg.solve(factor[np.ix_(kept, kept)].T, factor[j, kept])
+            dependent[j] = [kept[i] for i in np.flatnonzero(np.abs(loadings) > 1e-4)]
+    return dependent
+
+
+def describe_dependence(term: str, others: Sequence[str], absorbed: Any) -> str:
+    """Say why a term's effect cannot be told from the rest."""
+    if others:
+        return f"Term {term!r} is collinear with {list(others)[:6]}"
+    return f"Term {term!r} is constant" + ("" if absorbed is None else f" within each {absorbed!r}")

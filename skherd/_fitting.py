@@ -1,0 +1,45 @@
+"""What every ``fit`` does: check its parameters, and leave nothing behind if it fails."""
+
+import math
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from numbers import Integral, Real
+from typing import Any
+
+from skherd._threads import single_threaded_blas
+
+
+@contextmanager
+def fitting(estimator: Any) -> Iterator[None]:
+    """Wrap the body of ``fit``, so that it ends with a whole new fit or with none."""
+    _forget_fit(estimator)
+    try:
+        with single_threaded_blas():
+            yield
+    except BaseException:
+        _forget_fit(estimator)
+        raise
+
+
+def _forget_fit(estimator: Any) -> None:
+    for name in [name for name in vars(estimator) if name.endswith("_")]:
+        delattr(estimator, name)
+
+
+def check_option(name: str, value: Any, options: Collection[Any]) -> None:
+    """Refuse a value that is not one of the options."""
+    if not any(isinstance(value, type(option)) and value == option for option in options):
+        raise ValueError(f"{name} must be one of {list(options)}, not {value!r}.")
+
+
+def check_number(
+    name: str, value: Any, *, minimum: float = 0, integer: bool = False, other: Any = ()
+) -> None:
+    """Refuse a value that is neither a finite number from ``minimum`` up nor one of ``other``."""
+    if isinstance(value, Integral if integer else Real):
+        if minimum <= float(value) < math.inf:
+            return
+    elif isinstance(value, str | None) and value in other:
+        return
+    kinds = [f"{'an integer' if integer else 'a number'} of at least {minimum}", *map(repr, other)]
+    raise ValueError(f"{name} must be {' or '.join(kinds)}, not {value!r}.")

@@ -1,0 +1,102 @@
+"""Sorting, summing and combining rows by integer codes."""
+
+from collections.abc import Iterable
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from skherd._typing import Array
+
+
+def is_sorted(values: Array) -> bool:
+    """Tell whether the values never decrease."""
+    return bool((values[1:] >= values[:-1]).all())
+
+
+def stable_order(codes: Array) -> Array:
+    """Return ``argsort(codes, kind="stable")`` for non-negative codes, several times faster."""
+    shift = len(codes).bit_length()
+    packed = codes.astype(np.int64)
+    packed <<= shift
+    packed |= np.arange(len(codes))
+    packed.sort()
+    packed &= (1 << shift) - 1
+    return packed
+
+
+def run_starts(*keys: Array) -> Array:
+    """Mark the rows at which any key differs from the row before."""
+    starts = np.zeros(len(keys[0]), dtype=bool)
+    starts[:1] = True
+    for key in keys:
+        starts[1:] |= key[1:] != key[:-1]
+    return starts
+
+
+def start_of_run(starts: Array) -> Array:
+    """Give each row the position at which its run began."""
+    positions = np.flatnonzero(starts)
+    return np.repeat(positions, np.diff(positions, append=len(starts)))
+
+
+def compact(codes: Array, size: int) -> tuple[Array, Array]:
+    """Renumber codes below ``size`` without gaps, in order. Return them and the old codes."""
+    if size > 4 * len(codes):
+        return pd.factorize(codes, sort=True)
+    present = np.zeros(size, dtype=bool)
+    present[codes] = True
+    used = np.flatnonzero(present)
+    return (codes if len(used) == size else (np.cumsum(present) - 1).take(codes)), used
+
+
+def one_row_each(codes: Array) -> Array:
+    """Return the position of one row for each code."""
+    rows = np.zeros(int(codes.max()) + 1, dtype=np.intp)
+    rows[codes] = np.arange(len(codes))
+    return rows
+
+
+def distinct_rows(codes: Array, columns: Iterable[Array]) -> tuple[Array, Array]:
+    """Split groups until every column is constant within them.
+
+    Return the new codes, which sort as the old ones do, and one row of each new group.
+    """
+    rows = one_row_each(codes)
+    for column in columns:
+        if len(rows) == len(codes):
+            break
+        # Most columns split nothing more, and checking is cheaper than hashing.
+        if is_constant_within(column, codes, rows):
+            continue
+        values, size = _small_codes(column)
+        codes, _ = compact(codes * size + values, len(rows) * size)
+        rows = one_row_each(codes)
+    return codes, rows
+
+
+def is_constant_within(column: Array, codes: Array, rows: Array) -> bool:
+    """Tell whether a column has one value in each group, given one row of each."""
+    expected = column[rows]
+    parts = (slice(1000), slice(1000, None))
+    return all(np.array_equal(expected.take(codes[part]), column[part]) for part in parts)
+
+
+def _small_codes(column: Array) -> tuple[Array, int]:
+    if column.min() >= 0 and (size := int(column.max()) + 1) < 2**31:
+        whole = column.astype(np.intp, copy=False)
+        if column.dtype.kind != "f" or np.array_equal(whole, column):
+            return whole, size
+    codes, levels = pd.factorize(column)
+    return codes, len(levels)
+
+
+def summing_matrix(codes: Array, size: int, weights: Array | None = None) -> sparse.csc_array:
+    """Return the matrix that adds up the (weighted) rows of each group."""
+    weights = np.ones(len(codes)) if weights is None else weights
+    return sparse.csc_array((weights, codes, np.arange(len(codes) + 1)), shape=(size, len(codes)))
+
+
+def ratio(numerator: Array, denominator: Array) -> Array:
+    """Divide, with zero where the denominator is zero."""
+    return numerator / np.where(denominator == 0, np.inf, denominator)

@@ -1,0 +1,52 @@
+"""Threads over bins and blocks of rows, without BLAS threads on top of them."""
+
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from functools import cache
+from typing import TypeVar
+
+from joblib import effective_n_jobs
+from threadpoolctl import ThreadpoolController
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_controller = cache(ThreadpoolController)
+_lock = threading.Lock()
+_limit = ExitStack()
+_holders = 0
+
+
+@contextmanager
+def single_threaded_blas() -> Iterator[None]:
+    """Hold BLAS to one thread, which also makes its sums repeat exactly.
+
+    The limit is process-wide, so only the last thread to leave lifts it.
+    """
+    global _holders
+    with _lock:
+        if _holders == 0:
+            _limit.enter_context(_controller().limit(limits=1, user_api="blas"))
+        _holders += 1
+    try:
+        yield
+    finally:
+        with _lock:
+            _holders -= 1
+            if _holders == 0:
+                _limit.close()
+
+
+def map_threads(
+    function: Callable[[Item], Result], items: Sequence[Item], n_jobs: int | None
+) -> list[Result]:
+    """Apply a function to each item on ``n_jobs`` threads, keeping the order."""
+    n_threads = min(len(items), 1 if n_jobs is None else effective_n_jobs(n_jobs))
+    with single_threaded_blas():
+        if n_threads <= 1:
+            return [function(item) for item in items]
+        # joblib polls for results every 10 ms, which is longer than a small fit.
+        with ThreadPoolExecutor(n_threads) as pool:
+            return list(pool.map(function, items))

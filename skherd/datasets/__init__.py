@@ -1,0 +1,19 @@
+"""Simulators that return their true parameters, and loaders for four public data sets."""
+
+from skherd.datasets.feed import make_feed
+from skherd.datasets.loaders import (
+    fetch_ad_campaign,
+    fetch_facebook_contest,
+    fetch_facebook_metrics,
+    fetch_musiclab,
+)
+from skherd.datasets.threads import make_threads
+
+__all__ = [
+    "fetch_ad_campaign",
+    "fetch_facebook_contest",
+    "fetch_facebook_metrics",
+    "fetch_musiclab",
+    "make_feed",
+    "make_threads",
+]

@@ -1,0 +1,1 @@
+"""The second stage: what content earns, given whom the feed showed it to."""

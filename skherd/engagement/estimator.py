@@ -1,0 +1,426 @@
+"""The engagement estimator."""
+
+import copy
+import warnings
+from functools import partial
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.base import BaseEstimator, RegressorMixin, clone
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.frozen import FrozenEstimator
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from skherd._clusters import ASK_FOR_POST, Clusters
+from skherd._columns.labels import match_ages, match_labels, read_clusters
+from skherd._columns.numbers import outcome_columns, read_tallies, read_weights, take_rows
+from skherd._columns.table import Table
+from skherd._fitting import check_number, check_option, fitting
+from skherd._metrics import mean_poisson_d2
+from skherd._summary import summary_table, t_columns, term_index
+from skherd._typing import Array
+from skherd.engagement import inputs
+from skherd.engagement.content import match_content, read_content, term_names
+from skherd.engagement.design import build_design
+from skherd.engagement.exposure import EXPOSURES, Exposure, split, stack_observed, warn_of_excess
+from skherd.engagement.likelihood import mixed_rate
+from skherd.engagement.outcome import OutcomeModel
+from skherd.engagement.training import Training, fit_outcomes
+from skherd.reach import inputs as reach
+from skherd.reach.training import Training as ReachTraining
+from skherd.resampling.plan import Plan
+
+
+class _Rows(NamedTuple):
+    """What the bootstrap needs of a fit. ``source`` is the first stage's rows, or a fixed exposure."""
+
+    training: Training
+    source: ReachTraining | Exposure
+    clusters: Clusters
+    rows: Array | None
+    weights: Array | None
+
+
+class SelectionCorrectedEngagement(RegressorMixin, BaseEstimator):
+    """Estimate what content earns, allowing for whom the feed showed it to.
+
+    With impressions ``E_d`` in bin ``d``, their sum ``E`` and the row's content ``m``::
+
+        rate = sum(E_d / E * logistic(intercept_d + m @ coef));  y ~ Binomial(E, rate)
+
+    Parameters
+    ----------
+    first_stage : EdgeRankRegressor, optional
+        The model of reach, with its roles named. A clone is fitted to the ``impressions``
+        columns, unless it is a ``FrozenEstimator``. Its post type and age always enter as
+        controls, and so does its page where there are 2 to 19 pages.
+    impressions : columns
+        Observed impressions, one column per bin. With predicted exposure, ``predict`` allows
+        them to be blank.
+    content : columns, optional
+        The attributes whose effects are wanted; by default every column with no other role.
+        Strings and categoricals get one term for each level but the reference.
+    interactions : list of tuples of columns, optional
+        Content columns whose products are further terms, as in ``[("humor", "price")]``.
+    reference : dict, optional
+        The reference level of a content column. By default, its first in sorted order.
+    controls : columns, optional
+        Further fixed effects, with any number of levels. "page" compares posts within a page.
+    post : column, optional
+        The post's id, by which errors are clustered when there are fewer than 20 pages.
+    cluster : column, optional
+        Cluster the errors by this column instead.
+    exposure : {"predicted", "observed", "pooled"}, default="predicted"
+        Where ``E_d`` comes from. "observed" is more precise unless reach reacts to engagement,
+        and needs no first stage. "pooled" ignores the bins: it is the uncorrected logit.
+    dispersion : float or "auto", default=0.0
+        Adds ``dispersion * mean**2`` to the variance, which moves weight from impressions
+        towards posts. "auto" estimates it.
+    alpha : float, default=0.0
+        Adds ``alpha / 2 * sum(coef**2)`` to the negative log-likelihood.
+    bin_alpha : float, default=1.0
+        The same for the bin intercepts' distances from their mean.
+    n_jobs : int, optional
+        The number of threads in both stages. -1 uses all cores.
+
+    Attributes
+    ----------
+    coef_ : ndarray of shape (n_terms,) or (n_outcomes, n_terms)
+        The content effects, in log odds.
+    terms_ : ndarray of shape (n_terms,)
+        Their names.
+    intercept_ : ndarray of shape (n_bins,) or (n_outcomes, n_bins)
+        Each bin's log odds with no content, at the average of the controls.
+    dispersion_ : float or ndarray of shape (n_outcomes,)
+        The dispersion that was used.
+    first_stage_ : EdgeRankRegressor or None
+        The fitted first stage, where exposure is predicted.
+
+    Examples
+    --------
+    >>> from skherd.datasets import make_feed
+    >>> feed = make_feed(random_state=0)
+    >>> model = SelectionCorrectedEngagement(
+    ...     impressions=feed.impressions, content=["humor", "price"], post="post", exposure="observed"
+    ... ).fit(feed.frame, feed.frame["likes"])
+    >>> model.summary().index.tolist()
+    ['humor', 'price']
+    """
+
+    def __init__(
+        self,
+        first_stage: Any = None,
+        *,
+        impressions: Any = None,
+        content: Any = None,
+        interactions: Any = None,
+        reference: Any = None,
+        controls: Any = None,
+        post: Any = None,
+        cluster: Any = None,
+        exposure: str = "predicted",
+        dispersion: float | str = 0.0,
+        alpha: float = 0.0,
+        bin_alpha: float = 1.0,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.first_stage = first_stage
+        self.impressions = impressions
+        self.content = content
+        self.interactions = interactions
+        self.reference = reference
+        self.controls = controls
+        self.post = post
+        self.cluster = cluster
+        self.exposure = exposure
+        self.dispersion = dispersion
+        self.alpha = alpha
+        self.bin_alpha = bin_alpha
+        self.n_jobs = n_jobs
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit both stages, and the standard errors.
+
+        Parameters
+        ----------
+        X : table
+            One row per post, or per post and day.
+        y : array-like of shape (n_rows,) or (n_rows, n_outcomes)
+            Each row's total engagement, such as likes and comments.
+        sample_weight : array-like of shape (n_rows,), optional
+            Frequency weights.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
+        """
+        self._fit(X, y, sample_weight)
+        return self
+
+    def predict(self, X: Any) -> Array:
+        """Return the expected engagement.
+
+        Parameters
+        ----------
+        X : table
+            The columns seen in ``fit``. A new level of a control gets the average effect.
+
+        Returns
+        -------
+        ndarray of shape (n_rows,) or (n_rows, n_outcomes)
+            Shaped as ``y`` was.
+        """
+        rates, total = self._predict(X)
+        return self._shaped(rates * total).T
+
+    def predict_rate(self, X: Any) -> Array:
+        """Return the expected engagement per impression.
+
+        Parameters
+        ----------
+        X : table
+            The columns seen in ``fit``.
+
+        Returns
+        -------
+        ndarray of shape (n_rows,) or (n_rows, n_outcomes)
+            Shaped as ``y`` was.
+        """
+        return self._shaped(self._predict(X)[0]).T
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return the share of Poisson deviance explained, averaged over outcomes.
+
+        Parameters
+        ----------
+        X : table
+            The columns seen in ``fit``.
+        y : array-like of shape (n_rows,) or (n_rows, n_outcomes)
+            Each row's total engagement.
+        sample_weight : array-like of shape (n_rows,), optional
+            Frequency weights.
+
+        Returns
+        -------
+        float
+            At most 1, and finite even where ``y`` is all zero.
+        """
+        rates, total = self._predict(X)
+        return mean_poisson_d2(Table(X), y, rates * total, self._state_["names"], sample_weight)
+
+    def summary(self) -> pd.DataFrame:
+        """Return the content effects in log odds, with 95% intervals from the cluster jackknife.
+
+        Clusters are ``cluster``, else pages given 20 or more, else ``post``, else rows. A term
+        that rests on one cluster has an infinite error.
+
+        Returns
+        -------
+        DataFrame
+            Columns ``coef``, ``std_err``, ``ci_low``, ``ci_high`` and ``p_value``, indexed by
+            term, beneath the outcome where there are several.
+        """
+        check_is_fitted(self)
+        if self._state_["clusters"] == "unknown":
+            raise ValueError(ASK_FOR_POST)
+        columns = t_columns(*map(self._by_outcome, ("content", "std_err", "dof")))
+        return summary_table(columns, self._statistics().index)
+
+    def effects(self, X: Any = None, y: Any = None, sample_weight: Any = None) -> pd.DataFrame:
+        """Return odds ratios with 95% intervals, and beside them the uncorrected ones.
+
+        Parameters
+        ----------
+        X : table, optional
+            The training data. With it, the same model is fitted with ``exposure="pooled"``.
+        y : array-like, optional
+            The training outcomes, needed with ``X``.
+        sample_weight : array-like of shape (n_rows,), optional
+            The training weights.
+
+        Returns
+        -------
+        DataFrame
+            Columns ``odds_ratio``, ``ci_low``, ``ci_high`` and ``p_value``; given the data, also
+            ``uncorrected``, ``uncorrected_low`` and ``uncorrected_high``.
+        """
+        summary = self.summary()
+        with np.errstate(over="ignore"):
+            table = np.exp(summary[["coef", "ci_low", "ci_high"]]).rename(
+                columns={"coef": "odds_ratio"}
+            )
+        table["p_value"] = summary["p_value"]
+        if X is not None:
+            pooled = clone(self).set_params(exposure="pooled").fit(X, y, sample_weight).effects()
+            table[["uncorrected", "uncorrected_low", "uncorrected_high"]] = pooled.iloc[:, :3]
+        return table
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = tags.target_tags.positive_only = True
+        tags.input_tags.sparse = True
+        return tags
+
+    def _fit(self, X: Any, y: Any, sample_weight: Any) -> _Rows:
+        with fitting(self):
+            check_option("exposure", self.exposure, EXPOSURES)
+            check_number("dispersion", self.dispersion, other=["auto"])
+            check_number("alpha", self.alpha)
+            check_number("bin_alpha", self.bin_alpha)
+            table, stage = (
+                Table(X),
+                clone(self.first_stage) if inputs.unwrap(self.first_stage) else None,
+            )
+            validate_data(self, X, y, skip_check_array=True)
+            rows, weights = read_weights(sample_weight, table.n_rows)
+            columns, is_flat = outcome_columns(y, table)
+            outcomes = {c.name: read_tallies(take_rows(c, rows)).astype(float) for c in columns}
+            table = table.take(rows)
+
+            roles = inputs.find_roles(table, inputs.unwrap(stage), self.get_params(deep=False))
+            used = (
+                roles.first
+                if self.exposure == "predicted"
+                else roles.first._replace(audience=[], covariates=[])
+            )
+            first = reach.read_columns(table, used, weights)
+            first_clusters, clusters = inputs.read_cluster_role(table, roles, first, weights)
+            training = self._read_training(table, roles, first, outcomes, weights)
+            self._state_ |= {"is_flat": is_flat, "clusters": clusters.kind}
+
+            shown = {table.names[i]: read_tallies(table.column(i)) for i in roles.impressions}
+            self.first_stage_, source = stage if self.exposure == "predicted" else None, None
+            if self.first_stage_ is None or isinstance(stage, FrozenEstimator):
+                expected = self._fixed_impressions(table, list(shown.values()))
+            else:
+                expected = np.empty((len(shown), table.n_rows))
+                n_jobs = stage.n_jobs or self.n_jobs
+                source = stage._fit_encoded(
+                    X, roles.first, first, first_clusters, shown, weights, n_jobs, expected
+                )
+            exposure = split(expected, weights)
+            for name, counts in outcomes.items():
+                warn_of_excess(name, counts, exposure.total, weights)
+
+            known = None if clusters.kind == "unknown" else clusters
+            models, starts = fit_outcomes(training, exposure, weights, known, self.n_jobs)
+            if trouble := self._store(models, exposure):
+                warnings.warn(trouble, ConvergenceWarning, stacklevel=3)
+            return _Rows(
+                training._replace(starts=starts), source or exposure, clusters, rows, weights
+            )
+
+    def _read_training(
+        self,
+        table: Table,
+        roles: inputs.Roles,
+        first: reach.Columns,
+        outcomes: dict[Any, Array],
+        weights: Array | None,
+    ) -> Training:
+        content = read_content(table, roles.content, self.interactions, self.reference, weights)
+        inputs.check_content(content, outcomes, self.alpha, self.content is None)
+        controls = inputs.read_controls(table, roles, first, weights)
+        terms = term_names(table, content)
+        self.terms_ = np.array(terms, dtype=object)
+        self._state_: dict[str, Any] = {
+            "exposure": self.exposure,
+            "impressions": roles.impressions,
+            "content": content.spec,
+            "controls": {position: term.levels for position, term in controls.items()},
+            "post_type": roles.first.post_type,
+            "post_age": roles.first.post_age,
+            "names": list(outcomes),
+        }
+        n_bins = 1 if self.exposure == "pooled" else len(roles.impressions)
+        design = build_design(
+            table.n_rows, n_bins, content.dense_columns(), content.sparse, list(controls.values())
+        )
+        return Training(design, outcomes, terms, self.dispersion, self.alpha, self.bin_alpha)
+
+    def _fixed_impressions(self, table: Table, observed: list[Array] | None = None) -> Array:
+        """Return a new ``(n_bins, n_rows)`` matrix, from the fitted first stage or the table."""
+        stage, positions = inputs.unwrap(self.first_stage_), self._state_["impressions"]
+        if stage is None:
+            observed = observed or [read_tallies(table.column(i)) for i in positions]
+            return stack_observed(observed, self._state_["exposure"] == "pooled")
+        check_is_fitted(stage)
+        if len(stage.gcv_) != len(positions):
+            raise ValueError(
+                f"first_stage has {len(stage.gcv_)} bins, but impressions names {len(positions)} columns. Name one for each."
+            )
+        return stage._predict(
+            reach.match_columns(table, stage._roles(table), stage._state_["levels"]),
+            stage.n_jobs or self.n_jobs,
+        )
+
+    def _store(self, models: list[OutcomeModel], exposure: Exposure) -> str | None:
+        """Keep the fit, and describe it if it did not converge."""
+        self._state_ = self._state_ | {"outcomes": models, "mix": exposure.mix}
+        self.coef_ = self._shaped(self._by_outcome("content"))
+        self.intercept_ = self._shaped(self._by_outcome("intercept"))
+        self.dispersion_ = self._shaped(self._by_outcome("dispersion"))
+        failed = [self._state_["names"][i] for i in np.flatnonzero(~self._by_outcome("converged"))]
+        return (
+            f"The fit of {failed} did not converge. Raise bin_alpha or alpha, or merge rare bins."
+            if failed
+            else None
+        )
+
+    def _by_outcome(self, key: str) -> Array:
+        return np.array([model[key] for model in self._state_["outcomes"]])
+
+    def _shaped(self, by_outcome: Array) -> Array:
+        return by_outcome[0] if self._state_["is_flat"] else by_outcome
+
+    def _predict(self, X: Any) -> tuple[Array, Array]:
+        """Return each outcome's rates, and each row's impressions."""
+        check_is_fitted(self)
+        table, state = Table(X), self._state_
+        validate_data(self, X, reset=False, skip_check_array=True)
+        content = match_content(table, state["content"])
+        exposure = split(self._fixed_impressions(table), mix=state["mix"])
+        controls = [
+            match_ages(table.column(i), levels)
+            if i == state["post_age"]
+            else match_labels(table.column(i), levels, allow_new=i != state["post_type"])
+            for i, levels in state["controls"].items()
+        ]
+        rates = []
+        for model in state["outcomes"]:
+            log_odds = content.log_odds(model["content"], table.n_rows)
+            for effects, codes in zip(model["controls"], controls, strict=True):
+                log_odds += np.append(effects, 0).take(codes)
+            rates.append(mixed_rate(exposure.shares, model["intercept"], log_odds))
+        return np.array(rates), exposure.total
+
+    def _fit_for_bootstrap(self, X: Any, y: Any, sample_weight: Any, groups: Any) -> Plan:
+        fit = self._fit(X, y, sample_weight)
+        weights = np.ones(len(fit.clusters.codes)) if fit.weights is None else fit.weights
+        refit = partial(self._refit, fit.training, fit.source)
+        if groups is not None:
+            return Plan(refit, weights, read_clusters(groups, Table(X), fit.rows))
+        return Plan(refit, weights, fit.clusters.for_bootstrap(), self._by_outcome("dof").ravel())
+
+    def _refit(self, training: Training, source: ReachTraining | Exposure, weights: Array) -> Self:
+        rows, fitted = np.flatnonzero(weights), copy.copy(self)
+        if isinstance(source, Exposure):
+            exposure = source._replace(
+                shares=source.shares.take(rows, axis=1), total=source.total.take(rows)
+            )
+        else:
+            expected = np.empty((len(source.impressions), len(rows)))
+            fitted.first_stage_ = self.first_stage_._refit(source, weights, expected)
+            exposure = split(expected, weights[rows])
+        if trouble := fitted._store(
+            fit_outcomes(training.take(rows), exposure, weights[rows])[0], exposure
+        ):
+            raise ValueError(trouble)
+        return fitted
+
+    def _statistics(self) -> pd.Series:
+        index = term_index(self.terms_.tolist(), "outcome", self._state_["names"])
+        return pd.Series(self._by_outcome("content").ravel(), index)

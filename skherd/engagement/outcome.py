@@ -1,0 +1,169 @@
+"""Fitting one outcome, from the checks on its terms to effects in the caller's units."""
+
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple, TypedDict
+
+import numpy as np
+
+from skherd._clusters import Clusters
+from skherd._columns.terms import dependent_columns, describe_dependence
+from skherd._typing import Array
+from skherd.engagement.covariance import cluster_errors
+from skherd.engagement.design import Control
+from skherd.engagement.information import Information
+from skherd.engagement.likelihood import Likelihood
+from skherd.engagement.solver import maximise, maximise_with_dispersion, starting_point
+
+_TOLERANCE = 1e-6
+_REPLICATE_TOLERANCE = 1e-3
+_CURE = "Drop it from content, or set alpha above zero."
+
+
+class OutcomeModel(TypedDict):
+    """One outcome's fit, as it is saved. Each control's effects average zero over impressions."""
+
+    intercept: Array
+    content: Array
+    controls: list[Array]
+    dispersion: float
+    std_err: Array
+    dof: Array
+    converged: bool
+
+
+class WarmStart(NamedTuple):
+    """The solver's own coefficients, and the dispersion that they were found at."""
+
+    coef: Array
+    dispersion: float
+
+
+def fit_outcome(
+    likelihood: Likelihood,
+    name: object,
+    terms: list[str],
+    *,
+    estimate_dispersion: bool,
+    clusters: Clusters | None = None,
+    start: WarmStart | None = None,
+) -> tuple[OutcomeModel, WarmStart]:
+    """Fit one outcome; with clusters, also its errors. A warm start marks a replicate."""
+    if not likelihood.counts.any():
+        raise ValueError(f"Column {name!r} is 0 in every row, so nothing can explain it. Drop it.")
+    design, everything = likelihood.design, likelihood
+    silent = [np.bincount(c.codes, likelihood.counts, c.n_levels) == 0 for c in design.controls]
+    likelihood = _without_silent_levels(likelihood, silent)
+    if start is None:
+        coef, tolerance = starting_point(likelihood), _TOLERANCE
+    else:
+        coef, tolerance = start.coef, _REPLICATE_TOLERANCE
+        likelihood = replace(likelihood, dispersion=start.dispersion)
+
+    optimum = maximise(
+        likelihood,
+        coef,
+        tolerance,
+        partial(_refuse_collinear, terms) if likelihood.alpha == 0 else None,
+    )
+    if estimate_dispersion:
+        likelihood, optimum = maximise_with_dispersion(likelihood, optimum, tolerance)
+    if likelihood.alpha == 0:
+        _refuse_unbounded(
+            name, terms, np.flatnonzero(optimum.runaway[design.dense_content]).tolist()
+        )
+    std_err = dof = np.full(len(terms), np.nan)
+    if clusters is not None and terms:
+        information = likelihood(optimum.coef, with_information=True).information
+        assert information is not None
+        if likelihood.alpha == 0:
+            _refuse_unbounded(name, terms, [j for j, _, _ in _dependent_content(information)])
+        std_err, dof = cluster_errors(likelihood, optimum.coef, information, clusters)
+
+    intercept, controls = _centred_effects(everything, optimum.coef, silent)
+    model = OutcomeModel(
+        intercept=intercept,
+        content=optimum.coef[design.all_content],
+        controls=controls,
+        dispersion=likelihood.dispersion,
+        std_err=std_err,
+        dof=dof,
+        converged=optimum.converged,
+    )
+    return model, WarmStart(optimum.coef, likelihood.dispersion)
+
+
+def _without_silent_levels(likelihood: Likelihood, silent: list[Array]) -> Likelihood:
+    """Give no weight to a control's levels that have no engagement, as their own effect would."""
+    pairs = zip(likelihood.design.controls, silent, strict=True)
+    dropped = [is_silent.take(control.codes) for control, is_silent in pairs if is_silent.any()]
+    if not dropped:
+        return likelihood
+    return replace(likelihood, weights=likelihood.weigh(1.0 - np.any(dropped, axis=0)))
+
+
+def _centred_effects(
+    likelihood: Likelihood, coef: Array, silent: list[Array]
+) -> tuple[Array, list[Array]]:
+    design, trials = likelihood.design, likelihood.weigh(likelihood.trials)
+    intercept = coef[: design.n_bins] - coef[design.dense_content] @ design.centres
+    typical_rate = likelihood.weigh(likelihood.counts).sum() / trials.sum()
+    controls = []
+    for control, is_silent in zip(design.controls, silent, strict=True):
+        effects = coef[control.place] if control.is_wide else np.append(0, coef[control.place])
+        exposure = np.bincount(control.codes, trials, control.n_levels)
+        mean = np.average(effects, weights=exposure * ~is_silent)
+        intercept = intercept + mean
+        # A silent level has no finite effect, so it is predicted at most half an event in all.
+        controls.append(np.where(is_silent, -np.log1p(2 * exposure * typical_rate), effects - mean))
+    return intercept, controls
+
+
+def _dependent_content(information: Information) -> list[tuple[int, list[int], str | None]]:
+    """List each content term that is explained, with the terms and the control that explain it."""
+    design = information.design
+    n_bins, n_content = design.n_bins, len(design.content)
+    # The intercepts act as one, since their differences are for bin_alpha to settle.
+    basis = np.eye(design.n_dense)[
+        np.r_[0, n_bins + n_content : design.n_dense, design.dense_content]
+    ]
+    basis[0, :n_bins] = 1
+    first = len(basis) - n_content
+    scale = np.einsum("ij,ij->i", basis @ information.dense, basis)
+    for absorbed in [None, *(control for control in design.controls if control.is_wide)]:
+        matrix = information.dense if absorbed is None else information.without(absorbed.place)
+        found = [
+            (
+                j - first,
+                [i - first for i in others if i >= first],
+                _blame(design.controls, others, first, n_bins + n_content, absorbed),
+            )
+            for j, others in dependent_columns(basis @ matrix @ basis.T, scale).items()
+            if j >= first
+        ]
+        if found:
+            return found
+    return []
+
+
+def _blame(
+    controls: list[Control], others: list[int], first: int, offset: int, absorbed: Control | None
+) -> str | None:
+    places = [i - 1 + offset for i in others if 0 < i < first]
+    blamed = [c for c in controls if any(c.place.start <= i < c.place.stop for i in places)]
+    return next((control.name for control in (absorbed, *blamed) if control is not None), None)
+
+
+def _refuse_collinear(terms: list[str], information: Information) -> None:
+    for j, others, control in _dependent_content(information):
+        raise ValueError(
+            f"{describe_dependence(terms[j], [terms[i] for i in others], control)}. {_CURE}"
+        )
+
+
+def _refuse_unbounded(name: object, terms: list[str], unbounded: list[int]) -> None:
+    if unbounded:
+        raise ValueError(
+            f"The effect of {[terms[j] for j in unbounded]!r:.300} is infinite: the rows with or "
+            f"without it have no engagement at all ({name!r} is 0), or nothing else. {_CURE}"
+        )

@@ -1,0 +1,163 @@
+"""Maximising the engagement likelihood.
+
+Fisher scoring gives the step. The information costs more than the gradient and changes slowly,
+so it is reused while the coefficients stay near, with L-BFGS updates for what it misses.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+from scipy.optimize import brentq
+from scipy.special import logit
+
+from skherd._typing import Array
+from skherd.engagement.information import Information
+from skherd.engagement.likelihood import Evaluation, Likelihood
+
+MAX_ITERATIONS = 300
+_LARGEST_STEP = 3.0  # all distances are in log odds
+_STALE_DISTANCE = 0.3
+_SUBSAMPLE_ROWS = 50_000
+_MAX_DISPERSION_ROUNDS = 50
+
+
+class Optimum(NamedTuple):
+    """Where the search ended. ``runaway`` marks coefficients that would move on without end."""
+
+    coef: Array
+    rate: Array
+    converged: bool
+    runaway: Array
+
+
+def starting_point(likelihood: Likelihood) -> Array:
+    """Start at the overall rate, or on large data at the fit to a subsample."""
+    design, n_rows = likelihood.design, len(likelihood.counts)
+    coef = np.zeros(design.n_coefficients)
+    rate = likelihood.weigh(likelihood.counts).sum() / likelihood.weigh(likelihood.trials).sum()
+    coef[: design.n_bins] = logit(np.clip(rate, 1e-12, 0.99))
+    if n_rows < 4 * _SUBSAMPLE_ROWS or design.wide is not None:
+        return coef
+    # Large rows carry most of the information, so draw in proportion to it, and weight back.
+    size = likelihood.weigh(
+        likelihood.trials / (1 + likelihood.dispersion * rate * likelihood.trials)
+    )
+    cumulative = np.cumsum(size)
+    spacing = cumulative[-1] / _SUBSAMPLE_ROWS
+    rows, draws = np.unique(
+        np.searchsorted(cumulative, (np.arange(_SUBSAMPLE_ROWS) + 0.5) * spacing),
+        return_counts=True,
+    )
+    weights = (
+        draws
+        * spacing
+        / size[rows]
+        * (1 if likelihood.weights is None else likelihood.weights[rows])
+    )
+    sample = replace(
+        likelihood.take(rows, weights),
+        alpha=max(likelihood.alpha, 1),
+        bin_alpha=max(likelihood.bin_alpha, 1),
+    )
+    optimum = maximise(sample, coef, 1e-2)
+    return coef if optimum.runaway.any() or not optimum.converged else optimum.coef
+
+
+def maximise(
+    likelihood: Likelihood,
+    coef: Array,
+    tolerance: float,
+    inspect: Callable[[Information], None] | None = None,
+) -> Optimum:
+    """Climb until a step would move no term by more than ``tolerance``, then take that step."""
+    point = likelihood(coef, with_information=True)
+    information, anchor = point.information, coef
+    assert information is not None
+    if inspect is not None:
+        inspect(information)
+    reach, pairs = _typical_sizes(information), []
+    for _ in range(MAX_ITERATIONS):
+        step = _quasi_newton_step(information, pairs, point.gradient)
+        moves = np.abs(step) * reach
+        if moves.max() < tolerance or step @ point.gradient < 1e-11:
+            return Optimum(coef + step, point.rate, True, moves > 0.05)
+        step /= max(1, moves.max() / _LARGEST_STEP)
+        is_stale = (
+            len(pairs) >= 10 or (np.abs(coef + step - anchor) * reach).max() > _STALE_DISTANCE
+        )
+        step, new = _backtrack(likelihood, coef, step, point, is_stale)
+        coef = coef + step
+        if new.information is not None:
+            information, anchor, pairs = new.information, coef, []
+        elif step @ (change := point.gradient - new.gradient) > 0:
+            pairs.append((step, change))
+        point = new
+    return Optimum(coef, point.rate, False, np.zeros(len(coef), dtype=bool))
+
+
+def _typical_sizes(information: Information) -> Array:
+    """Return how far a unit of each coefficient moves a row that has its term."""
+    design = information.design
+    sizes = np.ones(design.n_coefficients)
+    if design.content.dtype != np.uint8:
+        sizes[design.dense_content] = np.sqrt(
+            np.einsum("ij,ij->i", design.content, design.content) / design.content.shape[1]
+        )
+    return sizes
+
+
+def _quasi_newton_step(
+    information: Information, pairs: list[tuple[Array, Array]], gradient: Array
+) -> Array:
+    if not pairs:
+        return information.solve(gradient)
+    step, change = pairs[-1]
+    along = step @ gradient / (step @ change)
+    rest = _quasi_newton_step(information, pairs[:-1], gradient - along * change)
+    return rest + (along - change @ rest / (step @ change)) * step
+
+
+def _backtrack(
+    likelihood: Likelihood, coef: Array, step: Array, point: Evaluation, with_information: bool
+) -> tuple[Array, Evaluation]:
+    rounding = 1e-13 * abs(point.value)
+    for _ in range(30):
+        new = likelihood(coef + step, with_information)
+        if new.value >= point.value + 1e-4 * (step @ point.gradient) - rounding:
+            break
+        step = step / 2
+    return step, new
+
+
+def maximise_with_dispersion(
+    likelihood: Likelihood, optimum: Optimum, tolerance: float
+) -> tuple[Likelihood, Optimum]:
+    """Estimate the dispersion and the coefficients in turn, until both settle."""
+    for _ in range(_MAX_DISPERSION_ROUNDS):
+        dispersion = estimate_dispersion(likelihood, optimum.rate)
+        if (
+            abs(dispersion - likelihood.dispersion) <= 10 * tolerance * dispersion
+            or optimum.runaway.any()
+        ):
+            return likelihood, optimum
+        likelihood = replace(likelihood, dispersion=dispersion)
+        optimum = maximise(likelihood, optimum.coef, tolerance)
+    return likelihood, optimum._replace(converged=False)
+
+
+def estimate_dispersion(likelihood: Likelihood, rate: Array) -> float:
+    """Match squared residuals to their variance, weighting each row by its precision."""
+    mean = likelihood.trials * rate
+    excess = likelihood.weigh((likelihood.counts - mean) ** 2 - mean * (1 - rate))
+    square = likelihood.weigh(mean * mean)
+
+    def imbalance(log_dispersion: float) -> float:
+        weight = 1 / (1 + np.exp(log_dispersion) * mean) ** 2
+        return float(np.log(max(excess @ weight / (square @ weight), 1e-300)) - log_dispersion)
+
+    low, high = np.log([1e-8, 1e3])
+    if imbalance(low) <= 0:
+        return 0.0
+    return float(np.exp(high if imbalance(high) >= 0 else brentq(imbalance, low, high, xtol=1e-9)))

@@ -1,0 +1,1 @@
+"""Do people copy earlier choices? Counts, models, a test and a comparison."""

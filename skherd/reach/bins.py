@@ -1,0 +1,182 @@
+"""Fitting and predicting one bin."""
+
+from functools import partial
+from typing import NamedTuple, TypedDict
+
+import numpy as np
+
+from skherd._clusters import Clusters
+from skherd._groups import is_constant_within, one_row_each
+from skherd._typing import Array
+from skherd.reach.calibration import Calibration, calibrate, expected
+from skherd.reach.errors import jackknife_factors, robust_errors
+from skherd.reach.families import COUNT_FAMILIES, FamilyFit, Solver, fit_family
+from skherd.reach.new_pages import NewPages, fit_new_pages, new_page_level
+from skherd.reach.panel import Panel
+from skherd.reach.pygam_solver import p_spline, solve_with_pygam
+from skherd.reach.smoothing import gcv_score
+from skherd.reach.solver import Spline, Weighted, solve
+from skherd.reach.spline import (
+    Curve,
+    Smooth,
+    evaluate,
+    extrapolate,
+    natural_spline,
+    with_coefficients,
+)
+
+_LINK_LIMIT = 60.0
+
+
+class Settings(NamedTuple):
+    """What every bin of one fit shares."""
+
+    family: str
+    n_knots: int
+    smoothing: float | None
+    monotonic: bool
+    use_pygam: bool
+    n_ages: int
+
+
+class BinModel(TypedDict):
+    """One bin's fit, as it is saved. A page without training rows has an effect of NaN."""
+
+    pages: Array
+    terms: Array
+    basis: Curve | None
+    spline: Array
+    spline_centre: Array
+    spline_covariance: Array
+    new_pages: NewPages
+    calibration: Calibration | None
+    std_err: Array
+    dof: Array
+    audience: float
+    impressions: float
+    diagnostics: dict[str, float]
+    converged: bool
+
+
+class Inference(NamedTuple):
+    """The clusters, and their jackknife factors where all bins share them."""
+
+    clusters: Clusters
+    factors: Array | None
+
+
+def choose_smooth(panel: Panel, bin_number: int, settings: Settings) -> Smooth | None:
+    """Return a bin's spline basis, or ``None`` if page effects absorb its audience."""
+    audience, page = panel.audience(bin_number), panel.units.page
+    if audience is None or is_constant_within(audience, page, one_row_each(page)):
+        return None
+    return (p_spline if settings.use_pygam else natural_spline)(audience, settings.n_knots)
+
+
+def fit_bin(
+    data: Weighted,
+    audience: Array | None,
+    smooth: Smooth | None,
+    y: Array,
+    age: Array,
+    settings: Settings,
+    inference: Inference | None,
+) -> tuple[BinModel, Array]:
+    """Fit one bin. Also return each row's fit."""
+    solver: Solver = solve
+    spline = Spline(np.empty((len(data.unit_weight), 0)), np.empty((0, 0)))
+    if smooth is not None and audience is not None:
+        spline = Spline(evaluate(smooth.basis, audience), smooth.root)
+        if settings.use_pygam:
+            solver = partial(solve_with_pygam, smooth.basis, audience, settings.monotonic)
+    y = y.astype(float, copy=False)
+    fit = fit_family(settings.family, solver, data, spline, y, settings.smoothing)
+
+    calibration = None
+    if settings.family not in COUNT_FAMILIES:
+        scale = _log_scale(settings.family, fit.link)
+        calibration = calibrate(scale, y, age, settings.n_ages, data.weights, settings.monotonic)
+    std_err, dof, covariance = _errors(fit, inference)
+    n_rows = data.page_weight.sum()
+    model = BinModel(
+        pages=np.where(data.page_weight > 0, fit.solution.pages, np.nan),
+        terms=fit.solution.terms,
+        basis=None if smooth is None else smooth.basis,
+        spline=fit.solution.spline.coef,
+        spline_centre=data.unit_weight @ spline.basis / n_rows,
+        spline_covariance=covariance,
+        new_pages=_new_pages(data, audience, spline, fit, settings),
+        calibration=calibration,
+        std_err=std_err,
+        dof=dof,
+        audience=np.nan if audience is None else float(data.unit_weight @ audience / n_rows),
+        impressions=float(data.weigh(y).sum() / n_rows),
+        diagnostics=_diagnostics(fit, n_rows),
+        converged=bool(fit.converged),
+    )
+    return model, fit.link
+
+
+def _errors(fit: FamilyFit, inference: Inference | None) -> tuple[Array, Array, Array]:
+    if inference is None:
+        unknown, k = np.full(len(fit.solution.terms), np.nan), len(fit.solution.spline.coef)
+        return unknown, unknown, np.full((k, k), np.nan)
+    clusters, factors = inference
+    return robust_errors(
+        fit, clusters, jackknife_factors(fit.data, clusters) if factors is None else factors
+    )
+
+
+def _diagnostics(fit: FamilyFit, n_rows: float) -> dict[str, float]:
+    edf, smoothing = fit.solution.spline.edf, fit.solution.spline.smoothing
+    return {
+        "gcv": float(gcv_score(fit.deviance, edf, n_rows)),
+        "edf": float(edf),
+        "r2": float(1 - fit.deviance / fit.null_deviance) if fit.null_deviance > 1e-9 else np.nan,
+        "smoothing": float(smoothing),
+        "theta": fit.theta,
+    }
+
+
+def _new_pages(
+    data: Weighted, audience: Array | None, spline: Spline, fit: FamilyFit, settings: Settings
+) -> NewPages:
+    solution, present = fit.solution, data.page_weight > 0
+    levels = solution.pages + data.unit_mean @ (spline.basis @ solution.spline.coef)
+    if settings.family in COUNT_FAMILIES:
+        # A page with only zeros has no finite level; count it half an impression.
+        lowest = np.log(0.5 / np.maximum(data.page_weight, 1)) - data.page_terms @ solution.terms
+        levels = np.maximum(levels, lowest)
+    sizes = None if audience is None else (data.unit_mean @ audience)[present]
+    model = fit_new_pages(levels[present], sizes, settings.monotonic)
+    if settings.family == "gaussian":
+        model["spread"] = 0.0
+    return model
+
+
+def predict_link(model: BinModel, panel: Panel, audience: Array | None, *, for_mean: bool) -> Array:
+    """Return each row's fit. The panel's last page stands for all new ones."""
+    by_unit = np.append(model["pages"], np.nan).take(panel.units.page)
+    new = np.isnan(by_unit)
+    if model["basis"] is not None and audience is not None:
+        by_unit += extrapolate(with_coefficients(model["basis"], model["spline"]), audience)
+    if new.any():
+        level = new_page_level(model["new_pages"], None if audience is None else audience[new])
+        by_unit[new] = level + for_mean * model["new_pages"]["spread"]
+    return panel.to_rows(by_unit, panel.terms @ model["terms"])
+
+
+def to_impressions(model: BinModel, family: str, link: Array, age: Array) -> Array:
+    """Turn a fit into expected impressions."""
+    scale = _log_scale(family, link)
+    return (
+        np.exp(scale)
+        if model["calibration"] is None
+        else expected(model["calibration"], scale, age)
+    )
+
+
+def _log_scale(family: str, link: Array) -> Array:
+    if family == "gaussian":
+        return np.log1p(np.maximum(link, 0))
+    return link.clip(-_LINK_LIMIT, _LINK_LIMIT)

@@ -1,0 +1,104 @@
+"""From a fit on the log scale to expected impressions.
+
+``exp(fit) - 1`` falls short of the mean, and one smearing factor goes negative on small posts.
+So the mean is modelled as ``exp(fit + h(fit) + c[age])``, by Poisson regression on a table of
+sums. The penalty shrinks ``h`` towards one constant factor, and ``c`` towards nothing. The ages
+are needed in sparse bins, where ``log(n + 1)`` is far from additive.
+"""
+
+from typing import TypedDict
+
+import numpy as np
+
+from skherd._groups import ratio
+from skherd._typing import Array
+
+_GRID = 509  # a prime, so that evenly spaced fits do not land on the grid's edges
+_KNOT_QUANTILES = np.array([0.01, 0.08, 0.18, 0.3, 0.43, 0.57, 0.7, 0.82, 0.92, 0.99])
+_PRIOR_ROWS = 30.0
+_TRACE = 1e-3  # impressions added in all, so that an empty bin stays positive
+
+
+class Calibration(TypedDict):
+    """``h`` at the middles of an even grid that starts at ``low``, and ``c`` by age."""
+
+    low: float
+    width: float
+    curve: Array
+    by_age: Array
+
+
+def calibrate(
+    fit: Array, y: Array, age: Array, n_ages: int, weights: Array | None, monotonic: bool
+) -> Calibration:
+    """Estimate the mean of ``y`` given the fit and the age."""
+    low = float(fit.min())
+    width = max(float(fit.max()) - low, 1e-6) * (1 + 1e-9) / _GRID
+    index = ((fit - low) * (1 / width)).astype(np.intp)
+    index += age * _GRID
+    exposure, observed = (
+        np.bincount(index, part if weights is None else weights * part, n_ages * _GRID).reshape(
+            n_ages, -1
+        )
+        for part in (np.exp(fit), y)
+    )
+    observed += _TRACE / exposure.sum() * exposure
+    middles = low + width * (np.arange(_GRID) + 0.5)
+    curve, by_age = _poisson_regression(exposure, observed, exposure * np.exp(-middles))
+    if monotonic:
+        curve = np.maximum.accumulate(middles + curve) - middles
+        curve += np.log(observed.sum() / (np.exp(by_age) @ exposure @ np.exp(curve)))
+    return Calibration(low=low, width=width, curve=curve, by_age=by_age)
+
+
+def expected(calibration: Calibration, fit: Array, age: Array) -> Array:
+    """Return the calibrated mean, which is positive."""
+    curve = calibration["curve"]
+    place = fit - (calibration["low"] + calibration["width"] / 2)
+    place *= 1 / calibration["width"]
+    np.clip(place, 0, len(curve) - 1, out=place)
+    index = place.astype(np.intp)
+    place -= index
+    place *= np.diff(curve, append=curve[-1]).take(index)
+    index += age * len(curve)
+    place += (calibration["by_age"][:, None] + curve).take(index)
+    place += fit
+    return np.exp(place, out=place)
+
+
+def _poisson_regression(exposure: Array, observed: Array, rows: Array) -> tuple[Array, Array]:
+    by_fit, by_age = observed.sum(axis=0), observed.sum(axis=1)
+    hats = _hat_functions(rows.sum(axis=0), by_fit)
+    k = len(hats)
+    # A large post's count is far noisier than Poisson, so the prior grows with the mean.
+    knot_prior = 1 + _PRIOR_ROWS * ratio(hats @ by_fit, hats @ rows.sum(axis=0))
+    steps = np.eye(k - 1, k, 1) - np.eye(k - 1, k)
+    penalty = np.diag(np.append(np.zeros(k), 1 + _PRIOR_ROWS * ratio(by_age, rows.sum(axis=1))))
+    penalty[:k, :k] = steps.T * np.minimum(knot_prior[1:], knot_prior[:-1]) @ steps
+    target = np.append(hats @ by_fit, by_age)
+
+    coef = np.zeros(len(penalty))
+    coef[:k] = np.log(by_fit.sum() / exposure.sum())
+    for _ in range(100):
+        age_factor, fit_factor = np.exp(coef[k:]), np.exp(coef[:k] @ hats)
+        mean_by_fit, scaled = (age_factor @ exposure) * fit_factor, hats * fit_factor
+        cross = scaled @ exposure.T * age_factor
+        mean_by_age = cross.sum(axis=0)
+        hessian = penalty + np.diag(np.append(np.zeros(k), mean_by_age))
+        hessian[:k, :k] += hats * mean_by_fit @ hats.T
+        hessian[:k, k:], hessian[k:, :k] = cross, cross.T
+        gradient = target - np.append(cross.sum(axis=1), mean_by_age) - penalty @ coef
+        step = np.linalg.solve(hessian, gradient)
+        largest = np.abs(step).max()
+        coef += step / max(1, largest)
+        if largest < 1e-5:
+            break
+    return coef[:k] @ hats, coef[k:]
+
+
+def _hat_functions(rows: Array, impressions: Array) -> Array:
+    """Place knots where the rows are and where the impressions are, half and half."""
+    share = np.cumsum(rows / rows.sum() + impressions / impressions.sum()) / 2
+    knots = np.unique(np.searchsorted(share, _KNOT_QUANTILES))
+    place = np.interp(np.arange(_GRID), knots, np.arange(len(knots)))
+    return np.maximum(1 - np.abs(place - np.arange(len(knots))[:, None]), 0)

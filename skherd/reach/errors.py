@@ -1,0 +1,68 @@
+"""Cluster-robust errors of the first stage's effects."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from skherd._clusters import Clusters
+from skherd._columns.terms import Term
+from skherd._groups import ratio, summing_matrix
+from skherd._summary import jackknife_errors
+from skherd._typing import Array
+from skherd.reach.families import FamilyFit
+from skherd.reach.panel import Grouping, Panel
+from skherd.reach.solver import Weighted
+
+
+def jackknife_factors(data: Weighted, clusters: Clusters) -> Array:
+    """Return ``1 / (1 - leverage)`` of each cluster on each term.
+
+    It turns the sandwich's influence of a cluster into about the shift from leaving it out.
+    """
+    cells = data.panel.cells
+    adding = summing_matrix(cells.cluster, len(clusters.copies), data.cell_weight)
+    leverage = ratio(adding @ (data.terms @ data.inverse) ** 2, data.inverse.diagonal())
+    left = 1 - leverage / clusters.copies[:, None]
+    if clusters.kind != "page":
+        page_share = adding @ (1 / data.page_weight.take(cells.page)) / clusters.copies
+        left *= np.where(page_share < 0.999, 1 - page_share, 1)[:, None]
+    return 1 / np.maximum(left, 1e-6)
+
+
+def robust_errors(fit: FamilyFit, clusters: Clusters, factors: Array) -> tuple[Array, Array, Array]:
+    """Return the terms' standard errors and degrees of freedom, and the spline's covariance."""
+    panel, solution, copies = fit.data.panel, fit.solution, clusters.copies
+
+    def scores(grouping: Grouping, columns: Array) -> Array:
+        residual = grouping.total(fit.residual) / copies.take(grouping.cluster)
+        return summing_matrix(grouping.cluster, len(copies), residual) @ columns
+
+    by_terms = scores(panel.cells, fit.data.terms)
+    shifts, covariance = by_terms @ fit.data.inverse, np.empty((0, 0))
+    if solution.within.size:
+        by_spline = scores(panel.units, solution.within) - by_terms @ solution.spline_on_terms
+        spline_shifts = by_spline @ solution.spline.inverse
+        shifts -= spline_shifts @ solution.spline_on_terms.T
+        covariance = spline_shifts.T * copies @ spline_shifts
+    return *jackknife_errors(shifts * factors, copies), covariance
+
+
+def rest_on_one_cluster(panel: Panel, terms: Sequence[Term], clusters: Clusters) -> Array:
+    """Mark the effects of which one side is a single cluster, whose noise cannot be measured."""
+
+    def is_single(cells: Array) -> bool:
+        found = panel.cells.cluster[cells]
+        return bool(np.ptp(found) == 0 and clusters.copies[found[0]] <= 1)
+
+    single, start = [], 0
+    for term in terms:
+        width = 1 if term.levels is None else len(term.levels) - 1
+        columns = panel.terms[:, start : start + width]
+        start += width
+        if term.levels is None:
+            low, high = columns[:, 0] == columns.min(), columns[:, 0] == columns.max()
+            single.append(not low.all() and (is_single(~low) or is_single(~high)))
+        elif width:
+            reference = is_single(columns @ np.ones(width) == 0)
+            single += [reference or is_single(column) for column in (columns != 0).T]
+    return np.array(single, dtype=bool)

@@ -1,0 +1,146 @@
+"""Reading the first stage's columns."""
+
+from collections import Counter
+from typing import Any, NamedTuple, TypedDict
+
+import numpy as np
+
+from skherd._columns.labels import (
+    check_level_count,
+    match_ages,
+    match_labels,
+    read_ages,
+    read_labels,
+)
+from skherd._columns.numbers import read_counts
+from skherd._columns.table import Table
+from skherd._columns.terms import (
+    MAX_LEVELS,
+    Term,
+    level_names,
+    match_term,
+    read_term,
+    refuse_ids,
+    term_name,
+)
+from skherd._typing import Array
+
+ROLES = ("audience", "page", "post_type", "post_age", "covariates")
+
+
+class Roles(NamedTuple):
+    """The positions of each role's columns."""
+
+    audience: list[int]
+    page: int | None
+    post_type: int | None
+    post_age: int | None
+    covariates: list[int]
+
+    def positions(self) -> list[int]:
+        """List every column that has a role."""
+        single = [i for i in (self.page, self.post_type, self.post_age) if i is not None]
+        return [*self.audience, *single, *self.covariates]
+
+
+class Levels(TypedDict):
+    """The labels seen in ``fit``: of the pages, and of each term in turn (``None`` for a number)."""
+
+    pages: Array
+    terms: list[Array | None]
+
+
+class Columns(NamedTuple):
+    """The encoded columns. ``terms`` holds the type, the age and the covariates, where named."""
+
+    page: Array
+    audiences: list[Array]
+    terms: list[Term]
+    age: Term | None
+    levels: Levels
+
+    @property
+    def n_ages(self) -> int:
+        """The number of post ages."""
+        return 1 if self.age is None or self.age.levels is None else len(self.age.levels)
+
+    @property
+    def age_codes(self) -> Array:
+        """Each row's age, as a position among the ages."""
+        return np.zeros(len(self.page), dtype=np.intp) if self.age is None else self.age.values
+
+    def term_names(self) -> list[str]:
+        """Name each effect."""
+        return [
+            name
+            for term in self.terms
+            for name in (
+                [term.name] if term.levels is None else level_names(term.name, term.levels[1:])
+            )
+        ]
+
+
+def find_roles(table: Table, specs: dict[str, Any]) -> Roles:
+    """Find the columns. With no role named, every column but the post id is a covariate."""
+    if all(specs[role] is None for role in ROLES):
+        post = table.select_one(specs["post"], "post")
+        return Roles([], None, None, None, [i for i in range(len(table.names)) if i != post])
+    roles = Roles(
+        table.select(specs["audience"], "audience"),
+        table.select_one(specs["page"], "page"),
+        table.select_one(specs["post_type"], "post_type"),
+        table.select_one(specs["post_age"], "post_age"),
+        table.select(specs["covariates"], "covariates"),
+    )
+    for position, count in Counter(roles.positions()).items():
+        if count > 1:
+            raise ValueError(f"Column {table.names[position]!r} has two roles. Give it one.")
+    return roles
+
+
+def read_columns(table: Table, roles: Roles, weights: Array | None) -> Columns:
+    """Encode training data."""
+    if len(roles.covariates) > MAX_LEVELS:
+        raise ValueError(
+            f"There are {len(roles.covariates):,} covariates, and the limit is {MAX_LEVELS:,}. "
+            "Name the roles, and keep content out of the first stage."
+        )
+    page, pages = np.zeros(table.n_rows, dtype=np.intp), np.zeros(1, dtype=int)
+    terms, age = [], None
+    n_rows = table.n_rows if weights is None else weights.sum()
+    if roles.page is not None:
+        page, pages = read_labels(table.column(roles.page))
+        refuse_ids(table.names[roles.page], pages, n_rows)
+    for position, read, cure in (
+        (roles.post_type, read_labels, "post_type takes a kind of post, such as photo or link."),
+        (roles.post_age, read_ages, "Round post_age to whole days, and cap the oldest."),
+    ):
+        if position is not None:
+            codes, levels = read(table.column(position))
+            check_level_count(table.names[position], levels, MAX_LEVELS, cure)
+            refuse_ids(table.names[position], levels, n_rows)
+            terms.append(Term(term_name(table.names[position]), codes, levels))
+    age = None if roles.post_age is None else terms[-1]
+    terms += [read_term(table.column(position), weights) for position in roles.covariates]
+    audiences = [read_counts(table.column(position)) for position in roles.audience]
+    return Columns(
+        page, audiences, terms, age, Levels(pages=pages, terms=[t.levels for t in terms])
+    )
+
+
+def match_columns(table: Table, roles: Roles, levels: Levels) -> Columns:
+    """Encode new data as the training data was. All new pages get the code after the last."""
+    page = np.zeros(table.n_rows, dtype=np.intp)
+    if roles.page is not None:
+        page = match_labels(table.column(roles.page), levels["pages"], allow_new=True)
+        page[page < 0] = len(levels["pages"])
+    positions = [i for i in (roles.post_type, roles.post_age, *roles.covariates) if i is not None]
+    terms, age = [], None
+    for position, known in zip(positions, levels["terms"], strict=True):
+        column = table.column(position)
+        if position == roles.post_age and known is not None:
+            terms.append(age := Term(term_name(column.name), match_ages(column, known), known))
+        else:
+            terms.append(match_term(column, known))
+    audiences = [read_counts(table.column(position)) for position in roles.audience]
+    return Columns(page, audiences, terms, age, levels)

@@ -1,0 +1,95 @@
+"""Rows grouped so that no design matrix is ever built row by row.
+
+Within a page, many rows share an audience (they fall on one day) or share their type and age.
+Rows of the first kind form a *unit*, and of the second a *cell*. The spline is evaluated once per
+unit and the other terms once per cell; a row is just a pair of codes.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from skherd._columns.terms import Term
+from skherd._groups import compact, distinct_rows
+from skherd._typing import Array
+
+_MAX_ENTRIES = 5 * 10**8
+
+
+class Grouping(NamedTuple):
+    """Each row's group, and each group's page and cluster."""
+
+    of_row: Array
+    page: Array
+    cluster: Array
+
+    def take(self, rows: Array) -> tuple["Grouping", Array]:
+        """Keep the given rows. Also return which groups remain."""
+        of_row, kept = compact(self.of_row.take(rows), len(self.page))
+        return Grouping(of_row, self.page.take(kept), self.cluster.take(kept)), kept
+
+    def total(self, values: Array | None) -> Array:
+        """Sum a value of each row, or count the rows, within each group."""
+        return np.bincount(self.of_row, values, len(self.page)).astype(float, copy=False)
+
+
+class Panel(NamedTuple):
+    """Units with their audiences (none, one, or one per bin), and cells with their terms."""
+
+    units: Grouping
+    audiences: list[Array]
+    cells: Grouping
+    terms: Array
+    age: Array
+    n_pages: int
+
+    def audience(self, bin_number: int) -> Array | None:
+        """Return each unit's audience in a bin."""
+        return self.audiences[bin_number % len(self.audiences)] if self.audiences else None
+
+    def take(self, rows: Array) -> "Panel":
+        """Keep the given rows, with pages and levels numbered as before."""
+        (units, kept_units), (cells, kept_cells) = self.units.take(rows), self.cells.take(rows)
+        audiences = [audience.take(kept_units) for audience in self.audiences]
+        terms, age = self.terms.take(kept_cells, axis=0), self.age.take(kept_cells)
+        return Panel(units, audiences, cells, terms, age, self.n_pages)
+
+    def to_rows(self, by_unit: Array, by_cell: Array) -> Array:
+        """Add a value of each unit to a value of each cell."""
+        values = by_unit.take(self.units.of_row)
+        values += by_cell.take(self.cells.of_row)
+        return values
+
+
+def build_panel(
+    page: Array,
+    n_pages: int,
+    cluster: Array,
+    audiences: Sequence[Array],
+    terms: Sequence[Term],
+    age: Array | None,
+) -> Panel:
+    """Group the rows. A category's first level is its reference."""
+    nest = page if cluster is page else distinct_rows(cluster, [page])[0]
+    unit, unit_rows = distinct_rows(nest, audiences)
+    cell, cell_rows = distinct_rows(nest, [term.values for term in terms])
+    widths = [1 if term.levels is None else len(term.levels) - 1 for term in terms]
+    if max(len(unit_rows), len(cell_rows)) * sum(widths) > _MAX_ENTRIES:
+        widest = terms[int(np.argmax(widths))].name
+        raise ValueError(
+            f"The first stage has {sum(widths):,} terms, most from column {widest!r}: too many for "
+            f"{len(page):,} rows. Merge its rare values, or leave it out."
+        )
+    columns = [np.empty((len(cell_rows), 0))]
+    for term in terms:
+        values = term.values[cell_rows][:, None]
+        columns.append(values if term.levels is None else values == np.arange(1, len(term.levels)))
+    return Panel(
+        Grouping(unit, page[unit_rows], cluster[unit_rows]),
+        [audience[unit_rows].astype(float) for audience in audiences],
+        Grouping(cell, page[cell_rows], cluster[cell_rows]),
+        np.hstack(columns),
+        np.zeros(len(cell_rows), dtype=np.intp) if age is None else age[cell_rows],
+        n_pages,
+    )

@@ -1,0 +1,102 @@
+"""pyGAM as the least-squares solver, for a spline that may never fall."""
+
+import contextlib
+import io
+import warnings
+from functools import reduce
+from operator import add
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+
+from skherd._typing import Array
+from skherd.reach.solver import Solution, Spline, Weighted, solve
+from skherd.reach.spline import Curve, Smooth
+
+MAX_ENTRIES = 5 * 10**7
+MAX_COEFFICIENTS = 2000
+MAX_ITERATIONS = 100
+
+
+def check_size(n_rows: int, n_coefficients: int) -> None:
+    """Refuse a job whose dense design pyGAM could not hold."""
+    if n_rows * n_coefficients > MAX_ENTRIES or n_coefficients > MAX_COEFFICIENTS:
+        raise ValueError(
+            f"pyGAM builds a dense matrix of {n_rows:,} rows by {n_coefficients:,} coefficients, "
+            f"one of them for each page, and the limits are {MAX_ENTRIES:,} entries and "
+            f"{MAX_COEFFICIENTS:,} coefficients. Use solver='auto' without monotonic, or fewer pages."
+        )
+
+
+def p_spline(audience: Array, n_knots: int) -> Smooth:
+    """Build pyGAM's basis, less its first column, on the logarithm of the audience.
+
+    pyGAM spaces its knots evenly, which suits only the logarithm of sizes this skewed.
+    """
+    n_splines = max(min(n_knots, len(np.unique(audience))), 4)
+    breaks = np.linspace(*np.log1p([audience.min(), audience.max()]), n_splines - 2)
+    uniform_cubic = np.array([[1, 4, 1, 0], [-3, 0, 3, 0], [3, -6, 3, 0], [-1, 3, -3, 1]]) / 6
+    pieces = np.vstack([uniform_cubic @ np.eye(4, n_splines, i) for i in range(n_splines - 3)])
+    root = np.diff(np.eye(n_splines), 2, axis=0)
+    return Smooth(Curve(breaks=breaks, pieces=pieces[:, 1:], log=True), root[:, 1:])
+
+
+def solve_with_pygam(
+    basis: Curve,
+    audience: Array,
+    monotonic: bool,
+    data: Weighted,
+    spline: Spline,
+    response: Array,
+    n_rows: float,
+    smoothing: float | None,
+    rss_offset: float,
+) -> Solution:
+    """Fit one response with pyGAM, at the smoothing that GCV picks without the constraint."""
+    import pygam
+
+    free = solve(data, spline, response, n_rows, smoothing, rss_offset)
+    panel = data.panel
+    # pyGAM bins a factor's codes by width, so they may have no gaps.
+    pages, page = np.unique(panel.cells.page, return_inverse=True)
+    kept = [j for j in range(len(free.terms)) if j not in data.dependent]
+    scales = np.abs(data.terms[:, kept]).max(axis=0)
+    by_cell = np.column_stack([page, data.terms[:, kept] / scales])
+    X = np.column_stack([np.log1p(audience).take(panel.units.of_row), by_cell[panel.cells.of_row]])
+
+    # Its constraint and its ridge have fixed strengths, which suit weights and values near one.
+    weights = np.ones(len(X)) if data.weights is None else data.weights
+    centre, spread = response.mean(), response.std() or 1.0
+    smooth = pygam.s(
+        0,
+        n_splines=spline.basis.shape[1] + 1,
+        lam=min(free.spline.smoothing / weights.mean(), 1e7),
+        constraints="monotonic_inc" if monotonic else None,
+        edge_knots=basis["breaks"][[0, -1]],
+    )
+    others = [pygam.f(1, penalties=None) if len(pages) > 1 else pygam.l(1, penalties=None)]
+    others += [pygam.l(j, penalties=None) for j in range(2, X.shape[1])]
+    gam = pygam.LinearGAM(reduce(add, others, smooth), fit_intercept=False, max_iter=MAX_ITERATIONS)
+    with (
+        contextlib.redirect_stdout(io.StringIO()),
+        np.errstate(all="ignore"),
+        warnings.catch_warnings(),
+    ):
+        warnings.simplefilter("ignore")  # about p-values, which are not used
+        gam.fit(X, (response - centre) / spread, weights=weights / weights.mean())
+    if gam.logs_["diffs"][-1] >= gam.tol:
+        message = "pyGAM did not converge. Try fewer knots (n_knots) or a fixed smoothing."
+        warnings.warn(message, ConvergenceWarning, stacklevel=2)
+
+    heights, _, slopes = np.split(gam.coef_ * spread, smooth.n_splines + np.array([0, len(pages)]))
+    heights = np.maximum.accumulate(heights) if monotonic else heights  # its constraint is soft
+    terms = np.zeros(len(free.terms))
+    terms[kept] = slopes / scales
+    coef = heights[1:] - heights[0]
+    # Unpenalised page effects leave each page's residuals with a mean of zero, whatever the rest.
+    change = data.page_terms @ (terms - free.terms) + data.unit_mean @ (
+        spline.basis @ (coef - free.spline.coef)
+    )
+    return free._replace(
+        pages=free.pages - change, terms=terms, spline=free.spline._replace(coef=coef)
+    )

@@ -1,0 +1,1 @@
+"""The bootstrap, and the seeded parallel loop beneath it."""

@@ -1,0 +1,176 @@
+"""The cluster bootstrap."""
+
+import warnings
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.base import clone
+from sklearn.exceptions import FitFailedWarning
+from sklearn.pipeline import Pipeline
+
+from skherd._fitting import check_number, check_option
+from skherd._typing import Array, Seed
+from skherd.resampling.plan import Plan, Resamplable
+from skherd.resampling.replicates import run_replicates
+from skherd.resampling.result import BootstrapResult
+
+MIN_CLUSTERS = 5
+
+
+def bootstrap(
+    estimator: Any,
+    X: Any,
+    y: Any,
+    *,
+    groups: Any = None,
+    statistic: Callable[[Any], Any] | None = None,
+    n_resamples: int = 1000,
+    confidence_level: float = 0.95,
+    n_jobs: int | None = None,
+    random_state: Seed = None,
+    progress: bool | str = "auto",
+    sample_weight: Any = None,
+) -> BootstrapResult:
+    """Resample clusters of rows and refit an estimator, with all its stages, on each sample.
+
+    Parameters
+    ----------
+    estimator : estimator or Pipeline
+        One of skherd's estimators, or a Pipeline that ends in one. It is cloned. A Pipeline's
+        earlier steps are fitted once, on all the data.
+    X : table
+        As in the estimator's ``fit``.
+    y : array-like
+        As in the estimator's ``fit``.
+    groups : array-like of shape (n_rows,), optional
+        Each row's cluster. By default, the clusters of the estimator's own ``summary``; for the
+        herding classifier, its counted rows.
+    statistic : callable, optional
+        Takes the refitted estimator (or Pipeline) and returns a number, an array, a dict or a
+        Series. By default, the estimates of the estimator's own ``summary``.
+    n_resamples : int, default=1000
+        The number of replicates.
+    confidence_level : float, default=0.95
+        The level of the intervals.
+    n_jobs : int, optional
+        The number of workers, on joblib's active backend. -1 uses all.
+    random_state : int, Generator or RandomState, optional
+        One seed gives the same samples for every ``n_jobs`` and backend.
+    progress : bool or "auto", default="auto"
+        Whether to show a progress bar. "auto" shows it after two seconds.
+    sample_weight : array-like of shape (n_rows,), optional
+        Frequency weights.
+
+    Returns
+    -------
+    BootstrapResult
+        With ``samples``, ``n_failed`` and ``summary()``.
+    """
+    check_number("n_resamples", n_resamples, minimum=2, integer=True)
+    check_option("progress", progress, ["auto", True, False])
+    if not 0 < confidence_level < 1:
+        raise ValueError(f"confidence_level must lie between 0 and 1, not {confidence_level!r}.")
+    whole = clone(estimator)
+    final = _final_step(whole)
+    plan = final._fit_for_bootstrap(_fit_earlier_steps(whole, X, y), y, sample_weight, groups)
+    replicate = _Replicate(plan, statistic, None if statistic is None else whole)
+    if replicate.n_clusters < MIN_CLUSTERS:
+        raise ValueError(
+            f"The bootstrap needs at least {MIN_CLUSTERS} clusters, and there are "
+            f"{replicate.n_clusters}. Pass finer ones as groups=, such as each row's post."
+        )
+    estimate = replicate.measure(final)
+    outcomes = run_replicates(
+        replicate, n_resamples, n_jobs=n_jobs, random_state=random_state, progress=progress
+    )
+    failures = {i: outcome for i, outcome in enumerate(outcomes) if isinstance(outcome, str)}
+    _report(failures, n_resamples)
+    blank = np.full(len(estimate), np.nan)
+    rows = [blank if isinstance(outcome, str) else outcome for outcome in outcomes]
+    # A statistic of the caller's own is taken to be as well known as the typical built-in one.
+    dof = plan.dof if statistic is None else float(np.median(plan.dof))
+    bounds = plan.bounds if statistic is None else (-np.inf, np.inf)
+    samples = pd.DataFrame(np.array(rows), columns=estimate.index)
+    return BootstrapResult(
+        estimate, samples, failures, replicate.n_clusters, confidence_level, dof, bounds
+    )
+
+
+def _fit_earlier_steps(estimator: Any, X: Any, y: Any) -> Any:
+    if not isinstance(estimator, Pipeline):
+        return X
+    if len(estimator) > 1:
+        earlier = estimator[:-1]
+        X = earlier.fit_transform(X, y)
+        estimator.steps[:-1] = earlier.steps
+    return _fit_earlier_steps(estimator[-1], X, y)
+
+
+def _with_final_step(estimator: Any, final: Resamplable) -> Any:
+    if not isinstance(estimator, Pipeline):
+        return final
+    name, last = estimator.steps[-1]
+    return Pipeline([*estimator.steps[:-1], (name, _with_final_step(last, final))])
+
+
+def _final_step(estimator: Any) -> Resamplable:
+    if isinstance(estimator, Pipeline):
+        return _final_step(estimator[-1])
+    if isinstance(estimator, Resamplable):
+        return estimator
+    if hasattr(estimator, "cv"):
+        raise TypeError("A search cannot be bootstrapped. Fit it, and pass its best_estimator_.")
+    raise TypeError(
+        f"{type(estimator).__name__} cannot be bootstrapped. Pass one of skherd's estimators, "
+        "or a Pipeline that ends in one."
+    )
+
+
+@dataclass(frozen=True)
+class _Replicate:
+    """Draws one sample and measures it. This is all that travels to the workers."""
+
+    plan: Plan
+    statistic: Callable[[Any], Any] | None
+    whole: Any
+
+    @property
+    def n_clusters(self) -> int:
+        if self.plan.clusters is None:
+            return round(self.plan.weights.sum())
+        return int(self.plan.clusters.max()) + 1
+
+    def __call__(self, rng: np.random.Generator) -> Array | str:
+        try:
+            return self.measure(self.plan.refit(self._draw_weights(rng))).to_numpy()
+        except ValueError as error:
+            return str(error)
+
+    def _draw_weights(self, rng: np.random.Generator) -> Array:
+        weights, n = self.plan.weights, self.n_clusters
+        if self.plan.clusters is None and (weights != 1).any():
+            return rng.multinomial(n, weights / weights.sum()).astype(float)
+        draws = np.bincount(rng.integers(n, size=n), minlength=n).astype(float)
+        return draws if self.plan.clusters is None else draws.take(self.plan.clusters) * weights
+
+    def measure(self, fitted: Resamplable) -> pd.Series:
+        if self.statistic is None:
+            return fitted._statistics()
+        value = self.statistic(_with_final_step(self.whole, fitted))
+        return pd.Series(
+            value if isinstance(value, dict | pd.Series) else np.ravel(value), dtype=float
+        )
+
+
+def _report(failures: dict[int, str], n_resamples: int) -> None:
+    if not failures:
+        return
+    reason = Counter(failures.values()).most_common(1)[0][0]
+    message = f"{len(failures)} of {n_resamples} replicates failed, most often with: {reason}"
+    if n_resamples - len(failures) < 2:
+        raise ValueError(message)
+    warnings.warn(f"{message} The summary leaves them out.", FitFailedWarning, stacklevel=3)

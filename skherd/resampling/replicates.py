@@ -1,0 +1,66 @@
+"""A seeded, parallel loop whose results do not depend on who runs it."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numpy as np
+from joblib import effective_n_jobs
+from joblib.parallel import get_active_backend
+from sklearn.utils.parallel import Parallel, delayed
+from tqdm import tqdm
+
+from skherd._threads import single_threaded_blas
+from skherd._typing import Seed
+
+Result = TypeVar("Result")
+
+_CHUNKS_PER_WORKER = 25
+_QUIET_SECONDS = 2.0
+
+
+def run_replicates(
+    replicate: Callable[[np.random.Generator], Result],
+    n_replicates: int,
+    *,
+    n_jobs: int | None,
+    random_state: Seed,
+    progress: bool | str = False,
+    prefer: str | None = None,
+) -> list[Result]:
+    """Call ``replicate`` many times, each time with a random stream of its own."""
+    entropy = int.from_bytes(as_generator(random_state).bytes(16))
+    n_chunks = min(n_replicates, _CHUNKS_PER_WORKER * effective_n_jobs(n_jobs))
+    chunks = np.array_split(np.arange(n_replicates), n_chunks)
+    shared = _send_once(replicate)
+    delay = _QUIET_SECONDS if progress == "auto" else 0
+
+    with tqdm(total=n_replicates, unit="fit", disable=not progress, delay=delay) as bar:
+
+        def tasks() -> Any:
+            # joblib asks for a task when one ends, which is all that every backend reports.
+            for chunk in chunks:
+                yield delayed(_run_chunk)(shared, entropy, chunk.tolist())
+                bar.update(len(chunk))
+
+        results = Parallel(n_jobs, prefer=prefer, batch_size=1)(tasks())
+    return [result for chunk in results for result in chunk]
+
+
+def as_generator(random_state: Seed) -> np.random.Generator:
+    """Accept scikit-learn's forms of ``random_state`` as well as NumPy's."""
+    if isinstance(random_state, np.random.RandomState):
+        random_state = int(random_state.randint(2**31))
+    return np.random.default_rng(random_state)
+
+
+def _run_chunk(
+    replicate: Callable[[np.random.Generator], Result], entropy: int, numbers: list[int]
+) -> list[Result]:
+    with single_threaded_blas():
+        return [replicate(np.random.default_rng([number, entropy])) for number in numbers]
+
+
+def _send_once(replicate: Any) -> Any:
+    """On Dask, put the data on every worker, so that losing one loses nothing."""
+    client = getattr(get_active_backend()[0], "client", None)
+    return replicate if client is None else client.scatter(replicate, broadcast=True, hash=False)

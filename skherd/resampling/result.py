@@ -1,0 +1,66 @@
+"""Intervals from bootstrap samples."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+import pandas as pd
+from scipy.special import ndtri, stdtrit
+
+from skherd._summary import summary_table, t_columns
+from skherd._typing import Array
+
+
+@dataclass(frozen=True, eq=False)
+class BootstrapResult:
+    """What `bootstrap` returns.
+
+    Attributes
+    ----------
+    estimate : Series
+        Each statistic on the original data.
+    samples : DataFrame
+        One row per replicate and one column per statistic. A failed replicate is a row of NaN.
+    failures : dict
+        The reason for each failed replicate, by its row in ``samples``.
+    n_clusters : int
+        How many clusters each replicate draws.
+    confidence_level : float
+        The level of the intervals in `summary`.
+    """
+
+    estimate: pd.Series
+    samples: pd.DataFrame = field(repr=False)
+    failures: dict[int, str] = field(repr=False)
+    n_clusters: int
+    confidence_level: float
+    _dof: Array | float = field(repr=False)
+    _bounds: tuple[float, float] = field(repr=False)
+
+    @property
+    def n_failed(self) -> int:
+        """The number of replicates that could not be fitted."""
+        return len(self.failures)
+
+    def summary(self) -> pd.DataFrame:
+        """Return each statistic with its standard error, interval and p-value.
+
+        Percentile intervals cover too little when clusters are few or uneven, so these are t
+        intervals on the effective number of clusters. Shares, which are skewed near 0 and 1, get
+        percentile intervals, widened by the same factor.
+
+        Returns
+        -------
+        DataFrame
+            Columns ``coef``, ``std_err``, ``ci_low``, ``ci_high`` and ``p_value`` (against zero).
+        """
+        coef, level = self.estimate.to_numpy(), self.confidence_level
+        dof = np.minimum(self._dof, self.n_clusters - 1)
+        few_clusters = np.sqrt(self.n_clusters / (self.n_clusters - 1))
+        columns = t_columns(coef, few_clusters * self.samples.std().to_numpy(), dof, level)
+        if np.isfinite(self._bounds).any():
+            tail = (1 - level) / 2
+            widening = few_clusters * stdtrit(dof, tail) / ndtri(tail)
+            ends = self.samples.quantile([tail, 1 - tail]).to_numpy()
+            columns[:, 2:4] = np.clip(coef + widening * (ends - coef), *self._bounds).T
+            columns[:, 4] = (1 + (self.samples <= 0).sum()) / (1 + self.samples.count())
+        return summary_table(columns, self.estimate.index)
