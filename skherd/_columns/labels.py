@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import infer_dtype
 
-from skherd._columns.numbers import read_counts, refuse, take_rows
+from skherd._columns.numbers import read_counts, refuse, refuse_containers, take_rows
 from skherd._columns.table import Table, as_column, check_same_order
 from skherd._groups import compact
 from skherd._typing import Array
@@ -40,7 +40,11 @@ def _factorize(column: pd.Series) -> tuple[Array, Array]:
         if high - low < len(values) and high < 2**63:
             codes, used = compact(np.subtract(values, low, dtype=np.intp), high - low + 1)
             return codes, used + low
-    codes, found = column.factorize()
+    try:
+        codes, found = column.factorize()
+    except (TypeError, NotImplementedError):
+        refuse_containers(column)
+        raise
     levels = plain_array(found)
     if levels.dtype == object and infer_dtype(levels) not in ("string", "date", "datetime"):
         is_text = np.array([isinstance(value, str) for value in column])

@@ -31,6 +31,16 @@ def refuse(column: pd.Series, bad: Array, problem: str, cure: str) -> NoReturn:
     )
 
 
+def refuse_containers(column: pd.Series) -> None:
+    """Refuse cells that hold lists or dicts."""
+    for value in column:
+        if isinstance(value, list | dict | set | np.ndarray):
+            raise TypeError(
+                f"Column {column.name!r} holds {value!r:.60}, but each cell of this argument must "
+                "be a string or a number. Spread it over several columns."
+            )
+
+
 def holds_numbers(column: pd.Series) -> bool:
     """Tell whether a column is numbers or booleans, and not declared categorical."""
     if column.dtype == object:
@@ -84,6 +94,7 @@ def _refuse_non_numbers(column: pd.Series) -> None:
     present = column.notna().to_numpy()
     if not present.any():
         return
+    refuse_containers(column)
     is_text = np.array([isinstance(value, str) for value in column])
     if not is_text.any():
         refuse(column, present, f"{infer_dtype(column)} values", "Convert it to real numbers.")

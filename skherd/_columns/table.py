@@ -208,6 +208,6 @@ def _from_narwhals(series: Any) -> pd.Series:
 def _list_columns(names: list[Any]) -> str:
     if len(names) <= 2 and any(mark in str(names[0]) for mark in ";\t"):
         return f"Its first column is {names[0]!r:.80}: read the file with the right sep=."
-    if sum(str(name).startswith("Unnamed: ") for name in names) * 2 >= len(names):
-        return "Its columns are unnamed: skip the file's title rows with skiprows=."
+    if sum(str(name).startswith("Unnamed: ") for name in names) * 2 >= len(names) - 1:
+        return f"Its columns are {names[:3]!r:.120}. If that is no header, skip the file's title rows with skiprows=."
     return f"Use one of {names[:12]}{' and more' if len(names) > 12 else ''}."

@@ -1,5 +1,6 @@
 """Fisher information as a dense block with a sparse border, and solving with it."""
 
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -20,20 +21,19 @@ def inverse_root(matrix: Array, scale: Array) -> Array:
     return unit[:, None] * axes[:, seen] / np.sqrt(sizes[seen])
 
 
+@dataclass(frozen=True)
 class Information:
-    """The penalised information. The wide block stays implicit, as row weights and a ridge."""
+    """The penalised information.
 
-    def __init__(
-        self, design: Design, dense: Array, cross: Array, row_weights: Array, ridge: Array
-    ) -> None:
-        self.design, self.dense, self.cross = design, dense, cross
-        self.row_weights, self.ridge = row_weights, ridge
+    The wide block stays implicit, as row weights and a ridge; only its diagonal is formed.
+    """
 
-    @cached_property
-    def diagonal(self) -> Array:
-        """The diagonal of the wide block."""
-        wide = self.design.wide
-        return self.ridge if wide is None else self.row_weights @ wide.power(2) + self.ridge
+    design: Design
+    dense: Array
+    cross: Array
+    row_weights: Array
+    ridge: Array
+    diagonal: Array
 
     def without(self, place: slice) -> Array:
         """Return the dense block with one wide fixed effect partialled out."""

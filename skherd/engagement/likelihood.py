@@ -163,11 +163,12 @@ class Likelihood:
             gradient = np.append(gradient, row_scores @ design.wide)
         dense_penalty, ridge = self._penalty
         pull = np.append(dense_penalty @ coef[:p], ridge * coef[p:])
-        information = (
-            Information(design, dense + dense_penalty, cross, row_weights, ridge)
-            if with_information
-            else None
-        )
+        information = None
+        if with_information:
+            diagonal = ridge if design.wide is None else row_weights @ design.wide.power(2) + ridge
+            information = Information(
+                design, dense + dense_penalty, cross, row_weights, ridge, diagonal
+            )
         return Evaluation(value - pull @ coef / 2, gradient - pull, rate, information)
 
     @cached_property

@@ -15,8 +15,11 @@ from skherd.engagement.information import Information
 from skherd.engagement.likelihood import Likelihood
 from skherd.engagement.solver import maximise, maximise_with_dispersion, starting_point
 
-_TOLERANCE = 1e-6
+# The last step is taken unchecked, so the error that remains is well below each tolerance.
+_TOLERANCE = 1e-8
+_LARGE_DATA_TOLERANCE = 1e-5
 _REPLICATE_TOLERANCE = 1e-3
+_LARGE_DATA_ROWS = 200_000
 _CURE = "Drop it from content, or set alpha above zero."
 
 
@@ -55,7 +58,10 @@ def fit_outcome(
     silent = [np.bincount(c.codes, likelihood.counts, c.n_levels) == 0 for c in design.controls]
     likelihood = _without_silent_levels(likelihood, silent)
     if start is None:
-        coef, tolerance = starting_point(likelihood), _TOLERANCE
+        coef = starting_point(likelihood)
+        tolerance = (
+            _TOLERANCE if len(likelihood.counts) < _LARGE_DATA_ROWS else _LARGE_DATA_TOLERANCE
+        )
     else:
         coef, tolerance = start.coef, _REPLICATE_TOLERANCE
         likelihood = replace(likelihood, dispersion=start.dispersion)
@@ -77,7 +83,8 @@ def fit_outcome(
         information = likelihood(optimum.coef, with_information=True).information
         assert information is not None
         if likelihood.alpha == 0:
-            _refuse_unbounded(name, terms, [j for j, _, _ in _dependent_content(information)])
+            faded = {i for j, others, _ in _dependent_content(information) for i in (j, *others)}
+            _refuse_unbounded(name, terms, sorted(faded))
         std_err, dof = cluster_errors(likelihood, optimum.coef, information, clusters)
 
     intercept, controls = _centred_effects(everything, optimum.coef, silent)

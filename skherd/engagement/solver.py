@@ -13,6 +13,7 @@ from scipy.optimize import brentq
 from scipy.special import logit
 
 from skherd._typing import Array
+from skherd.engagement.design import Design
 from skherd.engagement.information import Information
 from skherd.engagement.likelihood import Evaluation, Likelihood
 
@@ -77,11 +78,13 @@ def maximise(
     assert information is not None
     if inspect is not None:
         inspect(information)
-    reach, pairs = _typical_sizes(information), []
+    reach = _typical_sizes(likelihood.design)
+    pairs: list[tuple[Array, Array]] = []
     for _ in range(MAX_ITERATIONS):
-        step = _quasi_newton_step(information, pairs, point.gradient)
+        curvature = _curvature(information, coef, point.gradient, likelihood.bin_alpha)
+        step = _quasi_newton_step(curvature, pairs, point.gradient)
         moves = np.abs(step) * reach
-        if moves.max() < tolerance or step @ point.gradient < 1e-11:
+        if moves.max() < tolerance or step @ point.gradient < 1e-14 + 1e-20 * abs(point.value):
             return Optimum(coef + step, point.rate, True, moves > 0.05)
         step /= max(1, moves.max() / _LARGEST_STEP)
         is_stale = (
@@ -97,9 +100,23 @@ def maximise(
     return Optimum(coef, point.rate, False, np.zeros(len(coef), dtype=bool))
 
 
-def _typical_sizes(information: Information) -> Array:
+def _curvature(
+    information: Information, coef: Array, gradient: Array, bin_alpha: float
+) -> Information:
+    """Add to the information what it misses of the curvature between intercepts.
+
+    A bin's odds are exponential in its intercept, so their second derivative is their first. That
+    matters for a bin that the data would push to zero, whose information vanishes.
+    """
+    bins = slice(information.design.n_bins)
+    slopes = np.abs(gradient[bins] + bin_alpha * (coef[bins] - coef[bins].mean()))
+    dense = information.dense.copy()
+    dense[bins, bins] += np.diag(slopes) - np.outer(slopes, slopes) / (slopes.sum() or 1)
+    return replace(information, dense=dense)
+
+
+def _typical_sizes(design: Design) -> Array:
     """Return how far a unit of each coefficient moves a row that has its term."""
-    design = information.design
     sizes = np.ones(design.n_coefficients)
     if design.content.dtype != np.uint8:
         sizes[design.dense_content] = np.sqrt(
@@ -160,4 +177,4 @@ def estimate_dispersion(likelihood: Likelihood, rate: Array) -> float:
     low, high = np.log([1e-8, 1e3])
     if imbalance(low) <= 0:
         return 0.0
-    return float(np.exp(high if imbalance(high) >= 0 else brentq(imbalance, low, high, xtol=1e-9)))
+    return float(np.exp(high if imbalance(high) >= 0 else brentq(imbalance, low, high, xtol=1e-10)))

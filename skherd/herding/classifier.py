@@ -269,7 +269,7 @@ class HerdingClassifier(ClassifierMixin, BaseEstimator):
             )
             problem, best = self._solve(training, weights)
             if not best.converged:
-                message = "The herding model did not converge. Merge rare classes or levels."
+                message = f"The fit of {self.classes_.tolist()!r:.200} did not converge. Merge rare classes or levels."
                 warnings.warn(message, ConvergenceWarning, stacklevel=3)
             free_level = self.model != "random" and isinstance(self.epsilon, str)
             self._state_["summary"] = summary_columns(problem, best, free_level, contrasts)

@@ -11,7 +11,7 @@ from skherd.herding.likelihood import Likelihood, States
 
 # Both keep every probability above zero, and move little that the data can tell.
 PSEUDOCOUNT = 0.1
-_COVARIATE_RIDGE = 0.01
+_COVARIATE_RIDGE = 0.001
 
 MAX_LEVEL = 20.0
 _MAX_ITERATIONS = 2000

@@ -17,7 +17,7 @@ from skherd._columns.terms import term_name
 from skherd._fitting import check_number, fitting
 from skherd._typing import Array
 from skherd.herding.counts import Log, count_earlier
-from skherd.herding.logs import read_choices, read_classes, read_groups
+from skherd.herding.logs import check_class_count, read_choices, read_classes, read_groups
 
 
 class EarlierChoices(TransformerMixin, BaseEstimator):
@@ -209,6 +209,7 @@ class EarlierChoices(TransformerMixin, BaseEstimator):
             raise ValueError(f"Column {name!r} in keep has the name of a class. Rename it.")
 
     def _read(self, table: Table, column: pd.Series, choices: Labels) -> tuple[Log, Array, str]:
+        check_class_count(column, self.classes_)
         codes = choices.codes
         if choices.levels is not self.classes_:
             positions = locate(column.name, choices.levels, self.classes_)

@@ -148,10 +148,7 @@ def _new_pages(
         lowest = np.log(0.5 / np.maximum(data.page_weight, 1)) - data.page_terms @ solution.terms
         levels = np.maximum(levels, lowest)
     sizes = None if audience is None else (data.unit_mean @ audience)[present]
-    model = fit_new_pages(levels[present], sizes, settings.monotonic)
-    if settings.family == "gaussian":
-        model["spread"] = 0.0
-    return model
+    return fit_new_pages(levels[present], sizes, settings.monotonic, settings.family != "gaussian")
 
 
 def predict_link(model: BinModel, panel: Panel, audience: Array | None, *, for_mean: bool) -> Array:

@@ -14,7 +14,7 @@ from skherd._groups import ratio
 from skherd._typing import Array
 
 _GRID = 509  # a prime, so that evenly spaced fits do not land on the grid's edges
-_KNOT_QUANTILES = np.array([0.01, 0.08, 0.18, 0.3, 0.43, 0.57, 0.7, 0.82, 0.92, 0.99])
+_KNOT_QUANTILES = np.array([0.2, 2, 5, 10, 18, 30, 43, 57, 70, 82, 92, 99]) / 100
 _PRIOR_ROWS = 30.0
 _TRACE = 1e-3  # impressions added in all, so that an empty bin stays positive
 

@@ -24,13 +24,16 @@ class NewPages(TypedDict):
     spread: float
 
 
-def fit_new_pages(levels: Array, audience: Array | None, monotonic: bool) -> NewPages:
-    """Regress the known pages' levels on their audiences: on a line, unless pages are many."""
+def fit_new_pages(levels: Array, audience: Array | None, monotonic: bool, log: bool) -> NewPages:
+    """Regress the known pages' levels on their audiences: on a line, unless pages are many.
+
+    ``log`` says that the levels are logarithms, as in all families but the Gaussian.
+    """
     intercept, curve = float(levels.mean()), None
     residual = levels - intercept
     if audience is not None and np.ptp(audience) > 1e-9 * audience.max():
         n_knots = 2 if monotonic else min(max(len(levels) // _PAGES_PER_KNOT, 2), _MAX_KNOTS)
-        basis, root = natural_spline(audience, n_knots, log=True)
+        basis, root = natural_spline(audience, n_knots, log=log)
         values = evaluate(basis, audience)
         centre = values.mean(axis=0)
         values -= centre
@@ -43,7 +46,7 @@ def fit_new_pages(levels: Array, audience: Array | None, monotonic: bool) -> New
         intercept, curve = intercept - centre @ coef, with_coefficients(basis, coef)
         residual -= values @ coef
     spread = residual.max() + np.log(np.exp(residual - residual.max()).mean())
-    return NewPages(intercept=intercept, curve=curve, spread=float(spread))
+    return NewPages(intercept=intercept, curve=curve, spread=float(spread) if log else 0.0)
 
 
 def new_page_level(model: NewPages, audience: Array | None) -> Array | float:

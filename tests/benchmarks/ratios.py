@@ -1,0 +1,114 @@
+"""skherd against its peers, on the same data and cores, with the answers compared."""
+
+import time
+from functools import cache
+
+import numpy as np
+
+from skherd import HerdingClassifier, bootstrap, herding_test
+from skherd.datasets import make_feed, make_threads
+from tests.benchmarks.peers import glum, joblib_loop, mgcv, pandas_cumcount, pyfixest, pygam
+from tests.benchmarks.timing import CORES, header, row, show, timed
+from tests.support import counted, engagement_model, reach_model, rms
+
+
+@cache
+def paper():
+    return make_feed(paper_size=True, post_shock=0.3, random_state=0)
+
+
+def first_stage(feed, peer):
+    frame, shown = feed.frame, feed.frame[feed.impressions]
+    ours, model = timed(lambda: reach_model(feed, n_jobs=CORES).fit(frame, shown))
+    panel = frame[["page", "type", "age"]].assign(fans=frame["fans_0"], shown=frame["shown_0"])
+    theirs, fitted = peer.fit_bin(panel)
+    # The peers smooth differently, so fits agree to within a tenth of the noise, not exactly.
+    gap = rms(fitted - model.predict_link(frame)[:, 0]) / np.sqrt(model.gcv_[0])
+    return theirs, ours / len(feed.impressions), gap, 0.1
+
+
+def both_stages():
+    feed = paper()
+    frame, model = feed.frame, engagement_model(feed, n_jobs=CORES)
+    ours, _ = timed(lambda: model.fit(frame, frame["likes"]).summary())
+    theirs, coef = glum.pooled_logit(feed)
+    pooled = model.set_params(exposure="pooled").fit(frame, frame["likes"])
+    return theirs, ours, np.abs(coef - pooled.coef_).max(), 1e-3
+
+
+def replicate():
+    feed = paper()
+    frame, model = feed.frame, engagement_model(feed)
+
+    def per_replicate(run, n_resamples):
+        run(CORES)  # starts the workers
+        start = time.perf_counter()
+        samples = run(n_resamples)
+        return (time.perf_counter() - start) / n_resamples, np.std(samples, axis=0, ddof=1)
+
+    options = {"n_jobs": CORES, "random_state": 0, "progress": False}
+    ours, spread = per_replicate(
+        lambda n: bootstrap(model, frame, frame["likes"], n_resamples=n, **options).samples, 200
+    )
+    theirs, their_spread = per_replicate(lambda n: joblib_loop.resample_pages(model, frame, n), 30)
+    return theirs, ours, abs(np.mean(spread / their_spread) - 1), 0.15
+
+
+def count_and_fit():
+    log = make_threads(50_000, 100, random_state=0).frame
+    ours, model = timed(
+        lambda: HerdingClassifier(epsilon="shared").fit(counted(log), log["choice"])
+    )
+    theirs, epsilon = pandas_cumcount.count_and_fit(log)
+    return theirs, ours, abs(model.epsilon_[0] / epsilon - 1), 1e-4
+
+
+def permutations():
+    log = make_threads(1000, 100, base_rates=(0.5, 0.3, 0.2), n_questions=10, random_state=0).frame
+    options = {"group": log["thread"], "time": log["time"], "baseline": log["question"]}
+    ours, result = timed(
+        lambda: herding_test(log["choice"], n_jobs=CORES, random_state=0, **options)
+    )
+    theirs, (statistic, null) = pandas_cumcount.permutation_test(log, 999)
+    assert abs(null.std() / result.null_distribution.std() - 1) < 0.15
+    return theirs, ours, abs(result.statistic / statistic - 1), 1e-9
+
+
+JOBS = {
+    "mgcv": (
+        "first stage, paper size, per bin",
+        "mgcv `bam(discrete=TRUE)`",
+        50,
+        lambda: first_stage(paper(), mgcv),
+    ),
+    "pyfixest": (
+        "the same",
+        "pyfixest, unpenalised spline",
+        15,
+        lambda: first_stage(paper(), pyfixest),
+    ),
+    "pygam": (
+        "first stage, 50,000 rows, 100 pages, per bin",
+        "pyGAM, one smoothing value",
+        500,
+        lambda: first_stage(make_feed(100, 4000, max_age=16, n_bins=14, random_state=0), pygam),
+    ),
+    "glum": (
+        "both stages and standard errors, paper size",
+        "glum, uncorrected logit",
+        1,
+        both_stages,
+    ),
+    "bootstrap": ("one bootstrap replicate, paper size", "a joblib loop over `fit`", 4, replicate),
+    "counts": ("count and fit 5 million events", "pandas `cumcount` and SciPy", 2, count_and_fit),
+    "test": ("`herding_test`, 100,000 events", "pandas `cumcount` and joblib", 5, permutations),
+}
+
+
+def main(names):
+    header("job", "peer", "peer's time", "skherd's time", "ratio", "target")
+    for name in names or JOBS:
+        job, peer, target, run = JOBS[name]
+        theirs, ours, gap, tolerance = run()
+        assert gap < tolerance, f"{peer} disagrees by {gap:.3g}, and the tolerance is {tolerance}"
+        row(job, peer, show(theirs), show(ours), f"{theirs / ours:.3g}x", f"{target}x")

@@ -1,0 +1,29 @@
+import os
+import statistics
+import time
+
+CORES = min(2, os.cpu_count())
+
+
+def timed(function, repeats=5):
+    """Return the median time of some calls after a first one, and the result."""
+    result, times = function(), []
+    for _ in range(repeats):
+        start = time.perf_counter()
+        function()
+        times.append(time.perf_counter() - start)
+    return statistics.median(times), result
+
+
+def show(seconds):
+    return f"{seconds:.3g} s" if seconds >= 1 else f"{1000 * seconds:.3g} ms"
+
+
+def row(*cells):
+    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
+
+
+def header(*cells):
+    print()
+    row(*cells)
+    row(*["---"] * len(cells))

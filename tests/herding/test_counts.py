@@ -1,0 +1,104 @@
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+
+from skherd import EarlierChoices, herding_test
+
+events = st.lists(
+    st.tuples(st.sampled_from(["a", "b", "c", None]), st.integers(0, 2), st.integers(0, 6)),
+    min_size=1,
+    max_size=25,
+)
+windows = st.none() | st.integers(1, 6)
+
+
+def as_log(rows):
+    return pd.DataFrame(rows, columns=["choice", "group", "time"])
+
+
+def brute_force(rows, window, history=()):
+    counts = np.zeros((len(rows), 3))
+    for i, (_, group, time) in enumerate(rows):
+        earlier = [
+            (c, t) for c, g, t in [*history, *rows] if g == group and t < time and c is not None
+        ]
+        room = np.inf if window is None else window
+        for moment in sorted({t for _, t in earlier}, reverse=True):
+            tie = [c for c, t in earlier if t == moment]
+            for choice in tie:
+                counts[i, "abc".index(choice)] += min(1, room / len(tie))
+            room = max(room - len(tie), 0)
+    return counts
+
+
+def counter(**params):
+    return EarlierChoices(
+        "choice", **{"time": "time", "group": "group", "classes": list("abc")} | params
+    )
+
+
+@given(events, windows)
+def test_counts_equal_a_loop(rows, window):
+    assert_allclose(
+        counter(window=window).fit_transform(as_log(rows)), brute_force(rows, window), atol=1e-12
+    )
+
+
+@given(events, windows)
+def test_without_time_row_order_is_time_and_each_table_stands_alone(rows, window):
+    rows = [(choice, group, i) for i, (choice, group, _) in enumerate(rows)]
+    fitted = counter(time=None, window=window).fit(as_log(rows[::-1]))
+    assert_allclose(fitted.transform(as_log(rows)), brute_force(rows, window))
+
+
+@given(events, events, windows)
+def test_transform_counts_fitted_events_except_at_moments_it_holds(old, new, window):
+    held = {row[1:] for row in new}
+    history = [row for row in old if row[1:] not in held]
+    counts = counter(window=window).fit(as_log(old)).transform(as_log(new))
+    assert_allclose(counts, brute_force(new, window, history), atol=1e-12)
+
+
+@given(events.filter(lambda rows: any(row[0] for row in rows)), windows, st.booleans())
+def test_the_test_statistic_equals_its_definition(rows, window, by_period):
+    log, counts = as_log(rows), brute_force(rows, window)
+    baseline = log["time"] // 3 if by_period else log["group"]
+    expected = 0.0
+    for i, choice in enumerate(row[0] for row in rows):
+        if choice is not None and counts[i].sum() > 0:
+            alike = log["choice"][baseline == baseline[i]].dropna()
+            expected += (
+                counts[i, "abc".index(choice)] / counts[i].sum() / (alike == choice).mean() - 1
+            )
+    result = herding_test(
+        log["choice"],
+        group=log["group"],
+        time=log["time"],
+        baseline=baseline,
+        window=window,
+        n_resamples=1,
+    )
+    assert result.statistic == pytest.approx(expected, abs=1e-9)
+
+
+def test_a_blank_choice_asks_about_the_next_event():
+    fitted = counter().fit(as_log([("a", 0, 1), ("b", 0, 2), ("a", 0, 3), ("c", 1, 1)]))
+    assert_array_equal(
+        fitted.transform(as_log([(None, 0, 9), (None, 7, 9)])), [[2, 1, 0], [0, 0, 0]]
+    )
+
+
+def test_kept_columns_and_the_index_come_through(log):
+    log = log.set_axis(log.index[::-1] // 2)
+    seen = EarlierChoices("choice", group="thread", keep=["question"]).fit_transform(log)
+    assert seen.columns.tolist() == ["option_0", "option_1", "option_2", "question"]
+    pd.testing.assert_series_equal(seen["question"], log["question"])
+
+
+def test_nanosecond_times_stay_apart():
+    time = pd.Timestamp("2026-01-01") + pd.to_timedelta([2, 1, 0], unit="ns")
+    counts = counter().fit_transform(pd.DataFrame({"choice": "a", "group": 0, "time": time}))
+    assert counts["a"].tolist() == [2, 1, 0]

@@ -1,0 +1,79 @@
+from itertools import permutations
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+from skherd import HerdingClassifier, compare_herding_models, herding_test
+from skherd.datasets import make_threads
+from tests.support import counted
+
+
+def arguments(log, **params):
+    return {
+        "choices": log["choice"],
+        "group": log["thread"],
+        "time": log["time"],
+        "random_state": 0,
+    } | params
+
+
+def test_p_value_approaches_that_of_all_permutations_within_baselines():
+    first, second, baseline = list("aabc"), list("abb"), [0, 1, 0, 1, 0, 1, 0]
+
+    def weave(one, other):
+        return [one[0], other[0], one[1], other[1], one[2], other[2], one[3]]
+
+    statistics = [
+        herding_test(weave(one, other), baseline=baseline, n_resamples=1).statistic
+        for one in sorted(set(permutations(first)))
+        for other in sorted(set(permutations(second)))
+    ]
+    result = herding_test(
+        weave(first, second), baseline=baseline, n_resamples=10_000, random_state=0
+    )
+    exact = np.mean(np.array(statistics) >= result.statistic - 1e-9)
+    assert 0.05 < exact < 0.95
+    assert result.pvalue == pytest.approx(exact, abs=0.0165)  # 3.3 standard errors
+    assert set(result.null_distribution.round(9)) == set(np.round(statistics, 9))
+
+
+def test_one_seed_gives_one_result_for_any_n_jobs_and_row_order(log):
+    periods = log.assign(period=log.index // 45)
+    results = [
+        herding_test(**arguments(frame, baseline=frame["period"], n_jobs=n_jobs, n_resamples=99))
+        for frame, n_jobs in [
+            (periods, 1),
+            (periods, 2),
+            (periods.sample(frac=1, random_state=0), 1),
+        ]
+    ]
+    for result in results[1:]:
+        assert_array_equal(result.null_distribution, results[0].null_distribution)
+
+
+def test_a_unanimous_log_has_a_p_value_of_one():
+    assert herding_test(["a"] * 30, n_resamples=19).pvalue == 1
+
+
+def test_comparison_agrees_with_the_classifier_and_the_test(log):
+    table = compare_herding_models(**arguments(log, baseline=log["question"]))
+    seen = counted(log, keep="question")
+    for model, n_parameters in {"random": 6, "global": 7, "local": 7}.items():
+        fitted = HerdingClassifier(model, covariates="question").fit(seen, log["choice"])
+        row = table.loc[model]
+        assert row["history_weight"] == pytest.approx(fitted.history_weight_, abs=1e-5)
+        assert row["aic"] == pytest.approx(2 * n_parameters - 2 * fitted.log_likelihood_)
+        assert row["bic"] == pytest.approx(np.log(600) * n_parameters - 2 * fitted.log_likelihood_)
+        assert row["held_out_score"] < fitted.log_likelihood_ / 600
+    assert (
+        table["p_value"] == herding_test(**arguments(log, baseline=log["question"])).pvalue
+    ).all()
+
+
+@pytest.mark.parametrize("model", ["global", "local"])
+def test_comparison_ranks_the_true_model_first(model):
+    log = make_threads(300, 40, model=model, n_questions=2, random_state=0).frame
+    table = compare_herding_models(**arguments(log, baseline=log["question"], n_resamples=99))
+    assert table.index[0] == table["held_out_score"].idxmax() == model
+    assert table["p_value"].iloc[0] == 0.01

@@ -1,0 +1,54 @@
+import numpy as np
+import pytest
+import statsmodels.formula.api as smf
+from numpy.testing import assert_allclose
+
+from skherd.datasets import make_feed
+from skherd.reach.families import FAMILIES
+from tests.support import covers, reach_model
+
+
+def test_effects_equal_least_squares_with_dummies(feed):
+    frame = feed.frame
+    summary = (
+        reach_model(feed, audience=None, covariates="day").fit(frame, frame["shown_0"]).summary()
+    )
+    peer = smf.ols("np.log1p(shown_0) ~ C(page) + type + C(age) + day", frame).fit()
+    assert summary.index[[0, 4, 7]].tolist() == ["type[link]", "age[1]", "day"]
+    assert_allclose(summary["coef"], peer.params.iloc[24:])
+
+
+@pytest.mark.parametrize("family", ["lognormal", "poisson"])
+def test_errors_are_close_to_leaving_out_each_page(family):
+    feed = make_feed(60, 2000, max_age=3, n_bins=1, size_spread=0.5, random_state=0)
+    frame, model = feed.frame, reach_model(feed, family=family, smoothing=0.01)
+    summary = model.fit(frame, frame["shown_0"]).summary()
+    shifts = [
+        model.fit(frame, frame["shown_0"], frame["page"] != page).summary()["coef"]
+        - summary["coef"]
+        for page in range(60)
+    ]
+    assert_allclose(summary["std_err"], np.sqrt(np.square(shifts).sum(axis=0) * 59 / 60), rtol=0.05)
+
+
+@pytest.mark.parametrize("family", [family for family in FAMILIES if family != "gaussian"])
+@pytest.mark.parametrize("n_pages", [3, 30])
+def test_intervals_cover_the_true_effects(family, n_pages):
+    covered = []
+    for seed in range(60):
+        feed = make_feed(n_pages, 400, max_age=3, n_bins=1, random_state=seed)
+        summary = (
+            reach_model(feed, family=family, post="post")
+            .fit(feed.frame, feed.frame["shown_0"])
+            .summary()
+        )
+        covered.append(covers(summary, np.r_[feed.type_reach[1:], feed.age_reach[1:]]))
+    assert 0.9 < np.mean(covered) < 0.995
+
+
+def test_a_type_that_only_one_page_used_has_no_finite_error(feed):
+    frame = feed.frame.assign(type=feed.frame["type"].mask(feed.frame["post"] == 0, "poll"))
+    errors = reach_model(feed).fit(frame, frame[feed.impressions]).summary()["std_err"]
+    assert errors.index[np.isinf(errors)].tolist() == [
+        (name, "type[poll]") for name in feed.impressions
+    ]

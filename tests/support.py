@@ -1,0 +1,27 @@
+"""Models and helpers that tests, studies and benchmarks share."""
+
+import numpy as np
+
+from skherd import EarlierChoices, EdgeRankRegressor, SelectionCorrectedEngagement
+
+
+def reach_model(feed, **params):
+    roles = {"audience": feed.audience, "page": "page", "post_type": "type", "post_age": "age"}
+    return EdgeRankRegressor(**roles | params)
+
+
+def engagement_model(feed, **params):
+    roles = {"impressions": feed.impressions, "content": feed.content, "post": "post"}
+    return SelectionCorrectedEngagement(**{"first_stage": reach_model(feed)} | roles | params)
+
+
+def counted(log, **params):
+    return EarlierChoices("choice", group="thread", time="time", **params).fit_transform(log)
+
+
+def rms(values):
+    return float(np.sqrt(np.mean(np.square(values))))
+
+
+def covers(summary, truth):
+    return ((summary["ci_low"] <= truth) & (truth <= summary["ci_high"])).to_numpy()

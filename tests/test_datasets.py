@@ -1,0 +1,79 @@
+import hashlib
+import threading
+from functools import partial
+from http.server import HTTPServer, SimpleHTTPRequestHandler
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from skherd import datasets
+from skherd.datasets import files
+
+CONTENT = b"Text,Impressions\nhello,5\n"
+
+
+@pytest.fixture
+def served(tmp_path, monkeypatch):
+    """Serve a made-up ad export on localhost, at the real one's pinned path."""
+    source = files.SOURCES["ad_campaign"]
+    path = tmp_path.joinpath(
+        "site", source["repository"], source["commit"], source["folder"], "text breakdown.csv"
+    )
+    path.parent.mkdir(parents=True)
+    path.write_bytes(CONTENT)
+    with HTTPServer(
+        ("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path / "site")
+    ) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        monkeypatch.setattr(files, "HOST", f"http://127.0.0.1:{server.server_port}")
+        monkeypatch.setitem(source["sha256"], path.name, hashlib.sha256(CONTENT).hexdigest())
+        monkeypatch.setenv("SKHERD_DATA", str(tmp_path / "own"))
+        monkeypatch.setenv("no_proxy", "127.0.0.1")
+        yield path
+        server.shutdown()
+
+
+def test_a_file_is_downloaded_once(served, tmp_path):
+    assert datasets.fetch_ad_campaign(data_home=tmp_path).frame["Impressions"].tolist() == [5]
+    served.unlink()
+    assert datasets.fetch_ad_campaign(data_home=tmp_path).frame["Impressions"].tolist() == [5]
+
+
+def test_a_download_with_another_checksum_is_refused(served, tmp_path):
+    served.write_bytes(b"something else")
+    with pytest.raises(OSError, match="checksum"):
+        datasets.fetch_ad_campaign(data_home=tmp_path)
+
+
+def test_skherd_data_is_tried_first_and_never_overwritten(served, tmp_path):
+    own = tmp_path / "own" / "ad_campaign" / served.name
+    own.parent.mkdir(parents=True)
+    served.rename(own)
+    assert len(datasets.fetch_ad_campaign(data_home=tmp_path).frame) == 1
+    own.write_bytes(b"edited")
+    with pytest.raises(ValueError, match="not the published file"):
+        datasets.fetch_ad_campaign(data_home=tmp_path)
+    assert own.read_bytes() == b"edited"
+
+
+@pytest.mark.parametrize("name", list(files.SOURCES))
+def test_each_data_set_gives_credit_and_licence(real, name):
+    description = real(name).DESCR
+    assert "Credit: " in description
+    assert "Licence: " in description
+
+
+def test_the_feed_follows_its_stated_truth():
+    feed = datasets.make_feed(200, 20_000, random_state=0)
+    assert_allclose(
+        feed.frame[feed.impressions].sum(), feed.expected_impressions.sum(axis=0), rtol=0.03
+    )
+    assert feed.frame.equals(datasets.make_feed(200, 20_000, random_state=0).frame)
+
+
+def test_local_threads_copy_as_often_as_stated():
+    threads = datasets.make_threads(40_000, 2, copying=0.3, base_rates=(0.7, 0.3), random_state=0)
+    first, second = np.split(threads.frame["choice"].to_numpy(), 2)
+    assert (first == second).mean() == pytest.approx(0.3 + 0.7 * (0.7**2 + 0.3**2), abs=0.008)
+    assert threads.history_weight == pytest.approx(0.15)
