@@ -1,6 +1,5 @@
-"""The rule that decides which rows count as independent."""
+"""The groups of rows that count as independent."""
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -26,23 +25,8 @@ class Clusters(NamedTuple):
         """Make clusters of codes without gaps."""
         return cls(codes, np.ones(int(codes.max()) + 1), kind)
 
-    def for_bootstrap(self) -> Array | None:
-        """Return the codes to resample, or ``None`` for rows."""
+    def to_resample(self) -> Array | None:
+        """Return the codes that the bootstrap draws, or ``None`` for rows."""
         if self.kind == "unknown":
             raise ValueError(f"{ASK_FOR_POST} Or pass it as groups=.")
         return None if self.kind == "row" else self.codes
-
-
-def default_clusters(
-    page: Array, read_posts: Callable[[], Array] | None, is_daily: bool, weights: Array | None
-) -> Clusters:
-    """Cluster by page where there are many, else by post, else by row."""
-    if page.max() + 1 >= MANY_PAGES:
-        return Clusters.of(page, "page")
-    if read_posts is not None:
-        return Clusters.of(read_posts(), "post")
-    if is_daily:
-        return Clusters.of(page, "unknown")
-    # A frequency weight stands for that many rows, and so for that many clusters.
-    copies = np.ones(len(page)) if weights is None else np.maximum(weights, 1)
-    return Clusters(np.arange(len(page)), copies, "row")

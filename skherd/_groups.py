@@ -14,15 +14,20 @@ def is_sorted(values: Array) -> bool:
     return bool((values[1:] >= values[:-1]).all())
 
 
+def blocks(n_rows: int, size: int = 32_768) -> list[slice]:
+    """Split rows into blocks, so that the temporaries of each stay in the processor's cache."""
+    return [slice(start, start + size) for start in range(0, n_rows, size)]
+
+
 def stable_order(codes: Array) -> Array:
     """Return ``argsort(codes, kind="stable")`` for non-negative codes, several times faster."""
-    shift = len(codes).bit_length()
-    packed = codes.astype(np.int64)
-    packed <<= shift
-    packed |= np.arange(len(codes))
-    packed.sort()
-    packed &= (1 << shift) - 1
-    return packed
+    ones = np.ones(len(codes), dtype=bool)
+    # Transposing a sparse matrix is a counting sort.
+    return (
+        summing_matrix(codes, int(codes.max()) + 1, ones)
+        .tocsr()
+        .indices.astype(np.intp, copy=False)
+    )
 
 
 def run_starts(*keys: Array) -> Array:
@@ -53,7 +58,8 @@ def compact(codes: Array, size: int) -> tuple[Array, Array]:
 def one_row_each(codes: Array) -> Array:
     """Return the position of one row for each code."""
     rows = np.zeros(int(codes.max()) + 1, dtype=np.intp)
-    rows[codes] = np.arange(len(codes))
+    for part in blocks(len(codes)):
+        rows[codes[part]] = np.arange(part.start, min(part.stop, len(codes)))
     return rows
 
 
@@ -62,29 +68,34 @@ def distinct_rows(codes: Array, columns: Iterable[Array]) -> tuple[Array, Array]
 
     Return the new codes, which sort as the old ones do, and one row of each new group.
     """
-    rows = one_row_each(codes)
+    size, rows = int(codes.max()) + 1, None
     for column in columns:
-        if len(rows) == len(codes):
-            break
-        # Most columns split nothing more, and checking is cheaper than hashing.
-        if is_constant_within(column, codes, rows):
-            continue
-        values, size = _small_codes(column)
-        codes, _ = compact(codes * size + values, len(rows) * size)
-        rows = one_row_each(codes)
-    return codes, rows
+        if rows is not None and (size == len(codes) or is_constant_within(column, codes, rows)):
+            continue  # checking is cheaper than hashing
+        values, n_values = _small_codes(column)
+        codes = codes * n_values
+        codes += values
+        size, rows = size * n_values, None
+        if size > len(codes):
+            codes, rows = _renumber(codes, size)
+            size = len(rows)
+    return _renumber(codes, size) if rows is None else (codes, rows)
+
+
+def _renumber(codes: Array, size: int) -> tuple[Array, Array]:
+    codes = compact(codes, size)[0]
+    return codes, one_row_each(codes)
 
 
 def is_constant_within(column: Array, codes: Array, rows: Array) -> bool:
     """Tell whether a column has one value in each group, given one row of each."""
-    expected = column[rows]
-    parts = (slice(1000), slice(1000, None))
-    return all(np.array_equal(expected.take(codes[part]), column[part]) for part in parts)
+    expected = column.take(rows)
+    return all((expected.take(codes[part]) == column[part]).all() for part in blocks(len(codes)))
 
 
 def _small_codes(column: Array) -> tuple[Array, int]:
     if column.min() >= 0 and (size := int(column.max()) + 1) < 2**31:
-        whole = column.astype(np.intp, copy=False)
+        whole = column.astype(np.int32)
         if column.dtype.kind != "f" or np.array_equal(whole, column):
             return whole, size
     codes, levels = pd.factorize(column)
@@ -95,6 +106,14 @@ def summing_matrix(codes: Array, size: int, weights: Array | None = None) -> spa
     """Return the matrix that adds up the (weighted) rows of each group."""
     weights = np.ones(len(codes)) if weights is None else weights
     return sparse.csc_array((weights, codes, np.arange(len(codes) + 1)), shape=(size, len(codes)))
+
+
+def cross_product(left: Array, right: Array, weights: Array | None = None) -> Array:
+    """Return ``left.T @ diag(weights) @ right``, in blocks that suit BLAS for tall matrices."""
+    total = np.zeros((left.shape[1], right.shape[1]))
+    for rows in blocks(len(left), 4096):
+        total += (left[rows].T if weights is None else left[rows].T * weights[rows]) @ right[rows]
+    return total
 
 
 def ratio(numerator: Array, denominator: Array) -> Array:

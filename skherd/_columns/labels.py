@@ -9,7 +9,7 @@ from pandas.api.types import infer_dtype
 
 from skherd._columns.numbers import read_counts, refuse, refuse_containers, take_rows
 from skherd._columns.table import Table, as_column, check_same_order
-from skherd._groups import compact
+from skherd._groups import compact, is_sorted
 from skherd._typing import Array
 
 
@@ -51,6 +51,8 @@ def _factorize(column: pd.Series) -> tuple[Array, Array]:
         bad = is_text if is_text.mean() < 0.5 else ~is_text & (codes >= 0)
         refuse(column, bad, "a mix of text and other values", "Make them alike with astype(str).")
     order = np.argsort(levels, kind="stable")
+    if is_sorted(order):
+        return codes, levels
     rank = np.full(len(levels) + 1, -1)
     rank[order] = np.arange(len(levels))
     return rank.take(codes), levels[order]

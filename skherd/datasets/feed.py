@@ -5,7 +5,7 @@ import pandas as pd
 from scipy.special import expit
 from sklearn.utils import Bunch
 
-from skherd._groups import start_of_run, run_starts
+from skherd._groups import run_starts, start_of_run
 from skherd._typing import Array, Seed
 from skherd.resampling.replicates import as_generator
 

@@ -53,8 +53,7 @@ def _shifts_by_group(likelihood: Likelihood, coef: Array, clusters: Clusters) ->
         rest = replace(
             likelihood, weights=weights * (1 - inside / copies).take(clusters.codes), n_jobs=None
         )
-        _, gradient, _, information = rest(coef, with_information=True)
-        assert information is not None
+        gradient, information = rest.information(coef)
         return information.solve(gradient)[likelihood.design.all_content]
 
     return np.array(map_threads(shift, range(n_groups), likelihood.n_jobs))
@@ -127,7 +126,10 @@ class _Leaver:
         if self.clusters.kind == "row":
             copies = self.clusters.copies[rows]
             block = block._replace(score=block.score / copies, precision=block.precision / copies)
-        (jacobian, scale), residual = block.jacobian(), ratio(block.score, np.sqrt(block.precision))
+        (jacobian, scale), residual = (
+            block.into_jacobian(),
+            ratio(block.score, np.sqrt(block.precision)),
+        )
         absorbed = self.likelihood.design.absorbed
         if absorbed is None:
             return jacobian, residual

@@ -34,12 +34,12 @@ from skherd.resampling.plan import Plan
 
 
 class _Rows(NamedTuple):
-    """What the bootstrap needs of a fit. ``source`` is the first stage's rows, or a fixed exposure."""
+    """What the bootstrap needs of a fit. ``reach`` is None unless the first stage was fitted here."""
 
     training: Training
-    source: ReachTraining | Exposure
+    reach: ReachTraining | None
+    exposure: Exposure
     clusters: Clusters
-    rows: Array | None
     weights: Array | None
 
 
@@ -264,7 +264,7 @@ class SelectionCorrectedEngagement(RegressorMixin, BaseEstimator):
         tags.input_tags.sparse = True
         return tags
 
-    def _fit(self, X: Any, y: Any, sample_weight: Any) -> _Rows:
+    def _fit(self, X: Any, y: Any, sample_weight: Any, groups: Any = None) -> _Rows:
         with fitting(self):
             check_option("exposure", self.exposure, EXPOSURES)
             check_number("dispersion", self.dispersion, other=["auto"])
@@ -278,7 +278,7 @@ class SelectionCorrectedEngagement(RegressorMixin, BaseEstimator):
             rows, weights = read_weights(sample_weight, table.n_rows)
             columns, is_flat = outcome_columns(y, table)
             outcomes = {c.name: read_tallies(take_rows(c, rows)).astype(float) for c in columns}
-            table = table.take(rows)
+            chosen, table = read_clusters(groups, table, rows), table.take(rows)
 
             roles = inputs.find_roles(table, inputs.unwrap(stage), self.get_params(deep=False))
             used = (
@@ -287,7 +287,9 @@ class SelectionCorrectedEngagement(RegressorMixin, BaseEstimator):
                 else roles.first._replace(audience=[], covariates=[])
             )
             first = reach.read_columns(table, used, weights)
-            first_clusters, clusters = inputs.read_cluster_role(table, roles, first, weights)
+            first_clusters, clusters = inputs.read_cluster_role(
+                table, roles, first, weights, chosen
+            )
             training = self._read_training(table, roles, first, outcomes, weights)
             self._state_ |= {"is_flat": is_flat, "clusters": clusters.kind}
 
@@ -309,9 +311,7 @@ class SelectionCorrectedEngagement(RegressorMixin, BaseEstimator):
             models, starts = fit_outcomes(training, exposure, weights, known, self.n_jobs)
             if trouble := self._store(models, exposure):
                 warnings.warn(trouble, ConvergenceWarning, stacklevel=3)
-            return _Rows(
-                training._replace(starts=starts), source or exposure, clusters, rows, weights
-            )
+            return _Rows(training._replace(starts=starts), source, exposure, clusters, weights)
 
     def _read_training(
         self,
@@ -398,12 +398,14 @@ class SelectionCorrectedEngagement(RegressorMixin, BaseEstimator):
         return np.array(rates), exposure.total
 
     def _fit_for_bootstrap(self, X: Any, y: Any, sample_weight: Any, groups: Any) -> Plan:
-        fit = self._fit(X, y, sample_weight)
+        fit = self._fit(X, y, sample_weight, groups)
+        codes = fit.clusters.to_resample()
+        training = fit.training.for_resampling(fit.exposure, fit.weights, codes)
+        source = fit.exposure if fit.reach is None else fit.reach.for_resampling(fit.weights, codes)
         weights = np.ones(len(fit.clusters.codes)) if fit.weights is None else fit.weights
-        refit = partial(self._refit, fit.training, fit.source)
-        if groups is not None:
-            return Plan(refit, weights, read_clusters(groups, Table(X), fit.rows))
-        return Plan(refit, weights, fit.clusters.for_bootstrap(), self._by_outcome("dof").ravel())
+        return Plan(
+            partial(self._refit, training, source), weights, codes, self._by_outcome("dof").ravel()
+        )
 
     def _refit(self, training: Training, source: ReachTraining | Exposure, weights: Array) -> Self:
         rows, fitted = np.flatnonzero(weights), copy.copy(self)
@@ -416,7 +418,7 @@ class SelectionCorrectedEngagement(RegressorMixin, BaseEstimator):
             fitted.first_stage_ = self.first_stage_._refit(source, weights, expected)
             exposure = split(expected, weights[rows])
         if trouble := fitted._store(
-            fit_outcomes(training.take(rows), exposure, weights[rows])[0], exposure
+            fit_outcomes(training.take(rows, weights), exposure, weights[rows])[0], exposure
         ):
             raise ValueError(trouble)
         return fitted

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.frozen import FrozenEstimator
 
-from skherd._clusters import MANY_PAGES, Clusters, default_clusters
+from skherd._clusters import MANY_PAGES, Clusters
 from skherd._columns.labels import read_labels
 from skherd._columns.numbers import refuse
 from skherd._columns.table import Table
@@ -119,15 +119,13 @@ def read_controls(
 
 
 def read_cluster_role(
-    table: Table, roles: Roles, first: reach.Columns, weights: Array | None
+    table: Table, roles: Roles, first: reach.Columns, weights: Array | None, chosen: Array | None
 ) -> tuple[Clusters, Clusters]:
-    """Return the clusters of the first stage and of the second."""
-    post = roles.post
-    read_posts = None if post is None else lambda: read_labels(table.column(post)).codes
-    default = default_clusters(first.page, read_posts, first.n_ages > 1, weights)
-    if roles.cluster is None:
-        return default, default
-    return default, Clusters.of(read_labels(table.column(roles.cluster)).codes, "cluster")
+    """Return the clusters of the first stage and of the second, which are ``chosen`` if given."""
+    default = first.clusters(table, roles.post, weights)
+    if chosen is None and roles.cluster is not None:
+        chosen = read_labels(table.column(roles.cluster)).codes
+    return default, default if chosen is None else Clusters.of(chosen, "cluster")
 
 
 def check_content(

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from skherd._groups import blocks
 from skherd._threads import map_threads
 from skherd._typing import Array
 from skherd.engagement.design import Design
@@ -18,47 +19,74 @@ from skherd.engagement.information import Information
 
 BLOCK_ROWS = 8192
 _LANES = 8  # a fixed number, so that sums do not depend on the number of threads
-_LOG_ODDS_LIMIT = 300.0
+_LOG_ODDS_LIMIT = 150.0
 
 
-def bin_chances(intercept: Array, log_odds: Array) -> tuple[Array, Array]:
-    """Return each bin's chance of engaging and of not engaging, with one exponential per row."""
-    limit = _LOG_ODDS_LIMIT
-    yes = np.exp(intercept.clip(-limit, limit))[:, None] * np.exp(log_odds.clip(-limit, limit))
-    no = yes + 1
-    np.reciprocal(no, out=no)
-    yes *= no
-    return yes, no
+class _Odds(NamedTuple):
+    """Each bin's odds in each row, as a product that needs one exponential per row."""
+
+    of_bin: Array
+    of_row: Array
+
+    @classmethod
+    def at(cls, intercept: Array, log_odds: Array) -> "_Odds":
+        return cls(
+            *(
+                np.exp(np.maximum(np.minimum(x, _LOG_ODDS_LIMIT), -_LOG_ODDS_LIMIT))
+                for x in (intercept, log_odds)
+            )
+        )
+
+    def plus_one(self) -> Array:
+        left, right = np.ones((len(self.of_bin), 2)), np.ones((2, len(self.of_row)))
+        left[:, 0], right[0] = self.of_bin, self.of_row
+        return left @ right  # one pass, where broadcasting takes two
+
+    def sum_over_bins(self, factors: Array) -> Array:
+        return self.of_row * (self.of_bin @ factors)
 
 
 def mixed_rate(shares: Array, intercept: Array, log_odds: Array) -> Array:
     """Return each row's chance of engagement, averaged over its bins."""
-    blocks = [slice(start, start + BLOCK_ROWS) for start in range(0, len(log_odds), BLOCK_ROWS)]
-    rates = [
-        (shares[:, rows] * bin_chances(intercept, log_odds[rows])[0]).sum(axis=0) for rows in blocks
-    ]
-    return np.concatenate(rates)
+    rate = np.empty(len(log_odds))
+    for rows in blocks(len(rate), BLOCK_ROWS):
+        odds = _Odds.at(intercept, log_odds[rows])
+        rate[rows] = odds.sum_over_bins(shares[:, rows] / odds.plus_one())
+    return rate
 
 
 class Block(NamedTuple):
-    """Some rows at given coefficients. Slopes are those of the rate."""
+    """Some rows at given coefficients.
 
-    terms: Array
-    bin_slopes: Array
+    The rate's slope in an intercept is the odds times ``damped``, and ``slope`` is their sum.
+    ``columns`` has a row for each dense coefficient: ``damped`` first, then the terms.
+    """
+
+    columns: Array
+    odds: _Odds
     slope: Array
     rate: Array
     score: Array
     precision: Array
     value: float
 
-    def jacobian(self) -> tuple[Array, Array]:
-        """Return the dense and the wide factor ``J`` of these rows' information ``J @ J.T``."""
-        root = np.sqrt(self.precision)
-        n_bins, scale = len(self.bin_slopes), root * self.slope
-        dense = np.empty((n_bins + len(self.terms), len(root)))
-        np.multiply(self.bin_slopes, root, out=dense[:n_bins])
-        np.multiply(self.terms, scale, out=dense[n_bins:])
-        return dense, scale
+    def gradient(self) -> Array:
+        """Return the gradient in the dense coefficients."""
+        damped, terms = np.split(self.columns, [len(self.odds.of_bin)])
+        by_bin = self.odds.of_bin * (damped @ (self.score * self.odds.of_row))
+        return np.concatenate([by_bin, terms @ (self.score * self.slope)])
+
+    def into_jacobian(self) -> tuple[Array, Array]:
+        """Overwrite ``columns`` with ``J``, where ``J @ J.T`` is these rows' information.
+
+        Also return the factor that turns the wide terms into their rows of ``J``.
+        """
+        root, n_bins = np.sqrt(self.precision), len(self.odds.of_bin)
+        scale = root * self.slope
+        self.columns[:n_bins] *= root * self.odds.of_row
+        self.columns[:n_bins] *= self.odds.of_bin[:, None]
+        self.columns[n_bins:] *= scale
+        return self.columns, scale
 
 
 class Evaluation(NamedTuple):
@@ -109,16 +137,18 @@ class Likelihood:
     def block(self, rows: Any, coef: Array, offset: Array | None) -> Block:
         """Evaluate a slice or an array of rows."""
         design, trials, counts = self.design, self.trials[rows], self.counts[rows]
-        terms = np.empty((design.n_dense - design.n_bins, len(trials)))
+        columns = np.empty((design.n_dense, len(trials)))
+        damped, terms = columns[: design.n_bins], columns[design.n_bins :]
         terms[: len(design.content)] = design.content[:, rows]
         terms[len(design.content) :] = design.indicators[:, rows]
         log_odds = coef[design.n_bins : design.n_dense] @ terms
-        slopes, no = bin_chances(
+        odds = _Odds.at(
             coef[: design.n_bins], log_odds if offset is None else log_odds + offset[rows]
         )
-        slopes *= self.shares[:, rows]
-        rate = slopes.sum(axis=0).clip(1e-300, 1 - 1e-12)
-        slopes *= no
+        denominator = odds.plus_one()
+        np.divide(self.shares[:, rows], denominator, out=damped)
+        rate = np.minimum(odds.sum_over_bins(damped), 1 - 1e-12)
+        damped /= denominator
 
         spread = self.dispersion * trials - 1  # kappa * T
         spread[spread == 0] = 1e-100
@@ -129,7 +159,9 @@ class Likelihood:
             values *= self.weights[rows]
             inverse *= self.weights[rows]
         score = (counts - trials * rate) * inverse
-        return Block(terms, slopes, slopes.sum(axis=0), rate, score, trials * inverse, values.sum())
+        return Block(
+            columns, odds, odds.sum_over_bins(damped), rate, score, trials * inverse, values.sum()
+        )
 
     def __call__(self, coef: Array, with_information: bool = False) -> Evaluation:
         """Evaluate all rows."""
@@ -142,14 +174,13 @@ class Likelihood:
             value, gradient, dense, cross = 0.0, np.zeros(p), 0.0, 0.0
             for rows, wide in lane:
                 block = self.block(rows, coef, offset)
-                rate[rows], score = block.rate, block.score * block.slope
+                rate[rows] = block.rate
                 value += block.value
-                gradient[: design.n_bins] += block.bin_slopes @ block.score
-                gradient[design.n_bins :] += block.terms @ score
+                gradient += block.gradient()
                 if n_wide:
-                    row_scores[rows] = score
+                    row_scores[rows] = block.score * block.slope
                 if with_information:
-                    jacobian, scale = block.jacobian()
+                    jacobian, scale = block.into_jacobian()
                     dense += jacobian @ jacobian.T
                     if n_wide:
                         row_weights[rows] = scale * scale
@@ -161,7 +192,7 @@ class Likelihood:
         )
         if design.wide is not None:
             gradient = np.append(gradient, row_scores @ design.wide)
-        dense_penalty, ridge = self._penalty
+        dense_penalty, ridge = self.penalty
         pull = np.append(dense_penalty @ coef[:p], ridge * coef[p:])
         information = None
         if with_information:
@@ -171,8 +202,15 @@ class Likelihood:
             )
         return Evaluation(value - pull @ coef / 2, gradient - pull, rate, information)
 
+    def information(self, coef: Array) -> tuple[Array, Information]:
+        """Return the gradient and the information."""
+        _, gradient, _, information = self(coef, with_information=True)
+        assert information is not None
+        return gradient, information
+
     @cached_property
-    def _penalty(self) -> tuple[Array, Array]:
+    def penalty(self) -> tuple[Array, Array]:
+        """The penalty's curvature: a matrix for the dense part, a diagonal for the wide."""
         design = self.design
         ridge = np.zeros(design.n_coefficients)
         ridge[design.all_content] = self.alpha
@@ -187,6 +225,8 @@ class Likelihood:
         """Deal out the blocks, each with its wide terms transposed."""
         wide = self.design.wide
         size = BLOCK_ROWS if wide is None else max(BLOCK_ROWS, wide.shape[1])
-        slices = [slice(start, start + size) for start in range(0, len(self.counts), size)]
-        blocks = [(rows, None if wide is None else wide[rows].T) for rows in slices]
-        return [blocks[lane::_LANES] for lane in range(min(_LANES, len(blocks)))]
+        parts = [
+            (rows, None if wide is None else wide[rows].T)
+            for rows in blocks(len(self.counts), size)
+        ]
+        return [parts[lane::_LANES] for lane in range(min(_LANES, len(parts)))]

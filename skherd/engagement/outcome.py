@@ -36,10 +36,11 @@ class OutcomeModel(TypedDict):
 
 
 class WarmStart(NamedTuple):
-    """The solver's own coefficients, and the dispersion that they were found at."""
+    """The solver's own coefficients, the dispersion, and the information there if it is known."""
 
     coef: Array
     dispersion: float
+    information: Information | None = None
 
 
 def fit_outcome(
@@ -58,20 +59,18 @@ def fit_outcome(
     silent = [np.bincount(c.codes, likelihood.counts, c.n_levels) == 0 for c in design.controls]
     likelihood = _without_silent_levels(likelihood, silent)
     if start is None:
-        coef = starting_point(likelihood)
-        tolerance = (
-            _TOLERANCE if len(likelihood.counts) < _LARGE_DATA_ROWS else _LARGE_DATA_TOLERANCE
+        is_large = len(likelihood.counts) >= _LARGE_DATA_ROWS
+        coef, tolerance, borrowed = (
+            starting_point(likelihood),
+            _LARGE_DATA_TOLERANCE if is_large else _TOLERANCE,
+            None,
         )
     else:
-        coef, tolerance = start.coef, _REPLICATE_TOLERANCE
+        coef, tolerance, borrowed = start.coef, _REPLICATE_TOLERANCE, start.information
         likelihood = replace(likelihood, dispersion=start.dispersion)
 
-    optimum = maximise(
-        likelihood,
-        coef,
-        tolerance,
-        partial(_refuse_collinear, terms) if likelihood.alpha == 0 else None,
-    )
+    inspect = partial(_refuse_collinear, terms) if likelihood.alpha == 0 else None
+    optimum = maximise(likelihood, coef, tolerance, inspect, borrowed)
     if estimate_dispersion:
         likelihood, optimum = maximise_with_dispersion(likelihood, optimum, tolerance)
     if likelihood.alpha == 0:
@@ -80,12 +79,14 @@ def fit_outcome(
         )
     std_err = dof = np.full(len(terms), np.nan)
     if clusters is not None and terms:
-        information = likelihood(optimum.coef, with_information=True).information
-        assert information is not None
+        coef, information = optimum.anchor, optimum.information
+        if np.abs(optimum.coef - coef).max() > 300 * tolerance:
+            coef = optimum.coef
+            information = likelihood.information(coef)[1]
         if likelihood.alpha == 0:
             faded = {i for j, others, _ in _dependent_content(information) for i in (j, *others)}
             _refuse_unbounded(name, terms, sorted(faded))
-        std_err, dof = cluster_errors(likelihood, optimum.coef, information, clusters)
+        std_err, dof = cluster_errors(likelihood, coef, information, clusters)
 
     intercept, controls = _centred_effects(everything, optimum.coef, silent)
     model = OutcomeModel(

@@ -19,22 +19,27 @@ from skherd.engagement.likelihood import Evaluation, Likelihood
 
 MAX_ITERATIONS = 300
 _LARGEST_STEP = 3.0  # all distances are in log odds
-_STALE_DISTANCE = 0.3
+_STALE_DISTANCE = 0.5
 _SUBSAMPLE_ROWS = 50_000
 _MAX_DISPERSION_ROUNDS = 50
 
 
 class Optimum(NamedTuple):
-    """Where the search ended. ``runaway`` marks coefficients that would move on without end."""
+    """Where the search ended, and the last information, which was taken at ``anchor``.
+
+    ``runaway`` marks coefficients that would move on without end.
+    """
 
     coef: Array
     rate: Array
     converged: bool
     runaway: Array
+    information: Information
+    anchor: Array
 
 
 def starting_point(likelihood: Likelihood) -> Array:
-    """Start at the overall rate, or on large data at the fit to a subsample."""
+    """Start at the overall rate, or on large data close to the answer, by way of a subsample."""
     design, n_rows = likelihood.design, len(likelihood.counts)
     coef = np.zeros(design.n_coefficients)
     rate = likelihood.weigh(likelihood.counts).sum() / likelihood.weigh(likelihood.trials).sum()
@@ -62,8 +67,10 @@ def starting_point(likelihood: Likelihood) -> Array:
         alpha=max(likelihood.alpha, 1),
         bin_alpha=max(likelihood.bin_alpha, 1),
     )
-    optimum = maximise(sample, coef, 1e-2)
-    return coef if optimum.runaway.any() or not optimum.converged else optimum.coef
+    rough = maximise(sample, coef, 3e-2)
+    if rough.runaway.any() or not rough.converged:
+        return coef
+    return maximise(likelihood, rough.coef, 1e-2, borrowed=rough.information).coef
 
 
 def maximise(
@@ -71,10 +78,14 @@ def maximise(
     coef: Array,
     tolerance: float,
     inspect: Callable[[Information], None] | None = None,
+    borrowed: Information | None = None,
 ) -> Optimum:
-    """Climb until a step would move no term by more than ``tolerance``, then take that step."""
-    point = likelihood(coef, with_information=True)
-    information, anchor = point.information, coef
+    """Climb until a step would move no term by more than ``tolerance``, then take that step.
+
+    ``borrowed`` is information from similar data, which saves computing it at the start.
+    """
+    point = likelihood(coef, with_information=borrowed is None)
+    information, anchor = borrowed or point.information, coef
     assert information is not None
     if inspect is not None:
         inspect(information)
@@ -85,7 +96,7 @@ def maximise(
         step = _quasi_newton_step(curvature, pairs, point.gradient)
         moves = np.abs(step) * reach
         if moves.max() < tolerance or step @ point.gradient < 1e-14 + 1e-20 * abs(point.value):
-            return Optimum(coef + step, point.rate, True, moves > 0.05)
+            return Optimum(coef + step, point.rate, True, moves > 0.05, information, anchor)
         step /= max(1, moves.max() / _LARGEST_STEP)
         is_stale = (
             len(pairs) >= 10 or (np.abs(coef + step - anchor) * reach).max() > _STALE_DISTANCE
@@ -97,7 +108,7 @@ def maximise(
         elif step @ (change := point.gradient - new.gradient) > 0:
             pairs.append((step, change))
         point = new
-    return Optimum(coef, point.rate, False, np.zeros(len(coef), dtype=bool))
+    return Optimum(coef, point.rate, False, np.zeros(len(coef), dtype=bool), information, anchor)
 
 
 def _curvature(

@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 from skherd._clusters import Clusters
 from skherd._typing import Array
+from skherd.engagement.cluster_sums import ClusterSums, is_worthwhile
 from skherd.engagement.design import Design
 from skherd.engagement.exposure import Exposure
 from skherd.engagement.likelihood import Likelihood
@@ -11,7 +12,7 @@ from skherd.engagement.outcome import OutcomeModel, WarmStart, fit_outcome
 
 
 class Training(NamedTuple):
-    """The encoded rows and the settings. ``starts`` holds the first fit's solutions, once known."""
+    """The encoded rows and the settings. For replicates, also where each outcome starts from."""
 
     design: Design
     outcomes: dict[Any, Array]
@@ -20,11 +21,52 @@ class Training(NamedTuple):
     alpha: float
     bin_alpha: float
     starts: list[WarmStart] | None = None
+    cluster_sums: list[ClusterSums] | None = None
 
-    def take(self, rows: Array) -> "Training":
-        """Keep the given rows."""
-        outcomes = {name: counts.take(rows) for name, counts in self.outcomes.items()}
-        return self._replace(design=self.design.take(rows), outcomes=outcomes)
+    def likelihood(
+        self,
+        counts: Array,
+        exposure: Exposure,
+        weights: Array | None,
+        dispersion: float,
+        n_jobs: int | None = None,
+    ) -> Likelihood:
+        """Return one outcome's likelihood."""
+        trials = exposure.trials(counts)
+        return Likelihood(
+            self.design,
+            exposure.shares,
+            trials,
+            counts,
+            weights,
+            dispersion,
+            self.alpha,
+            self.bin_alpha,
+            n_jobs,
+        )
+
+    def for_resampling(
+        self, exposure: Exposure, weights: Array | None, clusters: Array | None
+    ) -> "Training":
+        """Take sums by cluster, where they save time."""
+        if clusters is None or self.starts is None or not is_worthwhile(self.design, clusters):
+            return self
+        sums = [
+            ClusterSums.of(
+                self.likelihood(counts, exposure, weights, start.dispersion), start, clusters
+            )
+            for counts, start in zip(self.outcomes.values(), self.starts, strict=True)
+        ]
+        return self._replace(cluster_sums=sums)
+
+    def take(self, rows: Array, weights: Array) -> "Training":
+        """Keep a replicate's rows, given its weights for all the original ones."""
+        design, outcomes = (
+            self.design.take(rows),
+            {name: counts.take(rows) for name, counts in self.outcomes.items()},
+        )
+        starts = [sums.warm_start(design, weights) for sums in self.cluster_sums or ()]
+        return self._replace(design=design, outcomes=outcomes, starts=starts or self.starts)
 
 
 def fit_outcomes(
@@ -35,27 +77,16 @@ def fit_outcomes(
     n_jobs: int | None = None,
 ) -> tuple[list[OutcomeModel], list[WarmStart]]:
     """Fit each outcome on the same exposure and terms."""
-    models, starts = [], []
-    for number, (name, counts) in enumerate(training.outcomes.items()):
-        likelihood = Likelihood(
-            training.design,
-            exposure.shares,
-            exposure.trials(counts),
-            counts,
-            weights,
-            dispersion=0.0 if isinstance(training.dispersion, str) else training.dispersion,
-            alpha=training.alpha,
-            bin_alpha=training.bin_alpha,
-            n_jobs=n_jobs,
-        )
-        model, start = fit_outcome(
-            likelihood,
+    dispersion = 0.0 if isinstance(training.dispersion, str) else training.dispersion
+    fits = [
+        fit_outcome(
+            training.likelihood(counts, exposure, weights, dispersion, n_jobs),
             name,
             training.terms,
             estimate_dispersion=training.dispersion == "auto",
             clusters=clusters,
             start=None if training.starts is None else training.starts[number],
         )
-        models.append(model)
-        starts.append(start)
-    return models, starts
+        for number, (name, counts) in enumerate(training.outcomes.items())
+    ]
+    return [model for model, _ in fits], [start for _, start in fits]

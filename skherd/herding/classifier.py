@@ -17,6 +17,7 @@ from skherd._columns.numbers import outcome_columns, read_counts, read_weights, 
 from skherd._columns.table import Table
 from skherd._columns.terms import level_names, match_term, read_term
 from skherd._fitting import check_number, check_option, fitting
+from skherd._groups import blocks
 from skherd._summary import summary_table
 from skherd._typing import Array, Seed
 from skherd.herding import covariates as base_design
@@ -297,7 +298,7 @@ class HerdingClassifier(ClassifierMixin, BaseEstimator):
         )
         counts = [read_counts(table.column(position)) for position in counted]
         own, totals = _own_and_total(counts, choice)
-        if given is None:
+        if given is None and len(labels.levels) < len(counts):
             warn_of_stray_columns(counts, totals, Labels(choice, self.classes_))
 
         limit = _MAX_COEFFICIENTS // len(counts)
@@ -397,7 +398,8 @@ def _choice_column(table: Table, y: Any, rows: Array | None) -> pd.Series:
 def _own_and_total(counts: list[Array], choice: Array) -> tuple[Array, Array]:
     """Return each row's count of its own choice, and of all choices."""
     own, totals = np.zeros(len(choice)), np.zeros(len(choice))
-    for k, column in enumerate(counts):
-        own += column * (choice == k)
-        totals += column
+    for rows in blocks(len(choice)):
+        for k, column in enumerate(counts):
+            own[rows] += column[rows] * (choice[rows] == k)
+            totals[rows] += column[rows]
     return own, totals

@@ -1,11 +1,12 @@
 """Which earlier events each event could see, and what those events chose."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from skherd._groups import is_sorted, run_starts, stable_order, start_of_run
+from skherd._groups import blocks, is_sorted, run_starts, stable_order, start_of_run
 from skherd._typing import Array
 
 
@@ -17,7 +18,8 @@ class Log(NamedTuple):
     time: Array | None
 
 
-class Visible(NamedTuple):
+@dataclass(frozen=True)
+class Visible:
     """For each event, the stretch ``start:end`` of the sorted choices that it sees.
 
     Where a window cuts through a tie, that tie is ``start:cut_end`` and ``cut`` of it is hidden.
@@ -28,9 +30,14 @@ class Visible(NamedTuple):
     cut_end: Array | None = None
     cut: Array | None = None
 
-    def take(self, rows: Array) -> "Visible":
-        """Return the stretches of the given events."""
-        return Visible(*(part.take(rows) for part in self if part is not None))
+    def __getitem__(self, rows: Any) -> "Visible":
+        return Visible(*(part[rows] for part in vars(self).values() if part is not None))
+
+    def placed_at(self, order: Array) -> "Visible":
+        """Move the stretches of sorted events back to the rows that they came from."""
+        rows = np.empty_like(order)
+        rows[order] = np.arange(len(order))
+        return self[rows]
 
     def count(self, before: Callable[[Array], Array]) -> Array:
         """Count within each stretch, given a function that counts before a position."""
@@ -88,22 +95,32 @@ def count_earlier(log: Log, n_classes: int, window: int | None) -> Array:
     choices = log.choice[log.choice >= 0]
     counts = np.empty((n_classes, len(log.choice)))
     running = np.zeros(len(choices) + 1, dtype=np.int32)
+    by_row = visible if order is None else visible.placed_at(order)
     for k in range(n_classes):
         np.cumsum(choices == k, out=running[1:], dtype=np.int32)
-        counts[k][slice(None) if order is None else order] = visible.count(running.take)
+        for rows in blocks(len(log.choice)):
+            counts[k, rows] = by_row[rows].count(running.take)
     return counts
 
 
-def count_alike(choices: Array, visible: Visible, windowed: bool) -> tuple[Array, Array]:
+def count_alike(
+    choices: Array, visible: Visible, *, windowed: bool, tied: bool
+) -> tuple[Array, Array]:
     """Count the visible events that made each event's own choice, at a cost free of classes.
 
     Return an order of the events, and the counts in that order.
     """
     order = np.argsort(choices, kind="stable")
-    choices, visible = choices.take(order), visible.take(order)
+    choices = choices.take(order)
     if windowed:
         offsets = choices * np.int64(len(choices) + 1)
         keys = offsets + order
-        return order, visible.count(lambda position: np.searchsorted(keys, offsets + position))
-    # Without a window each stretch begins and ends where a run of equal keys begins.
-    return order, visible.count(lambda position: start_of_run(run_starts(choices, position)))
+        return order, visible[order].count(
+            lambda position: np.searchsorted(keys, offsets + position)
+        )
+
+    def before(position: Array) -> Array:
+        # Without a window, each stretch begins and ends where a run of equal keys begins.
+        return start_of_run(run_starts(choices, position.take(order)))
+
+    return order, (before(visible.end) if tied else np.arange(len(order))) - before(visible.start)

@@ -54,7 +54,8 @@ def collapse(
     model: str, choice: Array, own: Array, totals: Array, pattern: Array
 ) -> tuple[States, Array]:
     """Merge identical events. Return the states, as yet unweighted, and each event's state."""
-    codes, rows = distinct_rows(choice, [pattern] if model == "random" else [totals, own, pattern])
+    keys = [] if model == "random" else [totals, own]
+    codes, rows = distinct_rows(choice, [*keys, pattern] if pattern.any() else keys)
     own, totals = own[rows], totals[rows]
     pulls = pull(model, own, totals), pull(model, totals, totals)
     return States(choice[rows], *pulls, pattern[rows], np.ones(len(rows))), codes

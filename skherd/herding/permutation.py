@@ -118,6 +118,7 @@ class _Score:
         baseline = baseline[rows if order is None else rows[order]]
         self.choices = log.choice.astype(np.min_scalar_type(n_classes))
         self.visible, self.windowed = find_visible(log, window), window is not None
+        self.tied = bool((self.visible.end != np.arange(len(rows))).any())
         seen = self.visible.count(lambda position: position)
         self.n_informed = np.count_nonzero(seen)
 
@@ -135,7 +136,7 @@ class _Score:
         self.places = None if is_sorted(baseline) else stable_order(stable_order(baseline))
 
     def of(self, choices: Array) -> float:
-        order, alike = count_alike(choices, self.visible, self.windowed)
+        order, alike = count_alike(choices, self.visible, windowed=self.windowed, tied=self.tied)
         terms = self.weight * self.inverse_count.take(self.offset + choices)
         return float(terms.take(order) @ alike - self.n_informed)
 

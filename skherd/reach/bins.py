@@ -6,9 +6,9 @@ from typing import NamedTuple, TypedDict
 import numpy as np
 
 from skherd._clusters import Clusters
-from skherd._groups import is_constant_within, one_row_each
+from skherd._groups import blocks, is_constant_within, one_row_each
 from skherd._typing import Array
-from skherd.reach.calibration import Calibration, calibrate, expected
+from skherd.reach.calibration import Calibration, calibrate, correction
 from skherd.reach.errors import jackknife_factors, robust_errors
 from skherd.reach.families import COUNT_FAMILIES, FamilyFit, Solver, fit_family
 from skherd.reach.new_pages import NewPages, fit_new_pages, new_page_level
@@ -73,7 +73,29 @@ def choose_smooth(panel: Panel, bin_number: int, settings: Settings) -> Smooth |
     return (p_spline if settings.use_pygam else natural_spline)(audience, settings.n_knots)
 
 
-def fit_bin(
+def spline_at(data: Weighted, audience: Array | None, smooth: Smooth | None) -> Spline:
+    """Evaluate a bin's basis, which may be empty, at the units."""
+    if smooth is None or audience is None:
+        return Spline(
+            *(np.empty((n, 0)) for n in (len(data.unit_weight), 0, len(data.page_weight)))
+        )
+    return Spline(evaluate(smooth.basis, audience), smooth.root, np.zeros(1))
+
+
+def solve_bin(
+    data: Weighted, audience: Array | None, smooth: Smooth | None, y: Array, settings: Settings
+) -> FamilyFit:
+    """Fit one bin's regression."""
+    solver: Solver = solve
+    if settings.use_pygam and smooth is not None and audience is not None:
+        solver = partial(solve_with_pygam, smooth.basis, audience, settings.monotonic)
+    return fit_family(
+        settings.family, solver, data, spline_at(data, audience, smooth), y, settings.smoothing
+    )
+
+
+def complete_bin(
+    fit: FamilyFit,
     data: Weighted,
     audience: Array | None,
     smooth: Smooth | None,
@@ -81,40 +103,34 @@ def fit_bin(
     age: Array,
     settings: Settings,
     inference: Inference | None,
-) -> tuple[BinModel, Array]:
-    """Fit one bin. Also return each row's fit."""
-    solver: Solver = solve
-    spline = Spline(np.empty((len(data.unit_weight), 0)), np.empty((0, 0)))
-    if smooth is not None and audience is not None:
-        spline = Spline(evaluate(smooth.basis, audience), smooth.root)
-        if settings.use_pygam:
-            solver = partial(solve_with_pygam, smooth.basis, audience, settings.monotonic)
-    y = y.astype(float, copy=False)
-    fit = fit_family(settings.family, solver, data, spline, y, settings.smoothing)
-
+) -> BinModel:
+    """Add to a regression its calibration, its errors and its model of new pages."""
     calibration = None
     if settings.family not in COUNT_FAMILIES:
         scale = _log_scale(settings.family, fit.link)
         calibration = calibrate(scale, y, age, settings.n_ages, data.weights, settings.monotonic)
     std_err, dof, covariance = _errors(fit, inference)
     n_rows = data.page_weight.sum()
-    model = BinModel(
-        pages=np.where(data.page_weight > 0, fit.solution.pages, np.nan),
+    return BinModel(
+        pages=np.where(
+            data.page_weight > 0,
+            fit.solution.levels - fit.spline.by_page @ fit.solution.spline.coef,
+            np.nan,
+        ),
         terms=fit.solution.terms,
         basis=None if smooth is None else smooth.basis,
         spline=fit.solution.spline.coef,
-        spline_centre=data.unit_weight @ spline.basis / n_rows,
+        spline_centre=data.page_weight @ fit.spline.by_page / n_rows,
         spline_covariance=covariance,
-        new_pages=_new_pages(data, audience, spline, fit, settings),
+        new_pages=_new_pages(data, audience, fit, settings),
         calibration=calibration,
         std_err=std_err,
         dof=dof,
         audience=np.nan if audience is None else float(data.unit_weight @ audience / n_rows),
-        impressions=float(data.weigh(y).sum() / n_rows),
+        impressions=float(np.sum(data.weigh(y), dtype=float) / n_rows),
         diagnostics=_diagnostics(fit, n_rows),
         converged=bool(fit.converged),
     )
-    return model, fit.link
 
 
 def _errors(fit: FamilyFit, inference: Inference | None) -> tuple[Array, Array, Array]:
@@ -139,10 +155,10 @@ def _diagnostics(fit: FamilyFit, n_rows: float) -> dict[str, float]:
 
 
 def _new_pages(
-    data: Weighted, audience: Array | None, spline: Spline, fit: FamilyFit, settings: Settings
+    data: Weighted, audience: Array | None, fit: FamilyFit, settings: Settings
 ) -> NewPages:
     solution, present = fit.solution, data.page_weight > 0
-    levels = solution.pages + data.unit_mean @ (spline.basis @ solution.spline.coef)
+    levels = solution.levels
     if settings.family in COUNT_FAMILIES:
         # A page with only zeros has no finite level; count it half an impression.
         lowest = np.log(0.5 / np.maximum(data.page_weight, 1)) - data.page_terms @ solution.terms
@@ -163,17 +179,15 @@ def predict_link(model: BinModel, panel: Panel, audience: Array | None, *, for_m
     return panel.to_rows(by_unit, panel.terms @ model["terms"])
 
 
-def to_impressions(model: BinModel, family: str, link: Array, age: Array) -> Array:
+def to_impressions(model: BinModel, family: str, link: Array, age: Array, out: Array) -> None:
     """Turn a fit into expected impressions."""
-    scale = _log_scale(family, link)
-    return (
-        np.exp(scale)
-        if model["calibration"] is None
-        else expected(model["calibration"], scale, age)
-    )
+    calibration = model["calibration"]
+    for rows in blocks(len(link)):
+        scale = _log_scale(family, link[rows]).clip(-_LINK_LIMIT, _LINK_LIMIT)
+        if calibration is not None:
+            scale += correction(calibration, scale, age[rows])
+        np.exp(scale, out=out[rows])
 
 
 def _log_scale(family: str, link: Array) -> Array:
-    if family == "gaussian":
-        return np.log1p(np.maximum(link, 0))
-    return link.clip(-_LINK_LIMIT, _LINK_LIMIT)
+    return np.log1p(np.maximum(link, 0)) if family == "gaussian" else link

@@ -10,7 +10,7 @@ from typing import TypedDict
 
 import numpy as np
 
-from skherd._groups import ratio
+from skherd._groups import blocks, ratio
 from skherd._typing import Array
 
 _GRID = 509  # a prime, so that evenly spaced fits do not land on the grid's edges
@@ -34,14 +34,13 @@ def calibrate(
     """Estimate the mean of ``y`` given the fit and the age."""
     low = float(fit.min())
     width = max(float(fit.max()) - low, 1e-6) * (1 + 1e-9) / _GRID
-    index = ((fit - low) * (1 / width)).astype(np.intp)
-    index += age * _GRID
-    exposure, observed = (
-        np.bincount(index, part if weights is None else weights * part, n_ages * _GRID).reshape(
-            n_ages, -1
-        )
-        for part in (np.exp(fit), y)
-    )
+    exposure, observed = sums = np.zeros((2, n_ages, _GRID))
+    for rows in blocks(len(fit), 65_536):
+        index = ((fit[rows] - low) * (1 / width)).astype(np.intp)
+        index += age[rows] * _GRID
+        for table, part in zip(sums, (np.exp(fit[rows]), y[rows]), strict=True):
+            weighted = part if weights is None else weights[rows] * part
+            table += np.bincount(index, weighted, table.size).reshape(table.shape)
     observed += _TRACE / exposure.sum() * exposure
     middles = low + width * (np.arange(_GRID) + 0.5)
     curve, by_age = _poisson_regression(exposure, observed, exposure * np.exp(-middles))
@@ -51,8 +50,8 @@ def calibrate(
     return Calibration(low=low, width=width, curve=curve, by_age=by_age)
 
 
-def expected(calibration: Calibration, fit: Array, age: Array) -> Array:
-    """Return the calibrated mean, which is positive."""
+def correction(calibration: Calibration, fit: Array, age: Array) -> Array:
+    """Return ``h(fit) + c[age]``."""
     curve = calibration["curve"]
     place = fit - (calibration["low"] + calibration["width"] / 2)
     place *= 1 / calibration["width"]
@@ -62,8 +61,7 @@ def expected(calibration: Calibration, fit: Array, age: Array) -> Array:
     place *= np.diff(curve, append=curve[-1]).take(index)
     index += age * len(curve)
     place += (calibration["by_age"][:, None] + curve).take(index)
-    place += fit
-    return np.exp(place, out=place)
+    return place
 
 
 def _poisson_regression(exposure: Array, observed: Array, rows: Array) -> tuple[Array, Array]:

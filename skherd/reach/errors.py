@@ -39,8 +39,8 @@ def robust_errors(fit: FamilyFit, clusters: Clusters, factors: Array) -> tuple[A
 
     by_terms = scores(panel.cells, fit.data.terms)
     shifts, covariance = by_terms @ fit.data.inverse, np.empty((0, 0))
-    if solution.within.size:
-        by_spline = scores(panel.units, solution.within) - by_terms @ solution.spline_on_terms
+    if fit.spline.within.size:
+        by_spline = scores(panel.units, fit.spline.within) - by_terms @ solution.spline_on_terms
         spline_shifts = by_spline @ solution.spline.inverse
         shifts -= spline_shifts @ solution.spline_on_terms.T
         covariance = spline_shifts.T * copies @ spline_shifts

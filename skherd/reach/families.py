@@ -26,6 +26,7 @@ class FamilyFit(NamedTuple):
 
     solution: Solution
     data: Weighted
+    spline: Spline
     link: Array
     residual: Array
     deviance: float
@@ -39,15 +40,23 @@ def fit_family(
 ) -> FamilyFit:
     """Fit one bin's impressions."""
     if family in COUNT_FAMILIES:
-        return _fit_counts(family == "negative_binomial", solver, data, spline, y, smoothing)
+        return _fit_counts(
+            family == "negative_binomial", solver, data, spline, y.astype(float), smoothing
+        )
     n_rows = data.page_weight.sum()
-    response = np.log1p(y) if family == "lognormal" else y
+    response = linear_response(family, y)
     solution = solver(data, spline, response, n_rows, smoothing, 0.0)
     link = solution.link(data.panel, spline)
-    error = response - link
-    residual, weighted = data.weigh(error), data.weigh(response)
+    weighted = data.weigh(response)
     spread = weighted @ response - weighted.sum() ** 2 / n_rows
-    return FamilyFit(solution, data, link, residual, residual @ error, spread)
+    error = np.subtract(response, link, out=response)
+    residual = data.weigh(error)
+    return FamilyFit(solution, data, spline, link, residual, residual @ error, spread)
+
+
+def linear_response(family: str, y: Array) -> Array:
+    """Return, as a new array, what a least-squares family fits."""
+    return np.log1p(y, dtype=float) if family == "lognormal" else y.astype(float)
 
 
 def _fit_counts(
@@ -73,13 +82,20 @@ def _fit_counts(
         settled = not dispersed or abs(np.log(theta / previous)) < 1e-6
         if converged := settled and (weights * step) @ step < 1e-12 * (deviance + n_rows):
             break
-        if iteration == _SEARCHING_ITERATIONS and spline.basis.size:
+        if iteration == _SEARCHING_ITERATIONS and spline.within.size:
             smoothing = solution.spline.smoothing
     mean, flat = np.exp(fitted), np.full(len(y), max(prior.weigh(y).sum() / n_rows, 1e-300))
     residual = prior.weigh((y - mean) / (1 + mean / theta))
     deviances = counts.deviance(fitted, mean, theta), counts.deviance(np.log(flat), flat, theta)
     return FamilyFit(
-        solution, data, fitted, residual, *deviances, theta if dispersed else np.nan, converged
+        solution,
+        data,
+        spline,
+        fitted,
+        residual,
+        *deviances,
+        theta if dispersed else np.nan,
+        converged,
     )
 
 

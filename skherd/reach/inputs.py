@@ -5,6 +5,7 @@ from typing import Any, NamedTuple, TypedDict
 
 import numpy as np
 
+from skherd._clusters import MANY_PAGES, Clusters
 from skherd._columns.labels import (
     check_level_count,
     match_ages,
@@ -68,6 +69,18 @@ class Columns(NamedTuple):
     def age_codes(self) -> Array:
         """Each row's age, as a position among the ages."""
         return np.zeros(len(self.page), dtype=np.intp) if self.age is None else self.age.values
+
+    def clusters(self, table: Table, post: int | None, weights: Array | None) -> Clusters:
+        """Cluster by page where there are many, else by post, else by row."""
+        if len(self.levels["pages"]) >= MANY_PAGES:
+            return Clusters.of(self.page, "page")
+        if post is not None:
+            return Clusters.of(read_labels(table.column(post)).codes, "post")
+        if self.n_ages > 1:
+            return Clusters.of(self.page, "unknown")
+        # A frequency weight stands for that many rows, and so for that many clusters.
+        copies = np.ones(len(self.page)) if weights is None else np.maximum(weights, 1)
+        return Clusters(np.arange(len(self.page)), copies, "row")
 
     def term_names(self) -> list[str]:
         """Name each effect."""

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from skherd._columns.terms import Term
-from skherd._groups import compact, distinct_rows
+from skherd._groups import blocks, compact, distinct_rows
 from skherd._typing import Array
 
 _MAX_ENTRIES = 5 * 10**8
@@ -57,8 +57,10 @@ class Panel(NamedTuple):
 
     def to_rows(self, by_unit: Array, by_cell: Array) -> Array:
         """Add a value of each unit to a value of each cell."""
-        values = by_unit.take(self.units.of_row)
-        values += by_cell.take(self.cells.of_row)
+        unit, cell = self.units.of_row, self.cells.of_row
+        values = np.empty(len(unit))
+        for rows in blocks(len(unit)):
+            np.add(by_unit.take(unit[rows]), by_cell.take(cell[rows]), out=values[rows])
         return values
 
 
@@ -72,14 +74,16 @@ def build_panel(
 ) -> Panel:
     """Group the rows. A category's first level is its reference."""
     nest = page if cluster is page else distinct_rows(cluster, [page])[0]
-    unit, unit_rows = distinct_rows(nest, audiences)
+    # The total moves when almost any bin does, which leaves the bins themselves little to split.
+    keys = [_total(audiences), *audiences] if len(audiences) > 1 else audiences
+    unit, unit_rows = distinct_rows(nest, keys)
     cell, cell_rows = distinct_rows(nest, [term.values for term in terms])
     widths = [1 if term.levels is None else len(term.levels) - 1 for term in terms]
     if max(len(unit_rows), len(cell_rows)) * sum(widths) > _MAX_ENTRIES:
         widest = terms[int(np.argmax(widths))].name
         raise ValueError(
             f"The first stage has {sum(widths):,} terms, most from column {widest!r}: too many for "
-            f"{len(page):,} rows. Merge its rare values, or leave it out."
+            f"{len(page):,} rows, as the limit is {_MAX_ENTRIES:,} entries. Merge its rare values, or leave it out."
         )
     columns = [np.empty((len(cell_rows), 0))]
     for term in terms:
@@ -87,9 +91,17 @@ def build_panel(
         columns.append(values if term.levels is None else values == np.arange(1, len(term.levels)))
     return Panel(
         Grouping(unit, page[unit_rows], cluster[unit_rows]),
-        [audience[unit_rows].astype(float) for audience in audiences],
+        [audience.take(unit_rows).astype(float, copy=False) for audience in audiences],
         Grouping(cell, page[cell_rows], cluster[cell_rows]),
         np.hstack(columns),
         np.zeros(len(cell_rows), dtype=np.intp) if age is None else age[cell_rows],
         n_pages,
     )
+
+
+def _total(columns: Sequence[Array]) -> Array:
+    total = np.zeros(len(columns[0]))
+    for rows in blocks(len(total)):
+        for column in columns:
+            total[rows] += column[rows]
+    return total

@@ -69,7 +69,7 @@ def solve_with_pygam(
     centre, spread = response.mean(), response.std() or 1.0
     smooth = pygam.s(
         0,
-        n_splines=spline.basis.shape[1] + 1,
+        n_splines=spline.within.shape[1] + 1,
         lam=min(free.spline.smoothing / weights.mean(), 1e7),
         constraints="monotonic_inc" if monotonic else None,
         edge_knots=basis["breaks"][[0, -1]],
@@ -94,9 +94,5 @@ def solve_with_pygam(
     terms[kept] = slopes / scales
     coef = heights[1:] - heights[0]
     # Unpenalised page effects leave each page's residuals with a mean of zero, whatever the rest.
-    change = data.page_terms @ (terms - free.terms) + data.unit_mean @ (
-        spline.basis @ (coef - free.spline.coef)
-    )
-    return free._replace(
-        pages=free.pages - change, terms=terms, spline=free.spline._replace(coef=coef)
-    )
+    levels = free.levels - data.page_terms @ (terms - free.terms)
+    return free._replace(levels=levels, terms=terms, spline=free.spline._replace(coef=coef))

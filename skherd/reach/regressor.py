@@ -12,8 +12,8 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from skherd._clusters import ASK_FOR_POST, Clusters, default_clusters
-from skherd._columns.labels import read_clusters, read_labels
+from skherd._clusters import ASK_FOR_POST, Clusters
+from skherd._columns.labels import read_clusters
 from skherd._columns.numbers import outcome_columns, read_tallies, read_weights, take_rows
 from skherd._columns.table import Table
 from skherd._columns.terms import describe_dependence
@@ -221,21 +221,26 @@ class EdgeRankRegressor(RegressorMixin, BaseEstimator):
         return tags
 
     def _fit(
-        self, X: Any, y: Any, sample_weight: Any
-    ) -> tuple[Training, Clusters, Array | None, Array | None]:
+        self, X: Any, y: Any, sample_weight: Any, groups: Any = None
+    ) -> tuple[Training, Clusters, Array | None]:
         with fitting(self):
             table = Table(X)
             rows, weights = read_weights(sample_weight, table.n_rows)
             shown, is_flat = outcome_columns(y, table)
             roles = self._roles(table)
             columns = read_columns(table.take(rows), roles, weights)
-            clusters = self._clusters(table.take(rows), columns, weights)
+            chosen = read_clusters(groups, table, rows)
+            clusters = (
+                columns.clusters(table.take(rows), table.select_one(self.post, "post"), weights)
+                if chosen is None
+                else Clusters.of(chosen, "cluster")
+            )
             impressions = {c.name: read_tallies(take_rows(c, rows)) for c in shown}
             training = self._fit_encoded(
                 X, roles, columns, clusters, impressions, weights, self.n_jobs
             )
             self._state_["is_flat"] = is_flat
-            return training, clusters, rows, weights
+            return training, clusters, weights
 
     def _roles(self, table: Table) -> Roles:
         """Find the roles' columns: by name in another table, once fitted."""
@@ -247,11 +252,6 @@ class EdgeRankRegressor(RegressorMixin, BaseEstimator):
             for role, found in self._state_["roles"].items()
         }
         return find_roles(table, specs)
-
-    def _clusters(self, table: Table, columns: Columns, weights: Array | None) -> Clusters:
-        post = table.select_one(self.post, "post")
-        read_posts = None if post is None else lambda: read_labels(table.column(post)).codes
-        return default_clusters(columns.page, read_posts, columns.n_ages > 1, weights)
 
     def _fit_encoded(
         self,
@@ -353,9 +353,10 @@ class EdgeRankRegressor(RegressorMixin, BaseEstimator):
 
         def predict_one(d: int) -> None:
             link = predict_link(bins[d], panel, panel.audience(d), for_mean=not as_link)
-            result[d] = (
-                link if as_link else to_impressions(bins[d], self._state_["family"], link, age)
-            )
+            if as_link:
+                result[d] = link
+            else:
+                to_impressions(bins[d], self._state_["family"], link, age, result[d])
 
         map_threads(predict_one, range(len(bins)), n_jobs)
         return result
@@ -364,18 +365,11 @@ class EdgeRankRegressor(RegressorMixin, BaseEstimator):
         return by_bin[0] if self._state_["is_flat"] else by_bin.T
 
     def _fit_for_bootstrap(self, X: Any, y: Any, sample_weight: Any, groups: Any) -> Plan:
-        training, clusters, rows, weights = self._fit(X, y, sample_weight)
+        training, clusters, weights = self._fit(X, y, sample_weight, groups)
+        codes = clusters.to_resample()
+        refit = partial(self._refit, training.for_resampling(weights, codes))
         weights = np.ones(len(clusters.codes)) if weights is None else weights
-        if groups is not None:
-            return Plan(
-                partial(self._refit, training), weights, read_clusters(groups, Table(X), rows)
-            )
-        return Plan(
-            partial(self._refit, training),
-            weights,
-            clusters.for_bootstrap(),
-            self._by_bin("dof").ravel(),
-        )
+        return Plan(refit, weights, codes, self._by_bin("dof").ravel())
 
     def _refit(self, training: Training, weights: Array, expected: Array | None = None) -> Self:
         """Fit a copy on the rows that have weight, and write their expected impressions."""

@@ -1,7 +1,7 @@
 """Choosing a spline's smoothing by generalised cross-validation (GCV)."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -30,6 +30,7 @@ class Smoothed(NamedTuple):
 
     coef: Array
     inverse: Array
+    rss: float
     edf: float
     smoothing: float
 
@@ -45,10 +46,12 @@ def smooth(problem: Reduced, root: Array, smoothing: float | None) -> Smoothed:
     loadings = turn @ (seen * scales * (problem.rhs @ axes))
     informed = turn**2 @ seen
 
+    def rss(kept: Array) -> Any:
+        return np.maximum(problem.rss - (kept * (2 - kept)) @ loadings**2, 1e-12 * abs(problem.rss))
+
     def gcv(log_smoothing: Array) -> Array:
         kept = 1 / (1 + np.exp(log_smoothing)[:, None] * roughness)
-        rss = np.maximum(problem.rss - (kept * (2 - kept)) @ loadings**2, 1e-12 * abs(problem.rss))
-        return gcv_score(rss, problem.edf + kept @ informed, problem.n_rows)
+        return gcv_score(rss(kept), problem.edf + kept @ informed, problem.n_rows)
 
     if smoothing is None:
         rough = roughness[roughness > 0]
@@ -56,7 +59,7 @@ def smooth(problem: Reduced, root: Array, smoothing: float | None) -> Smoothed:
     kept = 1 / (1 + smoothing * roughness)
     back = axes * scales @ turn.T
     edf = problem.edf + kept @ informed
-    return Smoothed(back @ (kept * loadings), back * kept @ back.T, edf, smoothing)
+    return Smoothed(back @ (kept * loadings), back * kept @ back.T, rss(kept), edf, smoothing)
 
 
 def gcv_score(deviance: Array | float, edf: Array | float, n_rows: float) -> Array:

@@ -1,13 +1,15 @@
 """Penalised least squares with page effects absorbed, which every family runs on."""
 
+from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
 from skherd._columns.terms import dependent_columns
-from skherd._groups import ratio, summing_matrix
+from skherd._groups import blocks, cross_product, ratio, summing_matrix
 from skherd._typing import Array
 from skherd.reach.panel import Panel
 from skherd.reach.smoothing import Reduced, Smoothed, smooth
@@ -24,7 +26,7 @@ class Weighted:
         self.page_terms = self._averaging(panel.cells.page, self.cell_weight) @ panel.terms
         self.terms = panel.terms - self.page_terms.take(panel.cells.page, axis=0)
 
-        gram = self.terms.T @ (self.cell_weight[:, None] * self.terms)
+        gram = cross_product(self.terms, self.terms, self.cell_weight)
         raw = gram.diagonal() + self.page_weight @ self.page_terms**2
         self.dependent = dependent_columns(gram, gram.diagonal() + 1e-12 * raw)
         kept = [j for j in range(len(gram)) if j not in self.dependent]
@@ -57,29 +59,90 @@ class Weighted:
         return values if self.weights is None else self.weights * values
 
 
-class Spline(NamedTuple):
-    """A basis evaluated at the units, and the root of its penalty."""
+@dataclass
+class Spline:
+    """A basis at the units, as a part for each page plus a part ``within`` it, and its penalty's root."""
 
-    basis: Array
+    within: Array
     root: Array
+    by_page: Array
+
+    def centre(self, data: Weighted) -> None:
+        """Move each page's weighted mean from one part to the other, in place.
+
+        Centring the basis itself, not its cross-products, keeps slow growth above rounding error.
+        """
+        means, page = data.unit_mean @ self.within, data.panel.units.page
+        self.by_page = self.by_page + means
+        for rows in blocks(len(page), 4096):
+            self.within[rows] -= means.take(page[rows], axis=0)
 
 
 class Solution(NamedTuple):
-    """The coefficients, and what their errors need of the solve.
+    """The coefficients. ``levels`` is each page's effect plus its mean of the spline."""
 
-    ``within`` is the basis less its page means, and ``spline_on_terms`` its regression on the terms.
-    """
-
-    pages: Array
+    levels: Array
     terms: Array
     spline: Smoothed
-    within: Array
     spline_on_terms: Array
 
     def link(self, panel: Panel, spline: Spline) -> Array:
         """Return the fit of each row."""
-        by_cell = panel.terms @ self.terms + self.pages.take(panel.cells.page)
-        return panel.to_rows(spline.basis @ self.spline.coef, by_cell)
+        by_cell = panel.terms @ self.terms + self.levels.take(panel.cells.page)
+        return panel.to_rows(spline.within @ self.spline.coef, by_cell)
+
+
+class Moments(NamedTuple):
+    """All that a solve needs of one response.
+
+    The first field has the page means. The rest are cross-products within pages, which add up
+    over pages, with a leading axis for each page or for all together.
+    """
+
+    means: Array
+    squares: Array
+    by_terms: Array
+    by_spline: Array
+    gram: Array
+    cross: Array
+
+
+def moments(data: Weighted, spline: Spline, response: Array, *, by_page: bool = False) -> Moments:
+    """Reduce a response to its moments. ``by_page`` needs units and cells sorted by page."""
+    panel, weighted = data.panel, data.weigh(response)
+    by_cell = panel.cells.total(weighted)
+    means = ratio(np.bincount(panel.cells.page, by_cell, panel.n_pages), data.page_weight)
+    if by_page:
+        squares = (
+            np.bincount(panel.cells.page, panel.cells.total(weighted * response))
+            - data.page_weight * means**2
+        )
+        cells, units = (
+            _page_slices(part.page, panel.n_pages) for part in (panel.cells, panel.units)
+        )
+    else:
+        squares = np.array([weighted @ response - data.page_weight @ means**2])
+        cells = units = [slice(None)]
+    by_terms = np.array([by_cell[part] @ data.terms[part] for part in cells])
+    if not spline.root.shape[1]:
+        return Moments(means, squares, by_terms, *np.empty((3, len(units), 0)))
+
+    spline.centre(data)
+    within, by_unit = spline.within, panel.units.total(weighted)
+    return Moments(
+        means,
+        squares,
+        by_terms,
+        np.array([by_unit[part] @ within[part] for part in units]),
+        np.array(
+            [cross_product(within[part], within[part], data.unit_weight[part]) for part in units]
+        ),
+        np.array([cross_product(data.unit_terms[part], within[part]) for part in units]),
+    )
+
+
+def _page_slices(page: Array, n_pages: int) -> list[slice]:
+    return [slice(*ends) for ends in pairwise(np.searchsorted(page, np.arange(n_pages + 1)))]
 
 
 def solve(
@@ -88,37 +151,41 @@ def solve(
     response: Array,
     n_rows: float,
     smoothing: float | None,
-    rss_offset: float = 0.0,
+    rss_offset: float,
 ) -> Solution:
     """Fit one response. ``rss_offset`` turns its sum of squares into the deviance that GCV needs."""
-    panel, weighted = data.panel, data.weigh(response)
-    by_cell = panel.cells.total(weighted)
-    by_page = np.bincount(panel.cells.page, by_cell, panel.n_pages)
-    pages = ratio(by_page, data.page_weight)
-    rhs = by_cell @ data.terms
-    terms = data.inverse @ rhs
-    if not spline.basis.size:
-        nothing = Smoothed(np.empty(0), np.empty((0, 0)), data.rank, np.nan)
-        return Solution(
-            pages - data.page_terms @ terms, terms, nothing, spline.basis, np.empty((len(terms), 0))
-        )
-
-    # Centring the basis itself, not its cross-products, keeps slow growth above rounding error.
-    page_basis = data.unit_mean @ spline.basis
-    within = page_basis.take(panel.units.page, axis=0)
-    np.subtract(spline.basis, within, out=within)
-    gram = within.T @ (data.unit_weight[:, None] * within)
-    cross = data.unit_terms.T @ within
-    on_terms = data.inverse @ cross
-    reduced = Reduced(
-        gram=gram - cross.T @ on_terms,
-        rhs=panel.units.total(weighted) @ within - terms @ cross,
-        rss=weighted @ response - by_page @ pages - rhs @ terms + rss_offset,
-        edf=data.rank,
-        n_rows=n_rows,
-        noise=1e-13 * gram.trace() + 1e-22 * data.page_weight.sum(),
+    return solve_moments(
+        data,
+        moments(data, spline, response),
+        np.ones(1),
+        spline.root,
+        n_rows,
+        smoothing,
+        rss_offset,
     )
-    smoothed = smooth(reduced, spline.root, smoothing)
-    terms = terms - on_terms @ smoothed.coef
-    pages = pages - data.page_terms @ terms - page_basis @ smoothed.coef
-    return Solution(pages, terms, smoothed, within, on_terms)
+
+
+def solve_moments(
+    data: Weighted,
+    parts: Moments,
+    copies: Array,
+    root: Array,
+    n_rows: float,
+    smoothing: float | None,
+    rss_offset: float = 0.0,
+) -> Solution:
+    """Fit from moments, counting each of their parts ``copies`` times."""
+    squares, by_terms, by_spline, gram, cross = ((part.T @ copies).T for part in parts[1:])
+    terms = data.inverse @ by_terms
+    rss = float(squares - by_terms @ terms + rss_offset)
+    smoothed = Smoothed(np.empty(0), np.empty((0, 0)), rss, data.rank, np.nan)
+    on_terms = np.empty((len(terms), 0))
+    if len(by_spline):
+        on_terms = data.inverse @ cross
+        noise = 1e-13 * gram.trace() + 1e-22 * data.page_weight.sum()
+        reduced = Reduced(
+            gram - cross.T @ on_terms, by_spline - terms @ cross, rss, data.rank, n_rows, noise
+        )
+        smoothed = smooth(reduced, root, smoothing)
+        terms = terms - on_terms @ smoothed.coef
+    return Solution(parts.means - data.page_terms @ terms, terms, smoothed, on_terms)

@@ -3,8 +3,8 @@
 from typing import NamedTuple, TypedDict
 
 import numpy as np
-from scipy import sparse
 
+from skherd._groups import blocks
 from skherd._typing import Array
 
 
@@ -56,6 +56,13 @@ def natural_spline(audience: Array, n_knots: int, *, log: bool = False) -> Smoot
 
 def evaluate(curve: Curve, audience: Array) -> Array:
     """Evaluate a basis or a function, holding the audience within the range of the breaks."""
+    values = np.empty((len(audience), *curve["pieces"].shape[1:]))
+    for rows in blocks(len(audience)):
+        values[rows] = _evaluate_block(curve, audience[rows])
+    return values
+
+
+def _evaluate_block(curve: Curve, audience: Array) -> Array:
     breaks = curve["breaks"]
     x = np.clip(np.log1p(audience) if curve["log"] else audience, breaks[0], breaks[-1])
     interval = np.zeros(len(x), dtype=np.int16)
@@ -66,15 +73,20 @@ def evaluate(curve: Curve, audience: Array) -> Array:
     if curve["pieces"].ndim == 1:
         a, b, c, d = (power.take(interval) for power in curve["pieces"].reshape(-1, 4).T)
         return a + t * (b + t * (c + t * d))
-    powers, columns = np.empty((len(x), 4)), np.empty((len(x), 4), dtype=np.int32)
-    powers[:, 0], powers[:, 1], powers[:, 2], powers[:, 3] = 1, t, t * t, t * t * t
-    for power in range(4):
-        columns[:, power] = 4 * interval + power
-    starts = np.arange(0, powers.size + 1, 4, dtype=np.int32)
-    local = sparse.csr_array(
-        (powers.ravel(), columns.ravel(), starts), (len(x), len(curve["pieces"]))
-    )
-    return local @ curve["pieces"]
+    # Sorted by interval, each run of rows is one small product with that interval's piece.
+    order = np.argsort(interval.astype(np.int16), kind="stable")
+    powers = np.ones((4, len(x)))
+    t.take(order, out=powers[1])
+    np.multiply(powers[1], powers[1], out=powers[2])
+    np.multiply(powers[2], powers[1], out=powers[3])
+    values, start = np.empty((len(x), curve["pieces"].shape[1])), 0
+    for j, stop in enumerate(np.bincount(interval).cumsum()):
+        np.matmul(
+            powers[:, start:stop].T, curve["pieces"][4 * j : 4 * j + 4], out=values[start:stop]
+        )
+        start = stop
+    order[order.copy()] = np.arange(len(x))
+    return values.take(order, axis=0)
 
 
 def with_coefficients(basis: Curve, coef: Array) -> Curve:

@@ -2,24 +2,62 @@
 
 from typing import NamedTuple
 
+import numpy as np
+
 from skherd._clusters import Clusters
 from skherd._threads import map_threads
 from skherd._typing import Array
-from skherd.reach.bins import BinModel, Inference, Settings, choose_smooth, fit_bin, to_impressions
+from skherd.reach.bins import (
+    BinModel,
+    Inference,
+    Settings,
+    choose_smooth,
+    complete_bin,
+    solve_bin,
+    to_impressions,
+)
 from skherd.reach.errors import jackknife_factors
 from skherd.reach.families import COUNT_FAMILIES
+from skherd.reach.page_sums import PageSums
 from skherd.reach.panel import Panel
 from skherd.reach.solver import Weighted
 from skherd.reach.spline import Smooth
 
+_ROWS_PER_PAGE_WORTH_SUMMING = 30
+
 
 class Training(NamedTuple):
-    """The encoded rows. ``smooths`` holds each bin's basis once a first fit has chosen it."""
+    """The encoded rows. For replicates, also each bin's basis and perhaps its sums by page."""
 
     panel: Panel
     impressions: list[Array]
     settings: Settings
     smooths: list[Smooth | None] | None = None
+    page_sums: list[PageSums] | None = None
+
+    def for_resampling(self, weights: Array | None, clusters: Array | None) -> "Training":
+        """Take sums by page, if whole pages will be resampled and the weights are all that changes."""
+        panel, settings = self.panel, self.settings
+        if (
+            clusters is None
+            or self.smooths is None
+            or settings.use_pygam
+            or settings.family in COUNT_FAMILIES
+            or len(clusters) < _ROWS_PER_PAGE_WORTH_SUMMING * panel.n_pages
+            or not np.array_equal(panel.cells.cluster, panel.cells.page)
+            or not np.array_equal(clusters, panel.cells.page.take(panel.cells.of_row))
+        ):
+            return self
+        data, bins = (
+            Weighted(panel, weights),
+            enumerate(zip(self.smooths, self.impressions, strict=True)),
+        )
+        return self._replace(
+            page_sums=[
+                PageSums.of(data, panel.audience(d), smooth, y, settings.family)
+                for d, (smooth, y) in bins
+            ]
+        )
 
 
 class Fitted(NamedTuple):
@@ -49,13 +87,18 @@ def fit_bins(
         inference = Inference(clusters, jackknife_factors(data, clusters) if shared else None)
 
     def fit_one(d: int) -> tuple[BinModel, Smooth | None]:
+        audience = panel.audience(d)
         smooth = (
             choose_smooth(panel, d, settings) if training.smooths is None else training.smooths[d]
         )
         y = training.impressions[d] if rows is None else training.impressions[d].take(rows)
-        model, link = fit_bin(data, panel.audience(d), smooth, y, age, settings, inference)
+        if training.page_sums is None:
+            fit = solve_bin(data, audience, smooth, y, settings)
+        else:
+            fit = training.page_sums[d].refit(data, audience, smooth, settings)
+        model = complete_bin(fit, data, audience, smooth, y, age, settings, inference)
         if expected is not None:
-            expected[d] = to_impressions(model, settings.family, link, age)
+            to_impressions(model, settings.family, fit.link, age, expected[d])
         return model, smooth
 
     # pyGAM's output is caught by swapping stdout, which threads would share.

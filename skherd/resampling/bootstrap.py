@@ -13,6 +13,7 @@ from sklearn.exceptions import FitFailedWarning
 from sklearn.pipeline import Pipeline
 
 from skherd._fitting import check_number, check_option
+from skherd._threads import single_threaded_blas
 from skherd._typing import Array, Seed
 from skherd.resampling.plan import Plan, Resamplable
 from skherd.resampling.replicates import run_replicates
@@ -76,7 +77,9 @@ def bootstrap(
         raise ValueError(f"confidence_level must lie between 0 and 1, not {confidence_level!r}.")
     whole = clone(estimator)
     final = _final_step(whole)
-    plan = final._fit_for_bootstrap(_fit_earlier_steps(whole, X, y), y, sample_weight, groups)
+    X = _fit_earlier_steps(whole, X, y)
+    with single_threaded_blas():
+        plan = final._fit_for_bootstrap(X, y, sample_weight, groups)
     replicate = _Replicate(plan, statistic, None if statistic is None else whole)
     if replicate.n_clusters < MIN_CLUSTERS:
         raise ValueError(

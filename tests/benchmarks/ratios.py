@@ -22,9 +22,12 @@ def first_stage(feed, peer):
     ours, model = timed(lambda: reach_model(feed, n_jobs=CORES).fit(frame, shown))
     panel = frame[["page", "type", "age"]].assign(fans=frame["fans_0"], shown=frame["shown_0"])
     theirs, fitted = peer.fit_bin(panel)
-    # The peers smooth differently, so fits agree to within a tenth of the noise, not exactly.
-    gap = rms(fitted - model.predict_link(frame)[:, 0]) / np.sqrt(model.gcv_[0])
-    return theirs, ours / len(feed.impressions), gap, 0.1
+    return (
+        theirs,
+        ours / len(feed.impressions),
+        rms(fitted - model.predict_link(frame)[:, 0]),
+        peer.TOLERANCE,
+    )
 
 
 def both_stages():

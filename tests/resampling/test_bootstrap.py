@@ -69,7 +69,7 @@ def test_a_replicate_equals_refitting_both_stages_on_the_drawn_rows(feed, params
     draws = np.random.default_rng(0).poisson(size=frame[by].max() + 1)[frame[by]]
     replicate = (
         clone(model)
-        ._fit_for_bootstrap(frame, frame["likes"], None, None)
+        ._fit_for_bootstrap(frame, frame["likes"], None, frame[by])
         .refit(draws.astype(float))
     )
     drawn = frame.loc[frame.index.repeat(draws)]

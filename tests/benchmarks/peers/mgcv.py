@@ -1,3 +1,4 @@
+import os
 import subprocess
 import tempfile
 from pathlib import Path
@@ -6,6 +7,8 @@ import numpy as np
 
 from tests.benchmarks.timing import CORES
 
+# bam rounds the audience to 1,000 even steps, which hides the growth of all but large pages.
+TOLERANCE = 0.1
 SCRIPT = """
 suppressMessages(library(mgcv))
 d <- read.csv("panel.csv")
@@ -17,14 +20,14 @@ writeBin(c(seconds, as.numeric(fitted(fit))), "answer")
 
 
 def fit_bin(panel):
-    """Fit one bin with the better of one thread and all, leaving out the time to read the file."""
+    """Fit one bin, with the cores given to bam or to its BLAS, whichever is quicker."""
     answers = []
     with tempfile.TemporaryDirectory() as folder:
         panel.to_csv(Path(folder, "panel.csv"), index=False)
-        for threads in {1, CORES}:
-            subprocess.run(
-                ["Rscript", "-e", SCRIPT.format(threads=threads)], cwd=folder, check=True
-            )
+        for threads, blas in [(1, CORES), (CORES, 1)]:
+            command = ["Rscript", "-e", SCRIPT.format(threads=threads)]
+            env = os.environ | {"OPENBLAS_NUM_THREADS": str(blas)}
+            subprocess.run(command, cwd=folder, env=env, check=True)
             answers.append(np.fromfile(Path(folder, "answer")))
     best = min(answers, key=lambda answer: answer[0])
     return best[0], best[1:]

@@ -4,6 +4,8 @@ from scipy.interpolate import CubicSpline
 
 from tests.benchmarks.timing import timed
 
+TOLERANCE = 0.001  # the same basis, and at this size the penalty hardly matters
+
 
 def fit_bin(panel):
     def fit():

@@ -3,6 +3,8 @@ from pygam import LinearGAM, f, s
 
 from tests.benchmarks.timing import timed
 
+TOLERANCE = 0.05  # another basis and another smoothing; the noise itself is 0.54
+
 
 def fit_bin(panel):
     """Fit one bin at one smoothing value."""
