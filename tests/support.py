@@ -25,3 +25,13 @@ def rms(values):
 
 def covers(summary, truth):
     return ((summary["ci_low"] <= truth) & (truth <= summary["ci_high"])).to_numpy()
+
+
+def row(*cells):
+    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
+
+
+def header(*cells):
+    print()
+    row(*cells)
+    row(*["---"] * len(cells))

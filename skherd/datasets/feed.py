@@ -34,13 +34,15 @@ def make_feed(
     page_appeal: float = 0.0,
     appeal_bias: float = 0.0,
     interaction: float = 0.0,
-    feedback: float = 0.0,
+    promotion: float = 0.0,
+    virality: float = 0.0,
     random_state: Seed = None,
 ) -> Bunch:
     """Simulate daily impressions, likes and comments of posts.
 
-    Bins differ in how readily they engage. Pages differ in their mix of bins and choose their
-    content to suit it, so a pooled logit credits content with its audience's habits.
+    Bins differ in how readily they engage, and the feed favours the keen ones. Pages differ in
+    their mix of bins and choose their content to suit it, so a pooled logit credits content with
+    its audience's habits.
 
     Parameters
     ----------
@@ -71,8 +73,11 @@ def make_feed(
         How strongly well-liked pages favour the last content column.
     interaction : float, default=0.0
         The effect on likes of the first two content columns together, beyond their own.
-    feedback : float, default=0.0
-        How strongly reach follows a post's own shock, as when a feed promotes what does well.
+    promotion : float, default=0.0
+        How strongly log reach follows a post's log odds of a like, content included, as when a
+        feed promotes what does well.
+    virality : float, default=0.0
+        The further impressions that each like brings, among people who do not engage.
     random_state : int, Generator or RandomState, optional
         The seed.
 
@@ -83,7 +88,7 @@ def make_feed(
         the columns listed in ``audience``, ``impressions`` and ``content``. The truth is in
         ``coef`` (a DataFrame of content by outcome), ``intercept`` (of likes, per bin),
         ``type_reach`` and ``age_reach`` (effects on log impressions), and
-        ``expected_impressions``.
+        ``expected_impressions`` (before virality).
     """
     if paper_size:
         n_pages, n_posts, max_age, n_bins, n_content = 782, 106_316, 16, 14, 24
@@ -121,7 +126,9 @@ def make_feed(
     fans = _starting_fans(rng, audience, size_spread, np.outer(keenness, leaning))
     rate = np.log1p(growth) * rng.uniform(0.5, 1.5, fans.shape) / _DAYS
     age_reach = -1.2 * np.log1p(np.arange(max_age))
-    reach = (_TYPE_REACH[kind] + feedback * shock)[post] + age_reach[age]
+    reach = (_TYPE_REACH[kind] + promotion * (by_post[:, 0] - by_post[:, 0].mean()))[
+        post
+    ] + age_reach[age]
     luck = rng.normal(0, 0.4, n_posts)[post] + rng.normal(0, 0.3, len(post))
     variance = 0.4**2 + 0.3**2 + 0.2**2
 
@@ -132,11 +139,13 @@ def make_feed(
     expected, engagement = np.empty((n_bins, len(post))), np.zeros((2, len(post)), dtype=int)
     for d in range(n_bins):
         size = np.ceil(fans[d, row_page] * np.exp(rate[d, row_page] * day))
-        tie = rng.normal(-1.0, 0.3, n_pages)[row_page]
+        tie = rng.normal(-1.0 + 0.4 * keenness[d], 0.3, n_pages)[row_page]
         expected[d] = size**0.9 * np.exp(tie + reach)
         noise = luck + rng.normal(0, 0.2, len(post)) - variance / 2
         shown = rng.poisson(expected[d] * np.exp(noise))
-        engagement += rng.binomial(shown, expit(intercept[d] + log_odds))
+        engaged = rng.binomial(shown, expit(intercept[d] + log_odds))
+        engagement += engaged
+        shown += np.rint(virality * engaged[0]).astype(int)
         columns |= {fan_columns[d]: size.astype(int), shown_columns[d]: shown}
     columns |= {name: content[:, j][post] for j, name in enumerate(names)}
     columns |= dict(zip(effects, engagement, strict=True))

@@ -241,15 +241,8 @@ class HerdingClassifier(ClassifierMixin, BaseEstimator):
         if isinstance(X, dict):
             row = pd.DataFrame([X]).rename(columns=str)
             X = row[list(self.feature_names_in_)] if hasattr(self, "feature_names_in_") else row
-        counts, rates, pattern = self._read_new(X)
-        if len(pattern) != 1:
-            raise ValueError(f"simulate continues one thread, and X has {len(pattern)} rows.")
-        start = np.tile(np.concatenate(counts), (n_threads, 1))
-        model, strength = self._state_["model"], self._state_["strength"]
-        drawn = draw_choices(
-            model, rates[:, 0], strength, start, n_events, as_generator(random_state)
-        )
-        added = [np.bincount(thread, minlength=len(counts)) for thread in drawn]
+        start, drawn = self._continue(X, n_events, n_threads, random_state)
+        added = [np.bincount(thread, minlength=len(self.classes_)) for thread in drawn]
         return pd.DataFrame(start + added, columns=self.classes_)
 
     def __sklearn_tags__(self) -> Tags:
@@ -359,6 +352,19 @@ class HerdingClassifier(ClassifierMixin, BaseEstimator):
         ]
         design, pattern = base_design.build_design(terms, state["scales"], table.n_rows)
         return counts, softmax((design.matrix @ state["coef"]).T), pattern
+
+    def _continue(
+        self, X: Any, n_events: int, n_threads: int, random_state: Seed, window: int | None = None
+    ) -> tuple[Array, Array]:
+        """Return the counts that each continuation starts from, and the choices that follow."""
+        counts, rates, pattern = self._read_new(X)
+        if len(pattern) != 1:
+            raise ValueError(f"simulate continues one thread, and X has {len(pattern)} rows.")
+        start, rng = np.tile(np.concatenate(counts), (n_threads, 1)), as_generator(random_state)
+        model, strength = self._state_["model"], self._state_["strength"]
+        return start, draw_choices(
+            model, rates[:, 0], strength, start, n_events, rng, window=window
+        )
 
     def _probability(self, base: Array, counts: Array, totals: Array) -> Array:
         return probability(self._state_["model"], base, self._state_["strength"], counts, totals)

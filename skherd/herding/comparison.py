@@ -1,11 +1,13 @@
 """The herding models side by side."""
 
+import warnings
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from skherd._columns.terms import Term, level_names
+from skherd._threads import single_threaded_blas
 from skherd._typing import Array, Seed
 from skherd.herding.counts import count_earlier
 from skherd.herding.covariates import Design, build_design
@@ -17,6 +19,7 @@ from skherd.herding.solver import solve
 _N_FOLDS = 5
 
 
+@single_threaded_blas()
 def compare_herding_models(
     choices: Any,
     *,
@@ -30,7 +33,9 @@ def compare_herding_models(
 ) -> pd.DataFrame:
     """Fit the random, global and local models, and rank them beside the test for herding.
 
-    Each model has an epsilon per class, and base rates of its own for each baseline.
+    Each model has an epsilon per class, and base rates of its own for each baseline. Where a
+    baseline is a single thread, its base rates absorb herding: the history weight is then too
+    low, often zero, while the test stays valid.
 
     Parameters
     ----------
@@ -92,7 +97,15 @@ def compare_herding_models(
             "held_out_score": _held_out_score(states, state_of_row, design, n_classes, model),
             "p_value": test.pvalue,
         }
-    return pd.DataFrame(table).T.rename_axis("model").sort_values("aic", kind="stable")
+    ranking = pd.DataFrame(table).T.rename_axis("model").sort_values("aic", kind="stable")
+    if n_baselines > 1 and test.pvalue < 0.05 and ranking.index[0] == "random":
+        warnings.warn(
+            f"The test finds herding (p = {test.pvalue:.3g}), but the random model ranks first. "
+            f"Base rates fitted to each of {n_baselines} baselines absorb herding, so trust the "
+            "test. To measure herding, pass a baseline that several threads share, or a window.",
+            stacklevel=2,
+        )
+    return ranking
 
 
 def _held_out_score(

@@ -47,12 +47,26 @@ class Problem:
         self.likelihood = Likelihood(states, design.matrix)
         self.start = np.zeros(self.free.shape)
         self.start[0] = np.log(rates)
-        # Steps are measured in rough standard errors, so one tolerance suits any size of data.
         self.pattern_weight = np.bincount(
             self.states.pattern, self.states.weight, design.matrix.shape[0]
         )
-        information = np.outer(self.pattern_weight @ design.matrix**2, rates)
-        self.scale = 1 / np.sqrt(information[self.free] + 1)
+        self._start_levels_at_their_shares(rates)
+        # Steps are measured in rough standard errors, so one tolerance suits any size of data.
+        spread = self.likelihood.base_rates(self.start) * self.pattern_weight
+        information = (design.matrix**2).T @ spread.T
+        self.scale = 1 / np.sqrt(information[self.free] + 10 * _COVARIATE_RIDGE)
+
+    def _start_levels_at_their_shares(self, rates: Array) -> None:
+        states, matrix = self.states, self.design.matrix
+        if not self.design.categories:
+            return
+        widest = max(self.design.categories, key=lambda category: category.stop - category.start)
+        cells = states.pattern * len(rates) + states.choice
+        chosen = np.bincount(cells, states.weight, matrix.shape[0] * len(rates)).reshape(
+            -1, len(rates)
+        )
+        effects = np.log((matrix.T @ chosen)[widest] / rates + 10 * _COVARIATE_RIDGE / rates.mean())
+        self.start[widest] = effects - effects.mean(axis=1, keepdims=True)
 
     def strength(self, level: float) -> float:
         """Return ``1 / sum(epsilon)`` at a level."""

@@ -1,1 +1,7 @@
-"""Plots."""
+"""Display classes in scikit-learn's style. Drawing needs matplotlib, from the ``plot`` extra."""
+
+from skherd.plots.effects import EffectsDisplay
+from skherd.plots.herding import GoodnessDisplay, ThreadDisplay
+from skherd.plots.reach import BinShareDisplay, ReachDisplay
+
+__all__ = ["BinShareDisplay", "EffectsDisplay", "GoodnessDisplay", "ReachDisplay", "ThreadDisplay"]

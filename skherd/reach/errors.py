@@ -43,7 +43,10 @@ def robust_errors(fit: FamilyFit, clusters: Clusters, factors: Array) -> tuple[A
         by_spline = scores(panel.units, fit.spline.within) - by_terms @ solution.spline_on_terms
         spline_shifts = by_spline @ solution.spline.inverse
         shifts -= spline_shifts @ solution.spline_on_terms.T
-        covariance = spline_shifts.T * copies @ spline_shifts
+        # The spline's ends often rest on one page, where a sandwich would be far too narrow. So
+        # the clusters set only the scale of its covariance, and the model sets the shape.
+        scale = copies @ np.einsum("ij,ij->i", by_spline, spline_shifts)
+        covariance = solution.spline.inverse * scale / max(solution.spline.edf - fit.data.rank, 1)
     return *jackknife_errors(shifts * factors, copies), covariance
 
 

@@ -294,6 +294,7 @@ class EdgeRankRegressor(RegressorMixin, BaseEstimator):
             "names": list(impressions),
             "family": self.family,
             "clusters": clusters.kind,
+            "n_clusters": float(clusters.copies.sum()),
             "single": rest_on_one_cluster(panel, columns.terms, clusters),
             "is_flat": False,
         }

@@ -24,6 +24,7 @@ from skherd.reach.solver import Weighted
 from skherd.reach.spline import Smooth
 
 _ROWS_PER_PAGE_WORTH_SUMMING = 30
+_ROWS_WORTH_THREADS = 20_000
 
 
 class Training(NamedTuple):
@@ -102,7 +103,6 @@ def fit_bins(
         return model, smooth
 
     # pyGAM's output is caught by swapping stdout, which threads would share.
-    fits = map_threads(
-        fit_one, range(len(training.impressions)), None if settings.use_pygam else n_jobs
-    )
+    is_serial = settings.use_pygam or len(age) < _ROWS_WORTH_THREADS
+    fits = map_threads(fit_one, range(len(training.impressions)), None if is_serial else n_jobs)
     return Fitted([model for model, _ in fits], data, [smooth for _, smooth in fits])

@@ -17,8 +17,8 @@ from skherd import (
 )
 from skherd.datasets import make_feed, make_threads
 from skherd.reach.families import FAMILIES
-from tests.benchmarks.timing import CORES, header, row, show, timed
-from tests.support import counted, engagement_model, reach_model
+from tests.benchmarks.timing import CORES, show, timed
+from tests.support import counted, engagement_model, header, reach_model, row
 
 
 def herding_calls(n_rows):

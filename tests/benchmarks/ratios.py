@@ -8,8 +8,8 @@ import numpy as np
 from skherd import HerdingClassifier, bootstrap, herding_test
 from skherd.datasets import make_feed, make_threads
 from tests.benchmarks.peers import glum, joblib_loop, mgcv, pandas_cumcount, pyfixest, pygam
-from tests.benchmarks.timing import CORES, header, row, show, timed
-from tests.support import counted, engagement_model, reach_model, rms
+from tests.benchmarks.timing import CORES, show, timed
+from tests.support import counted, engagement_model, header, reach_model, rms, row
 
 
 @cache

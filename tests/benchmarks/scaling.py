@@ -3,8 +3,8 @@
 import tracemalloc
 
 from skherd.datasets import make_feed
-from tests.benchmarks.timing import CORES, header, row, show, timed
-from tests.support import engagement_model
+from tests.benchmarks.timing import CORES, show, timed
+from tests.support import engagement_model, header, row
 
 
 def measure(factor):

@@ -77,3 +77,9 @@ def test_comparison_ranks_the_true_model_first(model):
     table = compare_herding_models(**arguments(log, baseline=log["question"], n_resamples=99))
     assert table.index[0] == table["held_out_score"].idxmax() == model
     assert table["p_value"].iloc[0] == 0.01
+
+
+def test_comparison_warns_when_base_rates_per_thread_hide_what_the_test_finds():
+    log = make_threads(200, 30, copying=0.4, random_state=0).frame
+    with pytest.warns(UserWarning, match="200 baselines absorb herding, so trust the test"):
+        compare_herding_models(**arguments(log, n_resamples=99))

@@ -1,0 +1,213 @@
+"""Displays of a herding model."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import narwhals.stable.v2 as nw
+import numpy as np
+from scipy.special import expit, logit
+from sklearn.base import clone
+from sklearn.utils.validation import check_is_fitted
+
+from skherd._columns.labels import match_labels
+from skherd._columns.table import Table, as_column
+from skherd._typing import Array, Seed
+from skherd.herding.classifier import HerdingClassifier
+from skherd.plots.base import ACCENT, MAIN, Display
+
+_NO_HERDING = 1e15
+
+
+@dataclass(eq=False)
+class GoodnessDisplay(Display):
+    """The log-likelihood against epsilon, or against a class's rate in the random model.
+
+    Parameters
+    ----------
+    values : ndarray
+        The parameter's values.
+    log_likelihood : ndarray
+        The total at each, in natural logarithms.
+    optimum : tuple of float
+        The fitted value and its log-likelihood. With no herding, epsilon is infinite.
+    parameter : str
+        The parameter's name.
+    model : str
+        The model's name.
+    """
+
+    values: Array
+    log_likelihood: Array
+    optimum: tuple[float, float]
+    parameter: str
+    model: str
+
+    @classmethod
+    def from_estimator(
+        cls,
+        estimator: HerdingClassifier,
+        X: Any,
+        y: Any,
+        *,
+        values: Any = None,
+        sample_weight: Any = None,
+        ax: Any = None,
+    ) -> Self:
+        """Vary a fitted classifier's parameter, and plot the result.
+
+        With an epsilon per class, their sum varies and their ratios stay as fitted.
+
+        Parameters
+        ----------
+        estimator : HerdingClassifier
+            A fitted classifier.
+        X : table
+            Its training counts.
+        y : array-like
+            Its training choices.
+        values : array-like, optional
+            Where to evaluate. By default, around the fit.
+        sample_weight : array-like, optional
+            Its training weights.
+        ax : matplotlib Axes, optional
+            Where to draw.
+
+        Returns
+        -------
+        GoodnessDisplay
+            The drawn display.
+        """
+        check_is_fitted(estimator)
+        rates, model = estimator.base_rates_, estimator.model
+        if model == "random":
+            parameter, best = f"rate of {estimator.classes_[0]}", rates[0]
+            values = expit(logit(best) + np.linspace(-1.5, 1.5, 61)) if values is None else values
+            epsilons = [
+                _NO_HERDING * np.r_[p, (1 - p) * rates[1:] / rates[1:].sum()] for p in values
+            ]
+        else:
+            is_shared = np.ndim(estimator.epsilon) == 0 and estimator.epsilon != "per_class"
+            parameter = "epsilon" if is_shared else "sum of epsilon"
+            best = estimator.epsilon_.mean() if is_shared else estimator.epsilon_.sum()
+            if values is None:
+                values = (
+                    best * np.geomspace(0.1, 10, 61)
+                    if np.isfinite(best)
+                    else np.geomspace(0.1, 1e4, 61)
+                )
+            epsilons = [value if is_shared else value * rates for value in values]
+        held = clone(estimator).set_params(model="local" if model == "random" else model)
+        curve = [
+            held.set_params(epsilon=e).fit(X, y, sample_weight).log_likelihood_ for e in epsilons
+        ]
+        return cls(
+            np.asarray(values), np.array(curve), (best, estimator.log_likelihood_), parameter, model
+        ).plot(ax)
+
+    def _draw(self, ax: Any) -> None:
+        best, height = self.optimum
+        ax.plot(self.values, self.log_likelihood, color=MAIN)
+        if np.isfinite(best):
+            ax.plot(best, height, "o", color=ACCENT)
+            ax.axvline(best, color=ACCENT, linestyle=":", label=f"{height:.2f} at {best:.3g}")
+        else:
+            ax.axhline(height, color=ACCENT, linestyle="--", label=f"{height:.2f} with no herding")
+        scale = "linear" if self.model == "random" else "log"
+        ax.set(
+            xlabel=self.parameter,
+            ylabel="log-likelihood",
+            xscale=scale,
+            title=f"{self.model} model",
+        )
+        ax.legend(loc="lower center", framealpha=1, edgecolor="none")
+
+
+@dataclass(eq=False)
+class ThreadDisplay(Display):
+    """One class's running share in a thread, against bands from simulated threads.
+
+    Parameters
+    ----------
+    observed : ndarray of shape (n_events,)
+        The share after each event.
+    bands : ndarray of shape (4, n_events)
+        The simulated shares' 2.5%, 25%, 75% and 97.5% points.
+    label : object
+        The class.
+    """
+
+    observed: Array
+    bands: Array
+    label: Any
+
+    @classmethod
+    def from_estimator(
+        cls,
+        estimator: HerdingClassifier,
+        X: Any,
+        y: Any,
+        *,
+        label: Any = None,
+        window: int | None = None,
+        n_threads: int = 1000,
+        random_state: Seed = None,
+        ax: Any = None,
+    ) -> Self:
+        """Simulate threads from a fitted classifier, and plot a real one against them.
+
+        Parameters
+        ----------
+        estimator : HerdingClassifier
+            A fitted classifier.
+        X : table
+            The thread's counted rows, in time order. Simulations start from the first, and keep
+            its covariates.
+        y : array-like
+            The thread's choices, in the same order.
+        label : object, optional
+            The class to follow. By default, the thread's most chosen.
+        window : int, optional
+            The window that X was counted with.
+        n_threads : int, default=1000
+            The number of simulated threads.
+        random_state : int, Generator or RandomState, optional
+            The seed.
+        ax : matplotlib Axes, optional
+            Where to draw.
+
+        Returns
+        -------
+        ThreadDisplay
+            The drawn display.
+        """
+        check_is_fitted(estimator)
+        table, classes = Table(X), estimator.classes_
+        choices = match_labels(as_column(y, "y", table.n_rows), classes)
+        k = (
+            np.bincount(choices).argmax()
+            if label is None
+            else match_labels(as_column([label], "label"), classes)[0]
+        )
+        first_row = nw.to_native(nw.from_native(X, pass_through=True)[:1], pass_through=True)
+        _, drawn = estimator._continue(first_row, len(choices), n_threads, random_state, window)
+        shares = np.cumsum(np.vstack([choices, drawn]) == k, axis=1) / np.arange(
+            1, len(choices) + 1
+        )
+        return cls(
+            shares[0], np.quantile(shares[1:], [0.025, 0.25, 0.75, 0.975], axis=0), classes[k]
+        ).plot(ax)
+
+    def _draw(self, ax: Any) -> None:
+        events = np.arange(1, len(self.observed) + 1)
+        for rows, opacity, share in (([0, 3], 0.15, "95%"), ([1, 2], 0.3, "50%")):
+            ax.fill_between(
+                events,
+                *self.bands[rows],
+                color=MAIN,
+                alpha=opacity,
+                linewidth=0,
+                label=f"{share} band",
+            )
+        ax.plot(events, self.observed, color=ACCENT, label="observed")
+        ax.set(xlabel="events so far", ylabel=f"share of {self.label}")
+        ax.legend(frameon=False, ncols=3, loc="lower left", bbox_to_anchor=(0, 1))

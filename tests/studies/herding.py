@@ -1,0 +1,62 @@
+"""The size and power of the test for herding, and the coverage of the classifier's intervals."""
+
+from skherd import HerdingClassifier, herding_test
+from skherd.datasets import make_threads
+from tests.studies.repeat import percent, repeat
+from tests.support import counted, covers, header, row
+
+# Each has the simulator's settings, and the column that is the baseline.
+NOBODY_COPIES = {
+    "unequal appeal": ({"base_rates": (0.7, 0.2, 0.1)}, "question"),
+    "threads differ in taste": ({"taste_spread": 1.0}, "thread"),
+    "tied times, five at once": ({"tie_size": 5}, "question"),
+    "all three": ({"base_rates": (0.7, 0.2, 0.1), "taste_spread": 1.0, "tie_size": 5}, "thread"),
+}
+SHAPE = {"n_threads": 40, "n_events": 30}
+
+
+def rejects(seed, settings, baseline):
+    log = make_threads(random_state=seed, **SHAPE, **settings).frame
+    roles = {"group": log["thread"], "time": log["time"], "baseline": log[baseline]}
+    return herding_test(log["choice"], n_resamples=199, random_state=seed, **roles).pvalue <= 0.05
+
+
+def size(name, n_trials, n_jobs=None):
+    settings, baseline = NOBODY_COPIES[name]
+    return repeat(rejects, n_trials, n_jobs, settings | {"copying": 0}, baseline).mean()
+
+
+def power(model, copying, baseline, n_trials, n_jobs=None):
+    return repeat(rejects, n_trials, n_jobs, {"model": model, "copying": copying}, baseline).mean()
+
+
+def covered(seed, model, copying):
+    threads = make_threads(model=model, copying=copying, random_state=seed, **SHAPE)
+    summary = (
+        HerdingClassifier(model).fit(counted(threads.frame), threads.frame["choice"]).summary()
+    )
+    return covers(summary[:2], [threads.history_weight, threads.base_rates[0]])
+
+
+def coverage(model, copying, n_trials, n_jobs=None):
+    return repeat(covered, n_trials, n_jobs, model, copying).mean(axis=0)
+
+
+def main():
+    header("nobody copies", "rejected at 5%")
+    for name in NOBODY_COPIES:
+        row(name, percent(size(name, 4000, -1)))
+    header(
+        "model",
+        "copying",
+        "power, shared baseline",
+        "power, each thread alone",
+        "covers history weight",
+        "covers base rate",
+    )
+    for model, levels in {"local": [0, 0.1, 0.2, 0.4], "global": [0, 0.02, 0.05, 0.1]}.items():
+        for copying in levels:
+            powers = [
+                power(model, copying, baseline, 1000, -1) for baseline in ("question", "thread")
+            ]
+            row(model, copying, *map(percent, [*powers, *coverage(model, copying, 1000, -1)]))
