@@ -1,4 +1,4 @@
-"""What every ``fit`` does: check its parameters, and leave nothing behind if it fails."""
+"""What all estimators do: check parameters and columns, and leave nothing of a failed fit."""
 
 import math
 from collections.abc import Collection, Iterator
@@ -6,6 +6,9 @@ from contextlib import contextmanager
 from numbers import Integral, Real
 from typing import Any
 
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from skherd._columns.table import Table
 from skherd._threads import single_threaded_blas
 
 
@@ -19,6 +22,14 @@ def fitting(estimator: Any) -> Iterator[None]:
     except BaseException:
         _forget_fit(estimator)
         raise
+
+
+def read_as_fitted(estimator: Any, X: Any) -> Table:
+    """Return the table for a prediction, once it is known to have the columns of ``fit``."""
+    check_is_fitted(estimator)
+    table = Table(X)
+    validate_data(estimator, X, reset=False, skip_check_array=True)
+    return table
 
 
 def _forget_fit(estimator: Any) -> None:

@@ -5,26 +5,18 @@ from typing import Any
 import numpy as np
 from scipy.special import xlogy
 
-from skherd._columns.numbers import outcome_columns, read_tallies, read_weights, take_rows
-from skherd._columns.table import Table
+from skherd._columns.sample import Sample
 from skherd._typing import Array
 
 
-def mean_poisson_d2(
-    table: Table, y: Any, expected: Array, names: list[Any], sample_weight: Any
-) -> float:
-    """Average Poisson D squared over the columns of ``y``, matched by name where names agree."""
-    columns, _ = outcome_columns(y, table)
-    if len(columns) != len(names):
-        raise ValueError(f"y has {len(columns)} columns, but fit saw {len(names)}: {names!r:.200}.")
-    if {column.name for column in columns} == set(names):
-        columns.sort(key=lambda column: names.index(column.name))
-    rows, weights = read_weights(sample_weight, table.n_rows)
-    expected = expected if rows is None else expected[:, rows]
-    weights = np.ones(expected.shape[1]) if weights is None else weights
-    observed = (read_tallies(take_rows(column, rows)).astype(float) for column in columns)
+def mean_poisson_d2(sample: Sample, expected: Array, names: list[Any]) -> float:
+    """Average Poisson D squared over the columns of y, matched by name where names agree."""
+    counts, weights = sample.counts(), sample.all_weights()
+    if len(counts) != len(names):
+        raise ValueError(f"y has {len(counts)} columns, but fit saw {len(names)}: {names!r:.200}.")
+    pairs = zip(names if set(counts) == set(names) else counts, expected, strict=True)
     return float(
-        np.mean([_poisson_d2(*pair, weights) for pair in zip(observed, expected, strict=True)])
+        np.mean([_poisson_d2(counts[name].astype(float), mean, weights) for name, mean in pairs])
     )
 
 

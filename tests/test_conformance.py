@@ -5,7 +5,6 @@ therefore show the real estimators a valid view of each check's X. Validation of
 still runs on the check's own X.
 """
 
-from functools import wraps
 from unittest import mock
 
 import numpy as np
@@ -27,14 +26,12 @@ from skherd._columns.table import Table
 from tests.support import engagement_model, reach_model
 
 
-def through_view(module, method):
-    """Wrap a method so that its module reads X through the estimator's ``view``."""
+def fit_through_view(module, fit):
+    """Wrap an estimator's fit so that its module reads X through the estimator's ``view``."""
 
-    @wraps(method)
-    def wrapper(self, X, *args, **kwargs):
-        y = args[0] if args and method.__name__ == "_fit" else None
+    def wrapper(self, X, y, *args):
         with mock.patch(f"{module}.Table", lambda data: self.view(Table(data), y)):
-            return method(self, X, *args, **kwargs)
+            return fit(self, X, y, *args)
 
     return wrapper
 
@@ -65,8 +62,10 @@ class CountsPerClass(HerdingClassifier):
         )
         return Renamed(table, names, lambda k: table.column(k % len(table.names)))
 
-    _fit = through_view("skherd.herding.classifier", HerdingClassifier._fit)
-    _read_new = through_view("skherd.herding.classifier", HerdingClassifier._read_new)
+    _fit = fit_through_view("skherd.herding.classifier", HerdingClassifier._fit)
+
+    def _read_new(self, table):
+        return super()._read_new(self.view(table, None))
 
     def __sklearn_tags__(self):
         tags = super().__sklearn_tags__()
@@ -85,8 +84,10 @@ class WithImpressions(SelectionCorrectedEngagement):
             lambda i: shown if i == len(table.names) else table.column(i),
         )
 
-    _fit = through_view("skherd.engagement.estimator", SelectionCorrectedEngagement._fit)
-    _predict = through_view("skherd.engagement.estimator", SelectionCorrectedEngagement._predict)
+    _fit = fit_through_view("skherd.engagement.estimator", SelectionCorrectedEngagement._fit)
+
+    def _predict(self, table):
+        return super()._predict(self.view(table, None))
 
 
 ESTIMATORS = [

@@ -7,8 +7,7 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import infer_dtype
 
-from skherd._columns.numbers import read_counts, refuse, refuse_containers, take_rows
-from skherd._columns.table import Table, as_column, check_same_order
+from skherd._columns.numbers import read_counts, refuse, refuse_containers
 from skherd._groups import compact, is_sorted
 from skherd._typing import Array
 
@@ -146,11 +145,3 @@ def check_level_count(name: Any, levels: Array, limit: int, cure: str) -> None:
             f"Column {name!r} has {len(levels):,} different values, such as "
             f"{levels[:1].tolist()[0]!r:.60}, and the limit is {limit:,}. {cure}"
         )
-
-
-def read_clusters(groups: Any, table: Table, rows: Array | None) -> Array | None:
-    """Encode the bootstrap's ``groups``, if given, for the rows that have weight."""
-    if groups is None:
-        return None
-    check_same_order(table, groups, "groups")
-    return read_labels(take_rows(as_column(groups, "groups", table.n_rows), rows)).codes

@@ -2,14 +2,12 @@
 
 import re
 import warnings
-from typing import Any, NoReturn
+from typing import NoReturn
 
-import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
 from pandas.api.types import infer_dtype
 
-from skherd._columns.table import Table, as_column, check_length, check_same_order
 from skherd._typing import Array
 
 _NUMBER = re.compile(r"\s*[-+]?[$€£]?\s?[.,]?\d[\d.,'\s]*([eE][-+]?\d+)?\s?[%kKM$€£]?\s*")
@@ -26,7 +24,7 @@ def refuse(column: pd.Series, bad: Array, problem: str, cure: str) -> NoReturn:
     row = int(np.argmax(bad))
     value = column.iloc[row : row + 1].tolist()[0]
     raise ValueError(
-        f"Column {column.name!r} has {problem}: {value!r:.60} in row {row} "
+        f"Column {column.name!r} has {problem}: {value!r:.60} in row {column.index[row]} "
         f"({np.count_nonzero(bad)} of {len(column)} rows). {cure}"
     )
 
@@ -126,39 +124,6 @@ def read_tallies(column: pd.Series, *, blank: float | None = None) -> Array:
             stacklevel=2,
         )
     return values
-
-
-def outcome_columns(y: Any, table: Table) -> tuple[list[pd.Series], bool]:
-    """Return the columns of ``y``, and whether it was one-dimensional."""
-    if y is None:
-        raise ValueError("This estimator requires y to be passed, but the target y is None.")
-    is_table = nw.dependencies.is_into_dataframe(y)
-    if not (is_table or hasattr(y, "shape")):
-        y = np.asarray(y)
-    check_same_order(table, y, "y")
-    if len(y.shape) == 1:
-        return [as_column(y, "y", table.n_rows)], True
-    outcomes = Table(y)
-    check_length("y", outcomes.n_rows, table.n_rows)
-    return [outcomes.column(position) for position in range(len(outcomes.names))], False
-
-
-def read_weights(sample_weight: Any, n_rows: int) -> tuple[Array | None, Array | None]:
-    """Return the rows that have weight, and their weights. ``None`` means all, and all one."""
-    if sample_weight is None:
-        return None, None
-    if np.isscalar(sample_weight):
-        sample_weight = np.full(n_rows, sample_weight)
-    weights = read_counts(as_column(sample_weight, "sample_weight", n_rows)).astype(float)
-    if not weights.any():
-        raise ValueError("Every sample_weight is zero. Give at least one row a non-zero weight.")
-    rows = None if weights.all() else np.flatnonzero(weights)
-    return rows, weights if rows is None else weights[rows]
-
-
-def take_rows(column: pd.Series, rows: Array | None) -> pd.Series:
-    """Return the given rows of a column; ``None`` keeps all."""
-    return column if rows is None else column.take(rows)
 
 
 def read_times(column: pd.Series) -> tuple[Array, str]:

@@ -157,19 +157,6 @@ def check_length(name: str, length: int, n_rows: int | None) -> None:
         raise ValueError(f"{name} has {length} rows where {n_rows} are needed: one for each row.")
 
 
-def check_same_order(table: Table, values: Any, name: str) -> None:
-    """Refuse pandas input whose index shows that it is the table's rows in another order."""
-    if isinstance(table.data, pd.DataFrame) and isinstance(values, pd.Series | pd.DataFrame):
-        ours, theirs = table.data.index, values.index
-        # A plain 0..n-1 on one side says nothing: an index was reset, or never given.
-        labelled = not any(index.equals(pd.RangeIndex(len(index))) for index in (ours, theirs))
-        if labelled and not ours.equals(theirs) and theirs.isin(ours).all():
-            raise ValueError(
-                f"{name} has the index of X in another order, and rows are matched by position. "
-                f"Sort both alike, or pass {name}.to_numpy() if the order is right."
-            )
-
-
 def _flatten(values: Any, name: str) -> Array:
     array = np.asarray(values)
     if array.ndim != 1 and array.shape[1:] != (1,):
@@ -209,5 +196,5 @@ def _list_columns(names: list[Any]) -> str:
     if len(names) <= 2 and any(mark in str(names[0]) for mark in ";\t"):
         return f"Its first column is {names[0]!r:.80}: read the file with the right sep=."
     if sum(str(name).startswith("Unnamed: ") for name in names) * 2 >= len(names) - 1:
-        return f"Its columns are {names[:3]!r:.120}. If that is no header, skip the file's title rows with skiprows=."
+        return f"It has {names[:2]!r:.80}: perhaps skip the file's title rows with skiprows=."
     return f"Use one of {names[:12]}{' and more' if len(names) > 12 else ''}."

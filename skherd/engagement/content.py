@@ -81,7 +81,8 @@ def read_content(
     for group, given in zip(groups, interactions or (), strict=True):
         if len(group) < 2 or not set(group) <= set(positions):
             raise ValueError(
-                f"Each of interactions must name two or more content columns, as in [('a', 'b')], not {given!r}."
+                "Each of interactions must name two or more content columns, as in "
+                f"[('a', 'b')], not {given!r}."
             )
     interacting, stored_sparse = {i for group in groups for i in group}, table.stored_sparse
     wide = [i for i in positions if stored_sparse[i] and i not in interacting]
@@ -133,7 +134,8 @@ def _with_reference(term: Term, level: Any) -> Term:
     first = -1 if term.levels is None else locate(term.name, plain_array([level]), term.levels)[0]
     if term.levels is None or first < 0:
         raise ValueError(
-            f"reference gives {level!r:.60} for {term.name!r}, which has no such category. Give one that it has."
+            f"reference gives {level!r:.60} for {term.name!r}, which has no such category. "
+            "Give one that it has."
         )
     order = np.r_[first, :first, first + 1 : len(term.levels)]
     return Term(term.name, np.argsort(order).take(term.values), term.levels[order])

@@ -35,7 +35,7 @@ def cluster_errors(
 
 
 def _shifts_by_group(likelihood: Likelihood, coef: Array, clusters: Clusters) -> Array:
-    """Deal the clusters by size into groups and leave out each, as a wide solve is too dear for more."""
+    """Deal the clusters by size into a few groups, since each takes a wide solve."""
     weights = likelihood.weigh(np.ones(len(clusters.codes)))
     keys = [
         np.bincount(clusters.codes, weights * part) / clusters.copies

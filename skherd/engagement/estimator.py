@@ -9,38 +9,38 @@ import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator, RegressorMixin, clone
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.frozen import FrozenEstimator
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from skherd._clusters import ASK_FOR_POST, Clusters
-from skherd._columns.labels import match_ages, match_labels, read_clusters
-from skherd._columns.numbers import outcome_columns, read_tallies, read_weights, take_rows
+from skherd._columns.numbers import read_tallies
+from skherd._columns.sample import Sample, read_sample
 from skherd._columns.table import Table
-from skherd._fitting import check_number, check_option, fitting
+from skherd._fitting import check_number, check_option, fitting, read_as_fitted
 from skherd._metrics import mean_poisson_d2
 from skherd._summary import summary_table, t_columns, term_index
 from skherd._typing import Array
 from skherd.engagement import inputs
-from skherd.engagement.content import match_content, read_content, term_names
+from skherd.engagement.content import read_content, term_names
 from skherd.engagement.design import build_design
 from skherd.engagement.exposure import EXPOSURES, Exposure, split, stack_observed, warn_of_excess
-from skherd.engagement.likelihood import mixed_rate
 from skherd.engagement.outcome import OutcomeModel
+from skherd.engagement.prediction import predict_rates
 from skherd.engagement.training import Training, fit_outcomes
-from skherd.reach import inputs as reach
+from skherd.reach.inputs import Columns
+from skherd.reach.regressor import EdgeRankRegressor
 from skherd.reach.training import Training as ReachTraining
 from skherd.resampling.plan import Plan
 
 
 class _Rows(NamedTuple):
-    """What the bootstrap needs of a fit. ``reach`` is None unless the first stage was fitted here."""
+    """What the bootstrap needs of a fit. ``reach`` is None if exposure is held fixed."""
 
+    sample: Sample
     training: Training
     reach: ReachTraining | None
     exposure: Exposure
     clusters: Clusters
-    weights: Array | None
 
 
 class SelectionCorrectedEngagement(RegressorMixin, BaseEstimator):
@@ -103,7 +103,10 @@ class SelectionCorrectedEngagement(RegressorMixin, BaseEstimator):
     >>> from skherd.datasets import make_feed
     >>> feed = make_feed(random_state=0)
     >>> model = SelectionCorrectedEngagement(
-    ...     impressions=feed.impressions, content=["humor", "price"], post="post", exposure="observed"
+    ...     impressions=feed.impressions,
+    ...     content=["humor", "price"],
+    ...     post="post",
+    ...     exposure="observed",
     ... ).fit(feed.frame, feed.frame["likes"])
     >>> model.summary().index.tolist()
     ['humor', 'price']
@@ -173,7 +176,7 @@ class SelectionCorrectedEngagement(RegressorMixin, BaseEstimator):
         ndarray of shape (n_rows,) or (n_rows, n_outcomes)
             Shaped as ``y`` was.
         """
-        rates, total = self._predict(X)
+        rates, total = self._predict(read_as_fitted(self, X))
         return self._shaped(rates * total).T
 
     def predict_rate(self, X: Any) -> Array:
@@ -189,7 +192,8 @@ class SelectionCorrectedEngagement(RegressorMixin, BaseEstimator):
         ndarray of shape (n_rows,) or (n_rows, n_outcomes)
             Shaped as ``y`` was.
         """
-        return self._shaped(self._predict(X)[0]).T
+        rates, _ = self._predict(read_as_fitted(self, X))
+        return self._shaped(rates).T
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return the share of Poisson deviance explained, averaged over outcomes.
@@ -208,8 +212,9 @@ class SelectionCorrectedEngagement(RegressorMixin, BaseEstimator):
         float
             At most 1, and finite even where ``y`` is all zero.
         """
-        rates, total = self._predict(X)
-        return mean_poisson_d2(Table(X), y, rates * total, self._state_["names"], sample_weight)
+        sample = read_sample(read_as_fitted(self, X), y, sample_weight)
+        rates, total = self._predict(sample.table)
+        return mean_poisson_d2(sample, rates * total, self._state_["names"])
 
     def summary(self) -> pd.DataFrame:
         """Return the content effects in log odds, with 95% intervals from the cluster jackknife.
@@ -226,8 +231,8 @@ class SelectionCorrectedEngagement(RegressorMixin, BaseEstimator):
         check_is_fitted(self)
         if self._state_["clusters"] == "unknown":
             raise ValueError(ASK_FOR_POST)
-        columns = t_columns(*map(self._by_outcome, ("content", "std_err", "dof")))
-        return summary_table(columns, self._statistics().index)
+        coef, std_err, dof = map(self._by_outcome, ("content", "std_err", "dof"))
+        return summary_table(t_columns(coef, std_err, dof), self._statistics().index)
 
     def effects(self, X: Any = None, y: Any = None, sample_weight: Any = None) -> pd.DataFrame:
         """Return odds ratios with 95% intervals, and beside them the uncorrected ones.
@@ -270,57 +275,42 @@ class SelectionCorrectedEngagement(RegressorMixin, BaseEstimator):
             check_number("dispersion", self.dispersion, other=["auto"])
             check_number("alpha", self.alpha)
             check_number("bin_alpha", self.bin_alpha)
-            table, stage = (
-                Table(X),
-                clone(self.first_stage) if inputs.unwrap(self.first_stage) else None,
-            )
+            sample = read_sample(Table(X), y, sample_weight, groups)
             validate_data(self, X, y, skip_check_array=True)
-            rows, weights = read_weights(sample_weight, table.n_rows)
-            columns, is_flat = outcome_columns(y, table)
-            outcomes = {c.name: read_tallies(take_rows(c, rows)).astype(float) for c in columns}
-            chosen, table = read_clusters(groups, table, rows), table.take(rows)
+            table, weights = sample.table, sample.weights
 
+            stage = clone(self.first_stage) if inputs.unwrap(self.first_stage) else None
             roles = inputs.find_roles(table, inputs.unwrap(stage), self.get_params(deep=False))
-            used = (
-                roles.first
-                if self.exposure == "predicted"
-                else roles.first._replace(audience=[], covariates=[])
-            )
-            first = reach.read_columns(table, used, weights)
-            first_clusters, clusters = inputs.read_cluster_role(
-                table, roles, first, weights, chosen
-            )
-            training = self._read_training(table, roles, first, outcomes, weights)
-            self._state_ |= {"is_flat": is_flat, "clusters": clusters.kind}
+            first = inputs.read_first_stage(sample, roles, self.exposure)
+            first_clusters, clusters = inputs.read_clusters(sample, roles, first)
+            training = self._read_training(sample, roles, first, clusters)
 
-            shown = {table.names[i]: read_tallies(table.column(i)) for i in roles.impressions}
-            self.first_stage_, source = stage if self.exposure == "predicted" else None, None
-            if self.first_stage_ is None or isinstance(stage, FrozenEstimator):
-                expected = self._fixed_impressions(table, list(shown.values()))
-            else:
-                expected = np.empty((len(shown), table.n_rows))
-                n_jobs = stage.n_jobs or self.n_jobs
-                source = stage._fit_encoded(
-                    X, roles.first, first, first_clusters, shown, weights, n_jobs, expected
+            self.first_stage_: Any = stage if self.exposure == "predicted" else None
+            if isinstance(self.first_stage_, EdgeRankRegressor):
+                shown = sample._replace(
+                    y=[table.column(i) for i in roles.impressions], is_flat=False
                 )
+                expected, n_jobs = np.empty((len(shown.y), table.n_rows)), self._first_stage_jobs()
+                source = self.first_stage_._fit_encoded(
+                    X, shown, first, first_clusters, n_jobs, expected
+                )
+            else:
+                source, expected = None, self._impressions(table)
             exposure = split(expected, weights)
-            for name, counts in outcomes.items():
+            for name, counts in training.outcomes.items():
                 warn_of_excess(name, counts, exposure.total, weights)
 
             known = None if clusters.kind == "unknown" else clusters
             models, starts = fit_outcomes(training, exposure, weights, known, self.n_jobs)
             if trouble := self._store(models, exposure):
                 warnings.warn(trouble, ConvergenceWarning, stacklevel=3)
-            return _Rows(training._replace(starts=starts), source, exposure, clusters, weights)
+            return _Rows(sample, training._replace(starts=starts), source, exposure, clusters)
 
     def _read_training(
-        self,
-        table: Table,
-        roles: inputs.Roles,
-        first: reach.Columns,
-        outcomes: dict[Any, Array],
-        weights: Array | None,
+        self, sample: Sample, roles: inputs.Roles, first: Columns, clusters: Clusters
     ) -> Training:
+        table, weights = sample.table, sample.weights
+        outcomes = {name: counts.astype(float) for name, counts in sample.counts().items()}
         content = read_content(table, roles.content, self.interactions, self.reference, weights)
         inputs.check_content(content, outcomes, self.alpha, self.content is None)
         controls = inputs.read_controls(table, roles, first, weights)
@@ -334,6 +324,8 @@ class SelectionCorrectedEngagement(RegressorMixin, BaseEstimator):
             "post_type": roles.first.post_type,
             "post_age": roles.first.post_age,
             "names": list(outcomes),
+            "is_flat": sample.is_flat,
+            "clusters": clusters.kind,
         }
         n_bins = 1 if self.exposure == "pooled" else len(roles.impressions)
         design = build_design(
@@ -341,21 +333,22 @@ class SelectionCorrectedEngagement(RegressorMixin, BaseEstimator):
         )
         return Training(design, outcomes, terms, self.dispersion, self.alpha, self.bin_alpha)
 
-    def _fixed_impressions(self, table: Table, observed: list[Array] | None = None) -> Array:
+    def _first_stage_jobs(self) -> int | None:
+        return self.first_stage_.n_jobs or self.n_jobs
+
+    def _impressions(self, table: Table) -> Array:
         """Return a new ``(n_bins, n_rows)`` matrix, from the fitted first stage or the table."""
         stage, positions = inputs.unwrap(self.first_stage_), self._state_["impressions"]
         if stage is None:
-            observed = observed or [read_tallies(table.column(i)) for i in positions]
+            observed = [read_tallies(table.column(i)) for i in positions]
             return stack_observed(observed, self._state_["exposure"] == "pooled")
         check_is_fitted(stage)
         if len(stage.gcv_) != len(positions):
             raise ValueError(
-                f"first_stage has {len(stage.gcv_)} bins, but impressions names {len(positions)} columns. Name one for each."
+                f"first_stage has {len(stage.gcv_)} bins, but impressions names {len(positions)} "
+                "columns. Name one for each."
             )
-        return stage._predict(
-            reach.match_columns(table, stage._roles(table), stage._state_["levels"]),
-            stage.n_jobs or self.n_jobs,
-        )
+        return stage._predict(table, self._first_stage_jobs())
 
     def _store(self, models: list[OutcomeModel], exposure: Exposure) -> str | None:
         """Keep the fit, and describe it if it did not converge."""
@@ -364,11 +357,9 @@ class SelectionCorrectedEngagement(RegressorMixin, BaseEstimator):
         self.intercept_ = self._shaped(self._by_outcome("intercept"))
         self.dispersion_ = self._shaped(self._by_outcome("dispersion"))
         failed = [self._state_["names"][i] for i in np.flatnonzero(~self._by_outcome("converged"))]
-        return (
-            f"The fit of {failed} did not converge. Raise bin_alpha or alpha, or merge rare bins."
-            if failed
-            else None
-        )
+        if failed:
+            return f"The fit of {failed} did not converge. Raise bin_alpha, or merge rare bins."
+        return None
 
     def _by_outcome(self, key: str) -> Array:
         return np.array([model[key] for model in self._state_["outcomes"]])
@@ -376,50 +367,29 @@ class SelectionCorrectedEngagement(RegressorMixin, BaseEstimator):
     def _shaped(self, by_outcome: Array) -> Array:
         return by_outcome[0] if self._state_["is_flat"] else by_outcome
 
-    def _predict(self, X: Any) -> tuple[Array, Array]:
+    def _predict(self, table: Table) -> tuple[Array, Array]:
         """Return each outcome's rates, and each row's impressions."""
-        check_is_fitted(self)
-        table, state = Table(X), self._state_
-        validate_data(self, X, reset=False, skip_check_array=True)
-        content = match_content(table, state["content"])
-        exposure = split(self._fixed_impressions(table), mix=state["mix"])
-        controls = [
-            match_ages(table.column(i), levels)
-            if i == state["post_age"]
-            else match_labels(table.column(i), levels, allow_new=i != state["post_type"])
-            for i, levels in state["controls"].items()
-        ]
-        rates = []
-        for model in state["outcomes"]:
-            log_odds = content.log_odds(model["content"], table.n_rows)
-            for effects, codes in zip(model["controls"], controls, strict=True):
-                log_odds += np.append(effects, 0).take(codes)
-            rates.append(mixed_rate(exposure.shares, model["intercept"], log_odds))
-        return np.array(rates), exposure.total
+        exposure = split(self._impressions(table), mix=self._state_["mix"])
+        return predict_rates(self._state_, table, exposure.shares), exposure.total
 
     def _fit_for_bootstrap(self, X: Any, y: Any, sample_weight: Any, groups: Any) -> Plan:
-        fit = self._fit(X, y, sample_weight, groups)
-        codes = fit.clusters.to_resample()
-        training = fit.training.for_resampling(fit.exposure, fit.weights, codes)
-        source = fit.exposure if fit.reach is None else fit.reach.for_resampling(fit.weights, codes)
-        weights = np.ones(len(fit.clusters.codes)) if fit.weights is None else fit.weights
-        return Plan(
-            partial(self._refit, training, source), weights, codes, self._by_outcome("dof").ravel()
-        )
+        sample, training, reach, exposure, clusters = self._fit(X, y, sample_weight, groups)
+        codes = clusters.to_resample()
+        training = training.for_resampling(exposure, sample.weights, codes)
+        source = exposure if reach is None else reach.for_resampling(sample.weights, codes)
+        refit = partial(self._refit, training, source)
+        return Plan(refit, sample.all_weights(), codes, self._by_outcome("dof").ravel())
 
     def _refit(self, training: Training, source: ReachTraining | Exposure, weights: Array) -> Self:
         rows, fitted = np.flatnonzero(weights), copy.copy(self)
         if isinstance(source, Exposure):
-            exposure = source._replace(
-                shares=source.shares.take(rows, axis=1), total=source.total.take(rows)
-            )
+            exposure = source.take(rows)
         else:
             expected = np.empty((len(source.impressions), len(rows)))
             fitted.first_stage_ = self.first_stage_._refit(source, weights, expected)
             exposure = split(expected, weights[rows])
-        if trouble := fitted._store(
-            fit_outcomes(training.take(rows, weights), exposure, weights[rows])[0], exposure
-        ):
+        models, _ = fit_outcomes(training.take(rows, weights), exposure, weights[rows])
+        if trouble := fitted._store(models, exposure):
             raise ValueError(trouble)
         return fitted
 

@@ -18,6 +18,10 @@ class Exposure(NamedTuple):
     total: Array
     mix: Array
 
+    def take(self, rows: Array) -> "Exposure":
+        """Keep the given rows."""
+        return Exposure(self.shares.take(rows, axis=1), self.total.take(rows), self.mix)
+
     def trials(self, counts: Array) -> Array:
         """Return the number of trials, which is never below the count."""
         return np.maximum(np.maximum(self.total, _NO_TRIALS), counts)
@@ -52,8 +56,8 @@ def warn_of_excess(name: object, counts: Array, total: Array, weights: Array | N
     if (share := np.average(excess, weights=weights)) > 0.01:
         row = int(np.argmax(excess))
         warnings.warn(
-            f"Column {name!r} exceeds the impressions in {share:.1%} of rows, such as {counts[row]:g} "
-            f"against {total[row]:.3g} in row {row}. Each such row counts that many trials. Check "
-            "that both cover the same days, and that neither is a running total.",
+            f"Column {name!r} exceeds the impressions in {share:.1%} of rows, such as "
+            f"{counts[row]:g} against {total[row]:.3g}. Each such row counts that many trials. "
+            "Check that both cover the same days, and that neither is a running total.",
             stacklevel=2,
         )

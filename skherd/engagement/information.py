@@ -72,7 +72,7 @@ class Information:
         def apply(scaled: Array) -> Array:
             x = unit * scaled
             own = transposed @ (self.row_weights * (wide @ x)) + self.ridge * x
-            # The last term keeps directions that fixed effects share from growing on rounding error.
+            # The last term stops rounding error growing in directions that fixed effects share.
             return unit * (own - self.cross @ self._solve_dense(x @ self.cross)) + 1e-10 * scaled
 
         operator = LinearOperator((len(unit), len(unit)), apply, dtype=float)

@@ -10,6 +10,7 @@ from sklearn.frozen import FrozenEstimator
 from skherd._clusters import MANY_PAGES, Clusters
 from skherd._columns.labels import read_labels
 from skherd._columns.numbers import refuse
+from skherd._columns.sample import Sample
 from skherd._columns.table import Table
 from skherd._columns.terms import Term, refuse_ids, term_name
 from skherd._typing import Array
@@ -34,7 +35,8 @@ def unwrap(first_stage: Any) -> EdgeRankRegressor | None:
     stage = first_stage.estimator if isinstance(first_stage, FrozenEstimator) else first_stage
     if stage is not None and not isinstance(stage, EdgeRankRegressor):
         raise TypeError(
-            f"first_stage must be an EdgeRankRegressor, or a FrozenEstimator of one, not {stage!r:.80}."
+            "first_stage must be an EdgeRankRegressor, or a FrozenEstimator of one, not "
+            f"{stage!r:.80}."
         )
     return stage
 
@@ -45,7 +47,8 @@ def find_roles(table: Table, stage: EdgeRankRegressor | None, specs: dict[str, A
     if specs["exposure"] == "predicted" and not named:
         raise ValueError(
             "Predicted exposure needs a first_stage with named roles, such as "
-            "EdgeRankRegressor(page='page', post_type='type'). Pass one, or use exposure='observed'."
+            "EdgeRankRegressor(page='page', post_type='type'). Pass one, or use "
+            "exposure='observed'."
         )
     first = (
         stage._roles(table)
@@ -89,7 +92,8 @@ def _refuse_overlap(table: Table, positions: list[int], role: str, taken: dict[i
     for i in positions:
         if i in taken:
             raise ValueError(
-                f"Column {table.names[i]!r} is {taken[i]}, so it cannot also be {role}. Give it one role."
+                f"Column {table.names[i]!r} is {taken[i]}, so it cannot also be {role}. "
+                "Give it one role."
             )
 
 
@@ -118,13 +122,19 @@ def read_controls(
     return controls
 
 
-def read_cluster_role(
-    table: Table, roles: Roles, first: reach.Columns, weights: Array | None, chosen: Array | None
-) -> tuple[Clusters, Clusters]:
-    """Return the clusters of the first stage and of the second, which are ``chosen`` if given."""
-    default = first.clusters(table, roles.post, weights)
+def read_first_stage(sample: Sample, roles: Roles, exposure: str) -> reach.Columns:
+    """Encode the first stage's columns: all of them, or those that the second stage needs."""
+    used = roles.first
+    if exposure != "predicted":
+        used = used._replace(audience=[], covariates=[])
+    return reach.read_columns(sample.table, used, sample.weights)
+
+
+def read_clusters(sample: Sample, roles: Roles, first: reach.Columns) -> tuple[Clusters, Clusters]:
+    """Return the clusters of the first stage and of the second."""
+    default, chosen = first.clusters(sample.table, roles.post, sample.weights), sample.groups
     if chosen is None and roles.cluster is not None:
-        chosen = read_labels(table.column(roles.cluster)).codes
+        chosen = read_labels(sample.table.column(roles.cluster)).codes
     return default, default if chosen is None else Clusters.of(chosen, "cluster")
 
 
@@ -134,7 +144,8 @@ def check_content(
     """Refuse content that is the answer itself or too wide to fit, and warn of ids among it."""
     if content.sparse is not None and alpha == 0:
         raise ValueError(
-            f"{content.sparse.shape[1]:,} sparse content columns need a ridge. Set alpha above zero, such as 10."
+            f"{content.sparse.shape[1]:,} sparse content columns need a ridge. Set alpha above "
+            "zero, such as 10."
         )
     for name, values, levels in content.terms:
         if levels is not None:
@@ -146,7 +157,8 @@ def check_content(
                 and np.array_equal(values, counts)
             ):
                 raise ValueError(
-                    f"Column {name!r} equals the outcome {outcome!r}. Drop it from X, or name the content."
+                    f"Column {name!r} equals the outcome {outcome!r}. Drop it from X, or name "
+                    "the content."
                 )
         words = re.split(r"[\W_]+", name.lower())
         if is_implicit and (words[-1] == "id" or words[0] == "unnamed"):

@@ -6,7 +6,8 @@ With ``T`` trials and a rate ``pi``, the mean is ``mu = T * pi`` and the varianc
 """
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, reduce
+from operator import add
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -187,9 +188,8 @@ class Likelihood:
                         cross += wide @ (jacobian * scale).T
             return value, gradient, dense, cross
 
-        value, gradient, dense, cross = map(
-            sum, zip(*map_threads(add_up, self._lanes, self.n_jobs), strict=True)
-        )
+        lanes = map_threads(add_up, self._lanes, self.n_jobs)
+        value, gradient, dense, cross = (reduce(add, parts) for parts in zip(*lanes, strict=True))
         if design.wide is not None:
             gradient = np.append(gradient, row_scores @ design.wide)
         dense_penalty, ridge = self.penalty

@@ -7,10 +7,9 @@ from typing import NamedTuple, TypedDict
 import numpy as np
 
 from skherd._clusters import Clusters
-from skherd._columns.terms import dependent_columns, describe_dependence
 from skherd._typing import Array
 from skherd.engagement.covariance import cluster_errors
-from skherd.engagement.design import Control
+from skherd.engagement.identification import refuse_collinear, refuse_unbounded
 from skherd.engagement.information import Information
 from skherd.engagement.likelihood import Likelihood
 from skherd.engagement.solver import maximise, maximise_with_dispersion, starting_point
@@ -20,7 +19,6 @@ _TOLERANCE = 1e-8
 _LARGE_DATA_TOLERANCE = 1e-5
 _REPLICATE_TOLERANCE = 1e-3
 _LARGE_DATA_ROWS = 200_000
-_CURE = "Drop it from content, or set alpha above zero."
 
 
 class OutcomeModel(TypedDict):
@@ -69,23 +67,18 @@ def fit_outcome(
         coef, tolerance, borrowed = start.coef, _REPLICATE_TOLERANCE, start.information
         likelihood = replace(likelihood, dispersion=start.dispersion)
 
-    inspect = partial(_refuse_collinear, terms) if likelihood.alpha == 0 else None
+    is_free = likelihood.alpha == 0  # a ridge identifies every term
+    inspect = partial(refuse_collinear, terms) if is_free else None
     optimum = maximise(likelihood, coef, tolerance, inspect, borrowed)
     if estimate_dispersion:
         likelihood, optimum = maximise_with_dispersion(likelihood, optimum, tolerance)
-    if likelihood.alpha == 0:
-        _refuse_unbounded(
-            name, terms, np.flatnonzero(optimum.runaway[design.dense_content]).tolist()
-        )
+    if is_free:
+        refuse_unbounded(name, terms, optimum.runaway, optimum.information)
     std_err = dof = np.full(len(terms), np.nan)
     if clusters is not None and terms:
         coef, information = optimum.anchor, optimum.information
         if np.abs(optimum.coef - coef).max() > 300 * tolerance:
-            coef = optimum.coef
-            information = likelihood.information(coef)[1]
-        if likelihood.alpha == 0:
-            faded = {i for j, others, _ in _dependent_content(information) for i in (j, *others)}
-            _refuse_unbounded(name, terms, sorted(faded))
+            coef, information = optimum.coef, likelihood.information(optimum.coef)[1]
         std_err, dof = cluster_errors(likelihood, coef, information, clusters)
 
     intercept, controls = _centred_effects(everything, optimum.coef, silent)
@@ -125,53 +118,3 @@ def _centred_effects(
         # A silent level has no finite effect, so it is predicted at most half an event in all.
         controls.append(np.where(is_silent, -np.log1p(2 * exposure * typical_rate), effects - mean))
     return intercept, controls
-
-
-def _dependent_content(information: Information) -> list[tuple[int, list[int], str | None]]:
-    """List each content term that is explained, with the terms and the control that explain it."""
-    design = information.design
-    n_bins, n_content = design.n_bins, len(design.content)
-    # The intercepts act as one, since their differences are for bin_alpha to settle.
-    basis = np.eye(design.n_dense)[
-        np.r_[0, n_bins + n_content : design.n_dense, design.dense_content]
-    ]
-    basis[0, :n_bins] = 1
-    first = len(basis) - n_content
-    scale = np.einsum("ij,ij->i", basis @ information.dense, basis)
-    for absorbed in [None, *(control for control in design.controls if control.is_wide)]:
-        matrix = information.dense if absorbed is None else information.without(absorbed.place)
-        found = [
-            (
-                j - first,
-                [i - first for i in others if i >= first],
-                _blame(design.controls, others, first, n_bins + n_content, absorbed),
-            )
-            for j, others in dependent_columns(basis @ matrix @ basis.T, scale).items()
-            if j >= first
-        ]
-        if found:
-            return found
-    return []
-
-
-def _blame(
-    controls: list[Control], others: list[int], first: int, offset: int, absorbed: Control | None
-) -> str | None:
-    places = [i - 1 + offset for i in others if 0 < i < first]
-    blamed = [c for c in controls if any(c.place.start <= i < c.place.stop for i in places)]
-    return next((control.name for control in (absorbed, *blamed) if control is not None), None)
-
-
-def _refuse_collinear(terms: list[str], information: Information) -> None:
-    for j, others, control in _dependent_content(information):
-        raise ValueError(
-            f"{describe_dependence(terms[j], [terms[i] for i in others], control)}. {_CURE}"
-        )
-
-
-def _refuse_unbounded(name: object, terms: list[str], unbounded: list[int]) -> None:
-    if unbounded:
-        raise ValueError(
-            f"The effect of {[terms[j] for j in unbounded]!r:.300} is infinite: the rows with or "
-            f"without it have no engagement at all ({name!r} is 0), or nothing else. {_CURE}"
-        )

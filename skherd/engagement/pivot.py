@@ -46,14 +46,13 @@ def pivot_bins(
     Examples
     --------
     >>> import pandas as pd
-    >>> export = pd.DataFrame(
-    ...     {"ad": ["a", "a", "b"], "age": ["young", "old", "old"], "seen": [9, 5, 7], "clicks": [1, 2, None]}
-    ... )
-    >>> wide, shown = pivot_bins(export, post="ad", bins="age", impressions="seen", outcomes="clicks")
+    >>> rows = [("a", "young", 9, 1), ("a", "old", 5, 2), ("b", "old", 7, None)]
+    >>> export = pd.DataFrame(rows, columns=["ad", "age", "seen", "taps"])
+    >>> wide, shown = pivot_bins(export, post="ad", bins="age", impressions="seen", outcomes="taps")
     >>> wide
-      ad  clicks  seen[old]  seen[young]
-    0  a     3.0        5.0          9.0
-    1  b     0.0        7.0          0.0
+      ad  taps  seen[old]  seen[young]
+    0  a   3.0        5.0          9.0
+    1  b   0.0        7.0          0.0
     """
     table = Table(export)
     post_keys, bin_keys = table.select(post, "post"), table.select(bins, "bins")
@@ -108,8 +107,8 @@ def _without_totals(table: Table, post_keys: list[int], bin_keys: list[int], sho
         )
     if is_total.any():
         warnings.warn(
-            f"Left out as totals: rows {np.flatnonzero(is_total).tolist()!r:.60}, which name no bin "
-            f"and hold {shown[is_total].sum():,.0f} impressions.",
+            f"Left out as totals: rows {np.flatnonzero(is_total).tolist()!r:.60}, which name no "
+            f"bin and hold {shown[is_total].sum():,.0f} impressions.",
             stacklevel=3,
         )
     return np.flatnonzero(~is_total)

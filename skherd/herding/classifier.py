@@ -8,20 +8,26 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator, ClassifierMixin
-from sklearn.exceptions import ConvergenceWarning, DataConversionWarning
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from skherd._columns.labels import Labels, match_labels, read_clusters, read_labels
-from skherd._columns.numbers import outcome_columns, read_counts, read_weights, take_rows
+from skherd._columns.labels import match_labels
+from skherd._columns.numbers import read_counts
+from skherd._columns.sample import Sample, read_sample
 from skherd._columns.table import Table
 from skherd._columns.terms import level_names, match_term, read_term
-from skherd._fitting import check_number, check_option, fitting
-from skherd._groups import blocks
+from skherd._fitting import check_number, check_option, fitting, read_as_fitted
 from skherd._summary import summary_table
 from skherd._typing import Array, Seed
-from skherd.herding import covariates as base_design
-from skherd.herding.classes import find_classes, order_columns, warn_of_stray_columns
+from skherd.herding.covariates import (
+    Design,
+    build_design,
+    check_independent,
+    effect_contrasts,
+    standard_scales,
+)
+from skherd.herding.inputs import choice_column, own_and_total, read_counted
 from skherd.herding.intervals import summary_columns
 from skherd.herding.likelihood import (
     MODELS,
@@ -32,7 +38,6 @@ from skherd.herding.likelihood import (
     probability,
     softmax,
 )
-from skherd.herding.logs import MAX_CLASSES, read_classes
 from skherd.herding.simulation import draw_choices
 from skherd.herding.solver import PSEUDOCOUNT, Point, Problem, solve
 from skherd.resampling.plan import Plan
@@ -44,7 +49,7 @@ _MAX_COEFFICIENTS = 2_000_000
 class _Training(NamedTuple):
     states: States
     state_of_row: Array
-    design: base_design.Design
+    design: Design
 
 
 class HerdingClassifier(ClassifierMixin, BaseEstimator):
@@ -139,7 +144,7 @@ class HerdingClassifier(ClassifierMixin, BaseEstimator):
         ndarray of shape (n_rows, n_classes)
             In the order of ``classes_``.
         """
-        counts, rates, pattern = self._read_new(X)
+        counts, rates, pattern = self._read_new(read_as_fitted(self, X))
         stacked = np.array(counts, dtype=float)
         return self._probability(rates.take(pattern, axis=1), stacked, stacked.sum(axis=0)).T
 
@@ -191,12 +196,12 @@ class HerdingClassifier(ClassifierMixin, BaseEstimator):
         float
             Higher is better. Accuracy would not move with a shared epsilon.
         """
-        rows, weights = read_weights(sample_weight, Table(X).n_rows)
-        counts, rates, pattern = self._read_new(X, rows)
-        choice = match_labels(_choice_column(Table(X), y, rows), self.classes_, allow_new=True)
+        sample = read_sample(read_as_fitted(self, X), y, sample_weight)
+        counts, rates, pattern = self._read_new(sample.table)
+        choice = match_labels(choice_column(sample), self.classes_, allow_new=True)
         base = np.where(choice < 0, self._state_["unseen_rate"], rates[choice, pattern])
-        chances = self._probability(base, *_own_and_total(counts, choice))
-        return float(np.average(np.log(chances), weights=weights))
+        chances = self._probability(base, *own_and_total(counts, choice))
+        return float(np.average(np.log(chances), weights=sample.weights))
 
     def summary(self) -> pd.DataFrame:
         """Return the history weight, the base rates and the covariates' effects.
@@ -250,59 +255,37 @@ class HerdingClassifier(ClassifierMixin, BaseEstimator):
         tags.input_tags.positive_only = tags.input_tags.sparse = True
         return tags
 
-    def _fit(
-        self, X: Any, y: Any, sample_weight: Any
-    ) -> tuple[_Training, Array | None, Array | None]:
+    def _fit(self, X: Any, y: Any, sample_weight: Any, groups: Any = None) -> Plan:
         with fitting(self):
             check_option("model", self.model, MODELS)
             table = Table(X)
             validate_data(self, X, skip_check_array=True)
-            rows, weights = read_weights(sample_weight, table.n_rows)
-            training, contrasts = self._read_training(
-                table.take(rows), _choice_column(table, y, rows), weights
-            )
-            problem, best = self._solve(training, weights)
+            sample = read_sample(table, y, sample_weight, groups)
+            training, contrasts = self._read_training(sample)
+            problem, best = self._solve(training, sample.weights)
             if not best.converged:
-                message = f"The fit of {self.classes_.tolist()!r:.200} did not converge. Merge rare classes or levels."
-                warnings.warn(message, ConvergenceWarning, stacklevel=3)
+                warnings.warn(self._not_converged(), ConvergenceWarning, stacklevel=3)
             free_level = self.model != "random" and isinstance(self.epsilon, str)
             self._state_["summary"] = summary_columns(problem, best, free_level, contrasts)
-            return training, rows, weights
-
-    def _read_training(
-        self, table: Table, y: pd.Series, weights: Array | None
-    ) -> tuple[_Training, Any]:
-        labels = read_labels(y)
-        if labels.levels.dtype.kind == "f" or len(labels.levels) > MAX_CLASSES:
-            raise ValueError(
-                f"Column {y.name!r} looks continuous, with values such as {labels.levels[-1]!s:.60}. "
-                f"It must hold the class chosen, one of at most {MAX_CLASSES:,}."
+            return Plan(
+                partial(self._refit, training), sample.all_weights(), sample.groups, bounds=(0, 1)
             )
-        covariates = table.select(self.covariates, "covariates")
-        counted = [i for i in range(len(table.names)) if i not in covariates]
-        names = [table.names[i] for i in counted] if hasattr(self, "feature_names_in_") else None
-        given = None if self.classes is None else read_classes(self.classes)
-        self.classes_ = find_classes(names, len(counted), labels.levels) if given is None else given
-        counted = [counted[i] for i in order_columns(names, len(counted), self.classes_)]
-        choice = (
-            labels.codes
-            if np.array_equal(labels.levels, self.classes_)
-            else match_labels(y, self.classes_)
-        )
-        counts = [read_counts(table.column(position)) for position in counted]
-        own, totals = _own_and_total(counts, choice)
-        if given is None and len(labels.levels) < len(counts):
-            warn_of_stray_columns(counts, totals, Labels(choice, self.classes_))
 
-        limit = _MAX_COEFFICIENTS // len(counts)
+    def _read_training(self, sample: Sample) -> tuple[_Training, Any]:
+        table, weights = sample.table, sample.weights
+        covariates = table.select(self.covariates, "covariates")
+        self.classes_, positions, choice, own, totals = read_counted(
+            sample, covariates, self.classes
+        )
+        limit = _MAX_COEFFICIENTS // len(positions)
         terms = [read_term(table.column(position), weights, limit) for position in covariates]
-        scales = base_design.standard_scales(terms, weights)
-        design, pattern = base_design.build_design(terms, scales, table.n_rows)
-        base_design.check_independent(terms, design)
-        effects, contrasts = base_design.effect_contrasts(terms, design) if terms else ([], None)
+        scales = standard_scales(terms, weights)
+        design, pattern = build_design(terms, scales, table.n_rows)
+        check_independent(terms, design)
+        effects, contrasts = effect_contrasts(terms, design) if terms else ([], None)
         self._state_: dict[str, Any] = {
             "model": self.model,
-            "counts": counted,
+            "counts": positions,
             "covariates": [(i, term.levels) for i, term in zip(covariates, terms, strict=True)],
             "scales": scales,
             "effects": effects,
@@ -341,71 +324,44 @@ class HerdingClassifier(ClassifierMixin, BaseEstimator):
             )
         return np.full(n_classes, values)
 
-    def _read_new(self, X: Any, rows: Array | None = None) -> tuple[list[Array], Array, Array]:
+    def _not_converged(self) -> str:
+        return f"The fit of {self.classes_.tolist()!r:.200} did not converge. Merge rare classes."
+
+    def _read_new(self, table: Table) -> tuple[list[Array], Array, Array]:
         """Return the count columns, the base rates of each pattern, and each row's pattern."""
-        check_is_fitted(self)
-        table, state = Table(X).take(rows), self._state_
-        validate_data(self, X, reset=False, skip_check_array=True)
+        state = self._state_
         counts = [read_counts(table.column(position)) for position in state["counts"]]
         terms = [
             match_term(table.column(i), levels, allow_new=True) for i, levels in state["covariates"]
         ]
-        design, pattern = base_design.build_design(terms, state["scales"], table.n_rows)
+        design, pattern = build_design(terms, state["scales"], table.n_rows)
         return counts, softmax((design.matrix @ state["coef"]).T), pattern
 
     def _continue(
         self, X: Any, n_events: int, n_threads: int, random_state: Seed, window: int | None = None
     ) -> tuple[Array, Array]:
         """Return the counts that each continuation starts from, and the choices that follow."""
-        counts, rates, pattern = self._read_new(X)
+        counts, rates, pattern = self._read_new(read_as_fitted(self, X))
         if len(pattern) != 1:
             raise ValueError(f"simulate continues one thread, and X has {len(pattern)} rows.")
         start, rng = np.tile(np.concatenate(counts), (n_threads, 1)), as_generator(random_state)
         model, strength = self._state_["model"], self._state_["strength"]
-        return start, draw_choices(
-            model, rates[:, 0], strength, start, n_events, rng, window=window
-        )
+        drawn = draw_choices(model, rates[:, 0], strength, start, n_events, rng, window=window)
+        return start, drawn
 
     def _probability(self, base: Array, counts: Array, totals: Array) -> Array:
         return probability(self._state_["model"], base, self._state_["strength"], counts, totals)
 
     def _fit_for_bootstrap(self, X: Any, y: Any, sample_weight: Any, groups: Any) -> Plan:
-        training, rows, weights = self._fit(X, y, sample_weight)
-        weights = np.ones(len(training.state_of_row)) if weights is None else weights
-        return Plan(
-            partial(self._refit, training),
-            weights,
-            read_clusters(groups, Table(X), rows),
-            bounds=(0, 1),
-        )
+        return self._fit(X, y, sample_weight, groups)
 
     def _refit(self, training: _Training, weights: Array) -> Self:
         fitted = copy.copy(self)
         if not fitted._solve(training, weights)[1].converged:
-            raise ValueError("The herding model did not converge.")
+            raise ValueError(self._not_converged())
         fitted._state_["summary"] = np.full_like(self._state_["summary"], np.nan)
         return fitted
 
     def _statistics(self) -> pd.Series:
         index = pd.Index(["history_weight", *level_names("base_rate", self.classes_)], name="term")
         return pd.Series([self.history_weight_, *self.base_rates_], index=index)
-
-
-def _choice_column(table: Table, y: Any, rows: Array | None) -> pd.Series:
-    columns, is_flat = outcome_columns(y, table)
-    if len(columns) > 1:
-        raise ValueError(f"y should be a 1d array of choices, and it has {len(columns)} columns.")
-    if not is_flat:
-        message = "A column-vector y was passed when a 1d array was expected. Use y.ravel()."
-        warnings.warn(message, DataConversionWarning, stacklevel=4)
-    return take_rows(columns[0], rows)
-
-
-def _own_and_total(counts: list[Array], choice: Array) -> tuple[Array, Array]:
-    """Return each row's count of its own choice, and of all choices."""
-    own, totals = np.zeros(len(choice)), np.zeros(len(choice))
-    for rows in blocks(len(choice)):
-        for k, column in enumerate(counts):
-            own[rows] += column[rows] * (choice[rows] == k)
-            totals[rows] += column[rows]
-    return own, totals

@@ -74,7 +74,7 @@ def find_visible(log: Log, window: int | None) -> Visible:
     end = start_of_run(moments) if moments is not None and tied else np.arange(len(start))
     chosen = log.choice >= 0
     if not chosen.all():
-        before = np.cumsum(chosen) - chosen
+        before: Array = np.cumsum(chosen) - chosen
         start, end = before.take(start), before.take(end)
     if window is None:
         return Visible(start, end)

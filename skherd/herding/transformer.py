@@ -14,7 +14,7 @@ from skherd._columns.labels import Labels, locate
 from skherd._columns.numbers import read_times, refuse
 from skherd._columns.table import Table
 from skherd._columns.terms import term_name
-from skherd._fitting import check_number, fitting
+from skherd._fitting import check_number, fitting, read_as_fitted
 from skherd._typing import Array
 from skherd.herding.counts import Log, count_earlier
 from skherd.herding.logs import check_class_count, read_choices, read_classes, read_groups
@@ -131,9 +131,8 @@ class EarlierChoices(TransformerMixin, BaseEstimator):
         table
             One column per class, then the kept columns.
         """
-        check_is_fitted(self)
-        table, state = Table(X), self._state_
-        validate_data(self, X, reset=False, skip_check_array=True)
+        table = read_as_fitted(self, X)
+        state = self._state_
         column = table.column(state["choice"])
         log, groups, clock = self._read(table, column, read_choices(column))
         if log.time is not None:
@@ -165,7 +164,7 @@ class EarlierChoices(TransformerMixin, BaseEstimator):
         names = seen if input_features is None else input_features
         if names is not None and len(names) != self.n_features_in_:
             raise ValueError(f"input_features should have length equal to {self.n_features_in_}.")
-        if seen is not None and list(names) != list(seen):
+        if seen is not None and not np.array_equal(np.asarray(names), seen):
             raise ValueError("input_features is not equal to feature_names_in_.")
         kept = [term_name(i if names is None else names[i]) for i in self._state_["keep"]]
         return np.array([*map(str, self.classes_.tolist()), *kept], dtype=object)
@@ -185,7 +184,7 @@ class EarlierChoices(TransformerMixin, BaseEstimator):
             state: dict[str, Any] = {r: table.select_one(getattr(self, r), r) for r in roles}
             if state["choice"] is None:
                 raise ValueError("choice must name the column of choices, not None.")
-            self._state_ = state | {"keep": table.select(self.keep, "keep")}
+            self._state_: dict[str, Any] = state | {"keep": table.select(self.keep, "keep")}
             column = table.column(state["choice"])
             choices = read_choices(column)
             self.classes_ = choices.levels if self.classes is None else read_classes(self.classes)
@@ -227,7 +226,8 @@ class EarlierChoices(TransformerMixin, BaseEstimator):
             refuse(column, unknown, "a choice that is not in classes", "Add it, or make it blank.")
         warnings.warn(
             f"Column {column.name!r} has a choice that fit never saw, "
-            f"{column[unknown].tolist()[0]!r:.60}. It counts for nobody. To count it, pass classes=.",
+            f"{column[unknown].tolist()[0]!r:.60}. It counts for nobody. To count it, "
+            "pass classes=.",
             stacklevel=2,
         )
 

@@ -27,7 +27,7 @@ class Display(ABC):
                 import matplotlib.pyplot as plt
             except ImportError as error:
                 raise ImportError(
-                    "skherd's plots need matplotlib. Install it, or run pip install \".[plot]\" in skherd's folder."
+                    'Plots need matplotlib: install it, or skherd with the extra ".[plot]".'
                 ) from error
             _, ax = plt.subplots(layout="constrained")
         self._draw(ax)

@@ -1,4 +1,4 @@
-"""Fitting and predicting one bin."""
+"""Fitting one bin."""
 
 from functools import partial
 from typing import NamedTuple, TypedDict
@@ -6,12 +6,12 @@ from typing import NamedTuple, TypedDict
 import numpy as np
 
 from skherd._clusters import Clusters
-from skherd._groups import blocks, is_constant_within, one_row_each
+from skherd._groups import is_constant_within, one_row_each
 from skherd._typing import Array
-from skherd.reach.calibration import Calibration, calibrate, correction
+from skherd.reach.calibration import Calibration, calibrate
 from skherd.reach.errors import jackknife_factors, robust_errors
-from skherd.reach.families import COUNT_FAMILIES, FamilyFit, Solver, fit_family
-from skherd.reach.new_pages import NewPages, fit_new_pages, new_page_level
+from skherd.reach.families import COUNT_FAMILIES, FamilyFit, Solver, fit_family, log_scale
+from skherd.reach.new_pages import NewPages, fit_new_pages
 from skherd.reach.panel import Panel
 from skherd.reach.pygam_solver import p_spline, solve_with_pygam
 from skherd.reach.smoothing import gcv_score
@@ -20,12 +20,8 @@ from skherd.reach.spline import (
     Curve,
     Smooth,
     evaluate,
-    extrapolate,
     natural_spline,
-    with_coefficients,
 )
-
-_LINK_LIMIT = 60.0
 
 
 class Settings(NamedTuple):
@@ -54,7 +50,11 @@ class BinModel(TypedDict):
     dof: Array
     audience: float
     impressions: float
-    diagnostics: dict[str, float]
+    gcv: float
+    edf: float
+    r2: float
+    smoothing: float
+    theta: float
     converged: bool
 
 
@@ -107,19 +107,16 @@ def complete_bin(
     """Add to a regression its calibration, its errors and its model of new pages."""
     calibration = None
     if settings.family not in COUNT_FAMILIES:
-        scale = _log_scale(settings.family, fit.link)
+        scale = log_scale(settings.family, fit.link)
         calibration = calibrate(scale, y, age, settings.n_ages, data.weights, settings.monotonic)
     std_err, dof, covariance = _errors(fit, inference)
-    n_rows = data.page_weight.sum()
+    n_rows, smoothed = data.page_weight.sum(), fit.solution.spline
+    pages = fit.solution.levels - fit.spline.by_page @ smoothed.coef
     return BinModel(
-        pages=np.where(
-            data.page_weight > 0,
-            fit.solution.levels - fit.spline.by_page @ fit.solution.spline.coef,
-            np.nan,
-        ),
+        pages=np.where(data.page_weight > 0, pages, np.nan),
         terms=fit.solution.terms,
         basis=None if smooth is None else smooth.basis,
-        spline=fit.solution.spline.coef,
+        spline=smoothed.coef,
         spline_centre=data.page_weight @ fit.spline.by_page / n_rows,
         spline_covariance=covariance,
         new_pages=_new_pages(data, audience, fit, settings),
@@ -128,7 +125,11 @@ def complete_bin(
         dof=dof,
         audience=np.nan if audience is None else float(data.unit_weight @ audience / n_rows),
         impressions=float(np.sum(data.weigh(y), dtype=float) / n_rows),
-        diagnostics=_diagnostics(fit, n_rows),
+        gcv=float(gcv_score(fit.deviance, smoothed.edf, n_rows)),
+        edf=float(smoothed.edf),
+        r2=float(1 - fit.deviance / fit.null_deviance) if fit.null_deviance > 1e-9 else np.nan,
+        smoothing=float(smoothed.smoothing),
+        theta=fit.theta,
         converged=bool(fit.converged),
     )
 
@@ -143,17 +144,6 @@ def _errors(fit: FamilyFit, inference: Inference | None) -> tuple[Array, Array, 
     )
 
 
-def _diagnostics(fit: FamilyFit, n_rows: float) -> dict[str, float]:
-    edf, smoothing = fit.solution.spline.edf, fit.solution.spline.smoothing
-    return {
-        "gcv": float(gcv_score(fit.deviance, edf, n_rows)),
-        "edf": float(edf),
-        "r2": float(1 - fit.deviance / fit.null_deviance) if fit.null_deviance > 1e-9 else np.nan,
-        "smoothing": float(smoothing),
-        "theta": fit.theta,
-    }
-
-
 def _new_pages(
     data: Weighted, audience: Array | None, fit: FamilyFit, settings: Settings
 ) -> NewPages:
@@ -165,29 +155,3 @@ def _new_pages(
         levels = np.maximum(levels, lowest)
     sizes = None if audience is None else (data.unit_mean @ audience)[present]
     return fit_new_pages(levels[present], sizes, settings.monotonic, settings.family != "gaussian")
-
-
-def predict_link(model: BinModel, panel: Panel, audience: Array | None, *, for_mean: bool) -> Array:
-    """Return each row's fit. The panel's last page stands for all new ones."""
-    by_unit = np.append(model["pages"], np.nan).take(panel.units.page)
-    new = np.isnan(by_unit)
-    if model["basis"] is not None and audience is not None:
-        by_unit += extrapolate(with_coefficients(model["basis"], model["spline"]), audience)
-    if new.any():
-        level = new_page_level(model["new_pages"], None if audience is None else audience[new])
-        by_unit[new] = level + for_mean * model["new_pages"]["spread"]
-    return panel.to_rows(by_unit, panel.terms @ model["terms"])
-
-
-def to_impressions(model: BinModel, family: str, link: Array, age: Array, out: Array) -> None:
-    """Turn a fit into expected impressions."""
-    calibration = model["calibration"]
-    for rows in blocks(len(link)):
-        scale = _log_scale(family, link[rows]).clip(-_LINK_LIMIT, _LINK_LIMIT)
-        if calibration is not None:
-            scale += correction(calibration, scale, age[rows])
-        np.exp(scale, out=out[rows])
-
-
-def _log_scale(family: str, link: Array) -> Array:
-    return np.log1p(np.maximum(link, 0)) if family == "gaussian" else link

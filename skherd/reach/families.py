@@ -51,12 +51,17 @@ def fit_family(
     spread = weighted @ response - weighted.sum() ** 2 / n_rows
     error = np.subtract(response, link, out=response)
     residual = data.weigh(error)
-    return FamilyFit(solution, data, spline, link, residual, residual @ error, spread)
+    return FamilyFit(solution, data, spline, link, residual, float(residual @ error), spread)
 
 
 def linear_response(family: str, y: Array) -> Array:
     """Return, as a new array, what a least-squares family fits."""
     return np.log1p(y, dtype=float) if family == "lognormal" else y.astype(float)
+
+
+def log_scale(family: str, link: Array) -> Array:
+    """Return a fit on the scale of log impressions."""
+    return np.log1p(np.maximum(link, 0)) if family == "gaussian" else link
 
 
 def _fit_counts(
@@ -73,7 +78,7 @@ def _fit_counts(
         mean = np.exp(link)
         weights, error = prior.weigh(mean / (1 + mean / theta)), y / mean - 1
         data, deviance = Weighted(prior.panel, weights), counts.deviance(link, mean, theta)
-        offset = deviance - (weights * error) @ error
+        offset = deviance - float((weights * error) @ error)
         solution = solver(data, spline, link + error, n_rows, smoothing, offset)
         fitted = np.maximum(solution.link(prior.panel, spline), _LOWEST_LINK)
         step = fitted - link

@@ -45,7 +45,7 @@ class Roles(NamedTuple):
 
 
 class Levels(TypedDict):
-    """The labels seen in ``fit``: of the pages, and of each term in turn (``None`` for a number)."""
+    """The labels seen in ``fit``: of the pages, and of each term (``None`` for a number)."""
 
     pages: Array
     terms: list[Array | None]
@@ -59,6 +59,7 @@ class Columns(NamedTuple):
     terms: list[Term]
     age: Term | None
     levels: Levels
+    roles: Roles
 
     @property
     def n_ages(self) -> int:
@@ -119,7 +120,7 @@ def read_columns(table: Table, roles: Roles, weights: Array | None) -> Columns:
             "Name the roles, and keep content out of the first stage."
         )
     page, pages = np.zeros(table.n_rows, dtype=np.intp), np.zeros(1, dtype=int)
-    terms, age = [], None
+    terms = []
     n_rows = table.n_rows if weights is None else weights.sum()
     if roles.page is not None:
         page, pages = read_labels(table.column(roles.page))
@@ -136,9 +137,8 @@ def read_columns(table: Table, roles: Roles, weights: Array | None) -> Columns:
     age = None if roles.post_age is None else terms[-1]
     terms += [read_term(table.column(position), weights) for position in roles.covariates]
     audiences = [read_counts(table.column(position)) for position in roles.audience]
-    return Columns(
-        page, audiences, terms, age, Levels(pages=pages, terms=[t.levels for t in terms])
-    )
+    known = Levels(pages=pages, terms=[term.levels for term in terms])
+    return Columns(page, audiences, terms, age, known, roles)
 
 
 def match_columns(table: Table, roles: Roles, levels: Levels) -> Columns:
@@ -156,4 +156,4 @@ def match_columns(table: Table, roles: Roles, levels: Levels) -> Columns:
         else:
             terms.append(match_term(column, known))
     audiences = [read_counts(table.column(position)) for position in roles.audience]
-    return Columns(page, audiences, terms, age, levels)
+    return Columns(page, audiences, terms, age, levels, roles)

@@ -39,7 +39,12 @@ def fit_new_pages(levels: Array, audience: Array | None, monotonic: bool, log: b
         values -= centre
         gram = values.T @ values
         problem = Reduced(
-            gram, residual @ values, residual @ residual, 1, len(levels), 1e-13 * gram.trace()
+            gram,
+            residual @ values,
+            float(residual @ residual),
+            1,
+            len(levels),
+            1e-13 * gram.trace(),
         )
         coef = smooth(problem, root, None).coef
         coef = np.maximum(coef, 0) if monotonic else coef

@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from skherd._columns.terms import Term
 from skherd._groups import blocks, compact, distinct_rows
 from skherd._typing import Array
+from skherd.reach.inputs import Columns
 
 _MAX_ENTRIES = 5 * 10**8
 
@@ -64,15 +64,9 @@ class Panel(NamedTuple):
         return values
 
 
-def build_panel(
-    page: Array,
-    n_pages: int,
-    cluster: Array,
-    audiences: Sequence[Array],
-    terms: Sequence[Term],
-    age: Array | None,
-) -> Panel:
+def build_panel(columns: Columns, cluster: Array) -> Panel:
     """Group the rows. A category's first level is its reference."""
+    page, audiences, terms = columns.page, columns.audiences, columns.terms
     nest = page if cluster is page else distinct_rows(cluster, [page])[0]
     # The total moves when almost any bin does, which leaves the bins themselves little to split.
     keys = [_total(audiences), *audiences] if len(audiences) > 1 else audiences
@@ -83,19 +77,20 @@ def build_panel(
         widest = terms[int(np.argmax(widths))].name
         raise ValueError(
             f"The first stage has {sum(widths):,} terms, most from column {widest!r}: too many for "
-            f"{len(page):,} rows, as the limit is {_MAX_ENTRIES:,} entries. Merge its rare values, or leave it out."
+            f"{len(page):,} rows, as the limit is {_MAX_ENTRIES:,} entries. Merge its rare "
+            "values, or leave it out."
         )
-    columns = [np.empty((len(cell_rows), 0))]
+    parts = [np.empty((len(cell_rows), 0))]
     for term in terms:
         values = term.values[cell_rows][:, None]
-        columns.append(values if term.levels is None else values == np.arange(1, len(term.levels)))
+        parts.append(values if term.levels is None else values == np.arange(1, len(term.levels)))
     return Panel(
         Grouping(unit, page[unit_rows], cluster[unit_rows]),
         [audience.take(unit_rows).astype(float, copy=False) for audience in audiences],
         Grouping(cell, page[cell_rows], cluster[cell_rows]),
-        np.hstack(columns),
-        np.zeros(len(cell_rows), dtype=np.intp) if age is None else age[cell_rows],
-        n_pages,
+        np.hstack(parts),
+        columns.age_codes[cell_rows],
+        len(columns.levels["pages"]),
     )
 
 

@@ -24,7 +24,8 @@ def check_size(n_rows: int, n_coefficients: int) -> None:
         raise ValueError(
             f"pyGAM builds a dense matrix of {n_rows:,} rows by {n_coefficients:,} coefficients, "
             f"one of them for each page, and the limits are {MAX_ENTRIES:,} entries and "
-            f"{MAX_COEFFICIENTS:,} coefficients. Use solver='auto' without monotonic, or fewer pages."
+            f"{MAX_COEFFICIENTS:,} coefficients. Use solver='auto' without monotonic, or "
+            "fewer pages."
         )
 
 
@@ -34,7 +35,7 @@ def p_spline(audience: Array, n_knots: int) -> Smooth:
     pyGAM spaces its knots evenly, which suits only the logarithm of sizes this skewed.
     """
     n_splines = max(min(n_knots, len(np.unique(audience))), 4)
-    breaks = np.linspace(*np.log1p([audience.min(), audience.max()]), n_splines - 2)
+    breaks = np.linspace(np.log1p(audience.min()), np.log1p(audience.max()), n_splines - 2)
     uniform_cubic = np.array([[1, 4, 1, 0], [-3, 0, 3, 0], [3, -6, 3, 0], [-1, 3, -3, 1]]) / 6
     pieces = np.vstack([uniform_cubic @ np.eye(4, n_splines, i) for i in range(n_splines - 3)])
     root = np.diff(np.eye(n_splines), 2, axis=0)

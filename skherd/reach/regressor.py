@@ -13,22 +13,19 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from skherd._clusters import ASK_FOR_POST, Clusters
-from skherd._columns.labels import read_clusters
-from skherd._columns.numbers import outcome_columns, read_tallies, read_weights, take_rows
+from skherd._columns.sample import Sample, read_sample
 from skherd._columns.table import Table
 from skherd._columns.terms import describe_dependence
-from skherd._fitting import check_number, check_option, fitting
+from skherd._fitting import check_number, check_option, fitting, read_as_fitted
 from skherd._metrics import mean_poisson_d2
 from skherd._summary import summary_table, t_columns, term_index
-from skherd._threads import map_threads
 from skherd._typing import Array
-from skherd.reach import pygam_solver
-from skherd.reach.bins import Settings, predict_link, to_impressions
+from skherd.reach.bins import Settings
 from skherd.reach.errors import rest_on_one_cluster
 from skherd.reach.families import FAMILIES
 from skherd.reach.inputs import Columns, Roles, find_roles, match_columns, read_columns
-from skherd.reach.panel import build_panel
-from skherd.reach.training import Fitted, Training, fit_bins
+from skherd.reach.prediction import predict_bins
+from skherd.reach.training import Fitted, Training, fit_bins, prepare
 from skherd.resampling.plan import Plan
 
 
@@ -155,7 +152,7 @@ class EdgeRankRegressor(RegressorMixin, BaseEstimator):
         ndarray of shape (n_rows,) or (n_rows, n_bins)
             Shaped as ``y`` was.
         """
-        return self._shaped(self._predict(self._match(X), self.n_jobs))
+        return self._shaped(self._predict(read_as_fitted(self, X), self.n_jobs))
 
     def predict_link(self, X: Any) -> Array:
         """Return the fit itself: for the default family, the mean of ``log(impressions + 1)``.
@@ -170,7 +167,7 @@ class EdgeRankRegressor(RegressorMixin, BaseEstimator):
         ndarray of shape (n_rows,) or (n_rows, n_bins)
             Shaped as ``y`` was.
         """
-        return self._shaped(self._predict(self._match(X), self.n_jobs, as_link=True))
+        return self._shaped(self._predict(read_as_fitted(self, X), self.n_jobs, as_link=True))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return the share of Poisson deviance explained, averaged over bins.
@@ -189,8 +186,10 @@ class EdgeRankRegressor(RegressorMixin, BaseEstimator):
         float
             At most 1, and comparable between families.
         """
-        expected = self._predict(self._match(X), self.n_jobs)
-        return mean_poisson_d2(Table(X), y, expected, self._state_["names"], sample_weight)
+        sample = read_sample(read_as_fitted(self, X), y, sample_weight)
+        return mean_poisson_d2(
+            sample, self._predict(sample.table, self.n_jobs), self._state_["names"]
+        )
 
     def summary(self) -> pd.DataFrame:
         """Return the effects of type, age and covariates in each bin, with 95% intervals.
@@ -222,25 +221,16 @@ class EdgeRankRegressor(RegressorMixin, BaseEstimator):
 
     def _fit(
         self, X: Any, y: Any, sample_weight: Any, groups: Any = None
-    ) -> tuple[Training, Clusters, Array | None]:
+    ) -> tuple[Sample, Training]:
         with fitting(self):
-            table = Table(X)
-            rows, weights = read_weights(sample_weight, table.n_rows)
-            shown, is_flat = outcome_columns(y, table)
-            roles = self._roles(table)
-            columns = read_columns(table.take(rows), roles, weights)
-            chosen = read_clusters(groups, table, rows)
-            clusters = (
-                columns.clusters(table.take(rows), table.select_one(self.post, "post"), weights)
-                if chosen is None
-                else Clusters.of(chosen, "cluster")
-            )
-            impressions = {c.name: read_tallies(take_rows(c, rows)) for c in shown}
-            training = self._fit_encoded(
-                X, roles, columns, clusters, impressions, weights, self.n_jobs
-            )
-            self._state_["is_flat"] = is_flat
-            return training, clusters, weights
+            sample = read_sample(Table(X), y, sample_weight, groups)
+            columns = read_columns(sample.table, self._roles(sample.table), sample.weights)
+            if sample.groups is None:
+                post = sample.table.select_one(self.post, "post")
+                clusters = columns.clusters(sample.table, post, sample.weights)
+            else:
+                clusters = Clusters.of(sample.groups, "cluster")
+            return sample, self._fit_encoded(X, sample, columns, clusters, self.n_jobs)
 
     def _roles(self, table: Table) -> Roles:
         """Find the roles' columns: by name in another table, once fitted."""
@@ -256,58 +246,34 @@ class EdgeRankRegressor(RegressorMixin, BaseEstimator):
     def _fit_encoded(
         self,
         X: Any,
-        roles: Roles,
+        sample: Sample,
         columns: Columns,
         clusters: Clusters,
-        impressions: dict[Any, Array],
-        weights: Array | None,
         n_jobs: int | None,
         expected: Array | None = None,
     ) -> Training:
         """Fit on columns that are already read, so that the second stage reads them only once."""
-        validate_data(self, X, np.empty(0), skip_check_array=True)
-        settings = self._settings(columns)
-        if len(roles.audience) not in (0, 1, len(impressions)):
-            raise ValueError(
-                f"audience names {len(roles.audience)} columns, but there are {len(impressions)} "
-                f"columns of impressions, {list(impressions)!r:.200}. Give one for each bin, in the "
-                "same order, or one for all."
-            )
-        n_pages, terms = len(columns.levels["pages"]), columns.term_names()
-        if settings.use_pygam:
-            pygam_solver.check_size(len(columns.page), n_pages + len(terms) + self.n_knots)
-        panel = build_panel(
-            columns.page,
-            n_pages,
-            clusters.codes,
-            columns.audiences,
-            columns.terms,
-            columns.age_codes,
-        )
-        training = Training(panel, list(impressions.values()), settings)
-        known = None if clusters.kind == "unknown" else clusters
-        fitted = fit_bins(training, weights, clusters=known, expected=expected, n_jobs=n_jobs)
+        validate_data(self, X, sample.y, skip_check_array=True)
+        impressions = sample.counts()
+        training = prepare(columns, impressions, clusters, self._settings(columns))
+        fitted = fit_bins(training, sample.weights, expected=expected, n_jobs=n_jobs)
         self._state_: dict[str, Any] = {
-            "roles": roles._asdict(),
+            "roles": columns.roles._asdict(),
             "levels": columns.levels,
-            "terms": terms,
+            "terms": columns.term_names(),
             "names": list(impressions),
             "family": self.family,
             "clusters": clusters.kind,
             "n_clusters": float(clusters.copies.sum()),
-            "single": rest_on_one_cluster(panel, columns.terms, clusters),
-            "is_flat": False,
+            "single": rest_on_one_cluster(training.panel, columns.terms, clusters),
+            "is_flat": sample.is_flat,
         }
-        self._store(fitted)
-        for j, others in fitted.data.dependent.items():
-            reason = describe_dependence(
-                terms[j], [terms[i] for i in others], self.page if n_pages > 1 else None
-            )
-            warnings.warn(
-                f"{reason}, so its effect on reach is not estimated. Drop it.", stacklevel=4
-            )
-        if trouble := self._not_converged():
+        if trouble := self._store(fitted):
             warnings.warn(trouble, ConvergenceWarning, stacklevel=4)
+        terms, absorbed = self._state_["terms"], self.page if training.panel.n_pages > 1 else None
+        for j, others in fitted.data.dependent.items():
+            reason = describe_dependence(terms[j], [terms[i] for i in others], absorbed)
+            warnings.warn(f"{reason}, so its effect on reach is unknown. Drop it.", stacklevel=4)
         return training._replace(smooths=fitted.smooths)
 
     def _settings(self, columns: Columns) -> Settings:
@@ -322,66 +288,44 @@ class EdgeRankRegressor(RegressorMixin, BaseEstimator):
             self.family, self.n_knots, smoothing, self.monotonic, use_pygam, columns.n_ages
         )
 
-    def _store(self, fitted: Fitted) -> None:
+    def _store(self, fitted: Fitted) -> str | None:
+        """Keep the fit, and describe it if it did not converge."""
         self._state_ = self._state_ | {"bins": fitted.bins, "identified": fitted.data.identified}
-        for name in fitted.bins[0]["diagnostics"]:
-            setattr(
-                self, f"{name}_", np.array([model["diagnostics"][name] for model in fitted.bins])
-            )
-
-    def _not_converged(self) -> str | None:
-        failed = [self._state_["names"][d] for d in np.flatnonzero(~self._by_bin("converged"))]
-        if not failed:
-            return None
-        return f"The {self.family} fit of {failed} did not converge. Fix the smoothing, or use another family."
+        self.gcv_, self.edf_, self.r2_, self.smoothing_, self.theta_ = map(
+            self._by_bin, ("gcv", "edf", "r2", "smoothing", "theta")
+        )
+        if failed := [self._state_["names"][d] for d in np.flatnonzero(~self._by_bin("converged"))]:
+            return f"The fit of {failed} did not converge. Fix the smoothing, or change the family."
+        return None
 
     def _by_bin(self, key: str) -> Array:
         return np.array([model[key] for model in self._state_["bins"]])
 
-    def _match(self, X: Any) -> Columns:
-        check_is_fitted(self)
-        table = Table(X)
-        validate_data(self, X, reset=False, skip_check_array=True)
-        return match_columns(table, Roles(**self._state_["roles"]), self._state_["levels"])
-
-    def _predict(self, columns: Columns, n_jobs: int | None, *, as_link: bool = False) -> Array:
+    def _predict(self, table: Table, n_jobs: int | None, *, as_link: bool = False) -> Array:
         """Return ``(n_bins, n_rows)`` expected impressions, or fits."""
-        bins, age, page = self._state_["bins"], columns.age_codes, columns.page
-        panel = build_panel(
-            page, len(columns.levels["pages"]) + 1, page, columns.audiences, columns.terms, age
-        )
-        result = np.empty((len(bins), len(page)))
-
-        def predict_one(d: int) -> None:
-            link = predict_link(bins[d], panel, panel.audience(d), for_mean=not as_link)
-            if as_link:
-                result[d] = link
-            else:
-                to_impressions(bins[d], self._state_["family"], link, age, result[d])
-
-        map_threads(predict_one, range(len(bins)), n_jobs)
-        return result
+        state = self._state_
+        columns = match_columns(table, self._roles(table), state["levels"])
+        return predict_bins(state["bins"], state["family"], columns, n_jobs, as_link=as_link)
 
     def _shaped(self, by_bin: Array) -> Array:
         return by_bin[0] if self._state_["is_flat"] else by_bin.T
 
     def _fit_for_bootstrap(self, X: Any, y: Any, sample_weight: Any, groups: Any) -> Plan:
-        training, clusters, weights = self._fit(X, y, sample_weight, groups)
-        codes = clusters.to_resample()
-        refit = partial(self._refit, training.for_resampling(weights, codes))
-        weights = np.ones(len(clusters.codes)) if weights is None else weights
-        return Plan(refit, weights, codes, self._by_bin("dof").ravel())
+        sample, training = self._fit(X, y, sample_weight, groups)
+        codes = training.clusters.to_resample()
+        refit = partial(self._refit, training.for_resampling(sample.weights, codes))
+        return Plan(refit, sample.all_weights(), codes, self._by_bin("dof").ravel())
 
     def _refit(self, training: Training, weights: Array, expected: Array | None = None) -> Self:
         """Fit a copy on the rows that have weight, and write their expected impressions."""
         rows, fitted = np.flatnonzero(weights), copy.copy(self)
-        fitted._store(fit_bins(training, weights[rows], rows=rows, expected=expected))
-        if trouble := fitted._not_converged():
+        if trouble := fitted._store(
+            fit_bins(training, weights[rows], rows=rows, expected=expected)
+        ):
             raise ValueError(trouble)
         return fitted
 
     def _statistics(self) -> pd.Series:
         coef = np.where(self._state_["identified"], self._by_bin("terms"), np.nan)
-        return pd.Series(
-            coef.ravel(), term_index(self._state_["terms"], "bin", self._state_["names"])
-        )
+        index = term_index(self._state_["terms"], "bin", self._state_["names"])
+        return pd.Series(coef.ravel(), index)

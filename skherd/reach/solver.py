@@ -32,7 +32,7 @@ class Weighted:
         kept = [j for j in range(len(gram)) if j not in self.dependent]
         self.inverse = np.zeros_like(gram)
         self.inverse[np.ix_(kept, kept)] = np.linalg.inv(gram[np.ix_(kept, kept)])
-        self.rank = len(kept) + np.count_nonzero(self.page_weight)
+        self.rank = len(kept) + int(np.count_nonzero(self.page_weight))
 
     def _averaging(self, page: Array, weight: Array) -> sparse.csc_array:
         return summing_matrix(page, self.panel.n_pages, weight / self.page_weight.take(page))
@@ -61,7 +61,7 @@ class Weighted:
 
 @dataclass
 class Spline:
-    """A basis at the units, as a part for each page plus a part ``within`` it, and its penalty's root."""
+    """A basis at the units, split into ``by_page`` and ``within``, and its penalty's root."""
 
     within: Array
     root: Array
@@ -153,7 +153,7 @@ def solve(
     smoothing: float | None,
     rss_offset: float,
 ) -> Solution:
-    """Fit one response. ``rss_offset`` turns its sum of squares into the deviance that GCV needs."""
+    """Fit one response. ``rss_offset`` turns its sum of squares into a deviance, for GCV."""
     return solve_moments(
         data,
         moments(data, spline, response),

@@ -1,6 +1,6 @@
 """Fitting all bins on encoded rows, with the original weights or with a replicate's."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,12 +14,14 @@ from skherd.reach.bins import (
     choose_smooth,
     complete_bin,
     solve_bin,
-    to_impressions,
 )
 from skherd.reach.errors import jackknife_factors
 from skherd.reach.families import COUNT_FAMILIES
+from skherd.reach.inputs import Columns
 from skherd.reach.page_sums import PageSums
-from skherd.reach.panel import Panel
+from skherd.reach.panel import Panel, build_panel
+from skherd.reach.prediction import to_impressions
+from skherd.reach.pygam_solver import check_size
 from skherd.reach.solver import Weighted
 from skherd.reach.spline import Smooth
 
@@ -32,12 +34,13 @@ class Training(NamedTuple):
 
     panel: Panel
     impressions: list[Array]
+    clusters: Clusters
     settings: Settings
     smooths: list[Smooth | None] | None = None
     page_sums: list[PageSums] | None = None
 
     def for_resampling(self, weights: Array | None, clusters: Array | None) -> "Training":
-        """Take sums by page, if whole pages will be resampled and the weights are all that changes."""
+        """Take sums by page, if whole pages will be resampled and one solve is enough."""
         panel, settings = self.panel, self.settings
         if (
             clusters is None
@@ -61,6 +64,23 @@ class Training(NamedTuple):
         )
 
 
+def prepare(
+    columns: Columns, impressions: dict[Any, Array], clusters: Clusters, settings: Settings
+) -> Training:
+    """Check that the job can be done, and group its rows."""
+    if len(columns.audiences) not in (0, 1, len(impressions)):
+        raise ValueError(
+            f"audience names {len(columns.audiences)} columns, but there are {len(impressions)} "
+            f"columns of impressions, {list(impressions)!r:.200}. Give one for each bin, in "
+            "the same order, or one for all."
+        )
+    if settings.use_pygam:
+        width = len(columns.levels["pages"]) + len(columns.term_names()) + settings.n_knots
+        check_size(len(columns.page), width)
+    panel = build_panel(columns, clusters.codes)
+    return Training(panel, list(impressions.values()), clusters, settings)
+
+
 class Fitted(NamedTuple):
     """Each bin's model, with the shared part of the solve and the bases that were used."""
 
@@ -74,16 +94,18 @@ def fit_bins(
     weights: Array | None,
     *,
     rows: Array | None = None,
-    clusters: Clusters | None = None,
     expected: Array | None = None,
     n_jobs: int | None = None,
 ) -> Fitted:
-    """Fit every bin on the given rows, and write their expected impressions to ``expected``."""
-    settings = training.settings
+    """Fit every bin, and write the rows' expected impressions to ``expected``.
+
+    ``rows`` marks a replicate, which gets no errors.
+    """
+    settings, clusters = training.settings, training.clusters
     panel = training.panel if rows is None else training.panel.take(rows)
     data, age = Weighted(panel, weights), panel.age.take(panel.cells.of_row)
     inference = None
-    if clusters is not None:
+    if rows is None and clusters.kind != "unknown":
         shared = settings.family not in COUNT_FAMILIES
         inference = Inference(clusters, jackknife_factors(data, clusters) if shared else None)
 

@@ -1,0 +1,83 @@
+"""The arguments of ``fit`` and ``score``, lined up and without the rows that have no weight."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from skherd._columns.labels import read_labels
+from skherd._columns.numbers import read_counts, read_tallies
+from skherd._columns.table import Table, as_column, check_length
+from skherd._typing import Array
+
+
+class Sample(NamedTuple):
+    """``is_flat`` says that y was one-dimensional. No weights means that all are one."""
+
+    table: Table
+    y: list[pd.Series]
+    is_flat: bool
+    weights: Array | None
+    groups: Array | None
+
+    def counts(self) -> dict[Any, Array]:
+        """Read each column of y as counts."""
+        return {column.name: read_tallies(column) for column in self.y}
+
+    def all_weights(self) -> Array:
+        """Return a weight for each row."""
+        return np.ones(self.table.n_rows) if self.weights is None else self.weights
+
+
+def read_sample(table: Table, y: Any, sample_weight: Any, groups: Any = None) -> Sample:
+    """Line up y, the weights and the bootstrap's groups with the table."""
+    if y is None:
+        raise ValueError("This estimator requires y to be passed, but the target y is None.")
+    for name, values in {"y": y, "sample_weight": sample_weight, "groups": groups}.items():
+        _check_same_order(table, values, name)
+    rows, weights = _read_weights(sample_weight, table.n_rows)
+
+    def with_weight(values: Any, name: str) -> pd.Series:
+        column = as_column(values, name, table.n_rows)
+        return column if rows is None else column.take(rows)
+
+    shape = y.shape if hasattr(y, "shape") else np.asarray(y).shape
+    if is_flat := len(shape) < 2:
+        columns = [with_weight(y, "y")]
+    else:
+        outcomes = Table(y)
+        check_length("y", outcomes.n_rows, table.n_rows)
+        columns = [outcomes.take(rows).column(i) for i in range(len(outcomes.names))]
+    codes = None if groups is None else read_labels(with_weight(groups, "groups")).codes
+    return Sample(table.take(rows), columns, is_flat, weights, codes)
+
+
+def _read_weights(sample_weight: Any, n_rows: int) -> tuple[Array | None, Array | None]:
+    """Return the rows that have weight, and their weights. ``None`` means all, and all one."""
+    if sample_weight is None:
+        return None, None
+    if np.isscalar(sample_weight):
+        sample_weight = np.full(n_rows, sample_weight)
+    weights = read_counts(as_column(sample_weight, "sample_weight", n_rows)).astype(float)
+    if not weights.any():
+        raise ValueError("Every sample_weight is zero. Give at least one row a non-zero weight.")
+    rows = None if weights.all() else np.flatnonzero(weights)
+    return rows, weights if rows is None else weights[rows]
+
+
+def _check_same_order(table: Table, values: Any, name: str) -> None:
+    """Refuse pandas input whose index shows that it is the table's rows in another order."""
+    if isinstance(table.data, pd.DataFrame) and isinstance(values, pd.Series | pd.DataFrame):
+        ours, theirs = table.data.index, values.index
+        # A plain 0..n-1 on one side says nothing: an index was reset, or never given.
+        labelled = not any(index.equals(pd.RangeIndex(len(index))) for index in (ours, theirs))
+        if (
+            labelled
+            and len(ours) == len(theirs)
+            and not ours.equals(theirs)
+            and theirs.isin(ours).all()
+        ):
+            raise ValueError(
+                f"{name} has the index of X in another order, and rows are matched by position. "
+                f"Sort both alike, or pass {name}.to_numpy() if the order is right."
+            )
