@@ -30,8 +30,7 @@ table = np.log(
 table = table.rename(columns={"odds_ratio": "corrected"}).set_axis(texts[1:].str[:30])
 print(f"Log odds of a click, against the most shown text:\n{table.assign(answer=answer).round(3)}")
 for column in ("corrected", "uncorrected"):
-    print(
-        f"RMS distance from the answer, {column}: {np.sqrt(np.mean((table[column] - answer) ** 2)):.3f}"
-    )
+    distance = np.sqrt(np.mean((table[column] - answer) ** 2))
+    print(f"RMS distance from the answer, {column}: {distance:.3f}")
 rates = 1 / (1 + np.exp(-model.intercept_))
 print(f"The bins' click rates run from {rates.min():.2%} to {rates.max():.2%}.")

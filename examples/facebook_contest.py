@@ -35,11 +35,9 @@ so 21 tied answers of "five" become "other". That alone puts local herding above
 
 published, rows = fetch_facebook_contest(coding="published"), np.arange(558)
 for name, grid in {"global": np.arange(80, 130) / 100, "local": np.arange(60, 110) / 1000}.items():
-    search = GridSearchCV(HerdingClassifier(name), {"epsilon": grid}, cv=[(rows, rows)])
+    search = GridSearchCV(HerdingClassifier(name), {"epsilon": grid.tolist()}, cv=[(rows, rows)])
     search.fit(published.counts, published.target)
-    print(
-        f"A grid search on the training rows, {name} model: epsilon {search.best_params_['epsilon']}"
-    )
+    print(f"A grid search on the training rows, {name} model: {search.best_params_}")
 
 log = fetch_facebook_contest().frame
 WINDOWS = [1, 2, 3, 5, 10, 20, 50, None]
@@ -73,7 +71,5 @@ print(f"\np-values for herding, with a baseline for each period:\n{table.round(3
 
 lowest = table.loc["any window"].iloc[1:].min()
 verdict = "evidence" if lowest < 0.05 else "no evidence"
-print(
-    f"\nAllowing for drift and for the choice of window, there is {verdict} of herding (p >= {lowest:.2f})."
-)
+print(f"\nAllowing for drift and any window, there is {verdict} of herding (p >= {lowest:.2f}).")
 print("One thread cannot rule it out either, and global herding cannot show in one thread at all.")

@@ -1,0 +1,44 @@
+"""Draw each kind of plot into a folder: python examples/pictures.py [folder]."""
+
+import sys
+from pathlib import Path
+
+import matplotlib.pyplot as plt
+
+from skherd import EdgeRankRegressor, HerdingClassifier, SelectionCorrectedEngagement
+from skherd.datasets import fetch_facebook_contest, make_feed
+from skherd.plots import (
+    BinShareDisplay,
+    EffectsDisplay,
+    GoodnessDisplay,
+    ReachDisplay,
+    ThreadDisplay,
+)
+
+folder = Path(sys.argv[1] if len(sys.argv) > 1 else "build/pictures")
+folder.mkdir(parents=True, exist_ok=True)
+
+feed = make_feed(200, 10_000, post_shock=0.25, random_state=0)
+posts, y = feed.frame, feed.frame[["likes", "comments"]]
+reach = EdgeRankRegressor(audience=feed.audience, page="page", post_type="type", post_age="age")
+model = SelectionCorrectedEngagement(reach, impressions=feed.impressions, content=feed.content)
+EffectsDisplay.from_estimator(model.fit(posts, y), posts, y).figure_.savefig(folder / "effects.png")
+
+figure, axes = plt.subplots(2, 2, figsize=(11, 7), layout="constrained")
+for ax, kind in zip(axes.flat, ["audience", "post_age", "post_type"], strict=False):
+    ReachDisplay.from_estimator(model.first_stage_, kind, bins=["shown_0", "shown_5"], ax=ax)
+BinShareDisplay.from_estimator(model.first_stage_, ax=axes[1, 1])
+figure.savefig(folder / "reach.png", dpi=85)
+
+contest = fetch_facebook_contest(coding="published")
+figure, axes = plt.subplots(1, 3, figsize=(11, 3.3), layout="constrained")
+for ax, name in zip(axes, ["random", "global", "local"], strict=True):
+    herding = HerdingClassifier(name, epsilon="shared").fit(contest.counts, contest.target)
+    GoodnessDisplay.from_estimator(herding, contest.counts, contest.target, ax=ax)
+figure.savefig(folder / "goodness.png", dpi=85)
+
+contest = fetch_facebook_contest()
+herding = HerdingClassifier("local").fit(contest.counts, contest.target)
+display = ThreadDisplay.from_estimator(herding, contest.counts, contest.target, random_state=0)
+display.figure_.savefig(folder / "thread.png")
+print(f"The pictures are in {folder}.")
