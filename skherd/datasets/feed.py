@@ -17,6 +17,7 @@ _CONTENT = ["humor", "price", "emotion", "deal", "question", "holiday"]
 _LIKE_EFFECTS = [0.3, -0.25, 0.2, 0.0, -0.1, 0.1]
 _COMMENT_EFFECTS = [0.1, -0.1, 0.0, 0.2, 0.5, -0.2]
 _DAYS = 330
+_POST_LUCK, _DAY_LUCK, _BIN_LUCK = 0.4, 0.3, 0.2  # standard deviations of log impressions
 
 
 def make_feed(
@@ -96,71 +97,83 @@ def make_feed(
     keenness = np.linspace(-1, 1, n_bins) if n_bins > 1 else np.zeros(1)
     leaning, appeal = rng.normal(size=(2, n_pages))
 
-    activity = rng.lognormal(0, size_spread / 2, n_pages)
-    page = np.repeat(
-        np.arange(n_pages), 1 + rng.multinomial(n_posts - n_pages, activity / activity.sum())
-    )
-    kind = rng.choice(len(_TYPES), n_posts, p=_TYPE_SHARES)
     taste = np.outer(leaning, np.resize([-1.0, 1.0], n_content)) - 0.5
     taste[:, -1] += appeal_bias * appeal
-    content = (rng.random((n_posts, n_content)) < expit(taste[page])).astype(np.int8)
+    page, kind, content = _write_posts(rng, n_posts, taste, size_spread)
     shock = rng.normal(0, post_shock, n_posts)
+    post, age, day = _follow_posts(rng, n_posts, max_age)
 
-    # Most posts are followed to the end; the rest drop out on any day.
-    days = np.where(rng.random(n_posts) < 0.535, max_age, rng.integers(1, max_age + 1, n_posts))
-    post = np.repeat(np.arange(n_posts), days)
-    age = np.arange(len(post)) - start_of_run(run_starts(post))
-    day = rng.integers(_DAYS, size=n_posts)[post] + age
-
-    names = [*_CONTENT, *(f"topic_{j}" for j in range(len(_CONTENT), n_content))][:n_content]
-    effects = {"likes": _LIKE_EFFECTS, "comments": _COMMENT_EFFECTS}
-    coef = pd.DataFrame({y: np.resize(values, n_content) for y, values in effects.items()}, names)
-    by_post = (
-        content @ coef.to_numpy()
-        + (_TYPE_APPEAL[kind] + page_appeal * appeal[page] + shock)[:, None]
-    )
-    by_post[:, 0] += interaction * content[:, :2].prod(axis=1)
-    log_odds = by_post[post].T - 0.05 * age - [[0.0], [2.0]]
+    coef = _true_effects(n_content)
+    own_appeal = _TYPE_APPEAL[kind] + page_appeal * appeal[page] + shock
+    post_odds = content @ coef.to_numpy() + own_appeal[:, None]
+    post_odds[:, 0] += interaction * content[:, :2].prod(axis=1)
+    log_odds = post_odds[post].T - 0.05 * age - [[0.0], [2.0]]
     intercept = -5.0 + keenness
 
     fans = _starting_fans(rng, audience, size_spread, np.outer(keenness, leaning))
     rate = np.log1p(growth) * rng.uniform(0.5, 1.5, fans.shape) / _DAYS
     age_reach = -1.2 * np.log1p(np.arange(max_age))
-    reach = (_TYPE_REACH[kind] + promotion * (by_post[:, 0] - by_post[:, 0].mean()))[
-        post
-    ] + age_reach[age]
-    luck = rng.normal(0, 0.4, n_posts)[post] + rng.normal(0, 0.3, len(post))
-    variance = 0.4**2 + 0.3**2 + 0.2**2
+    post_reach = _TYPE_REACH[kind] + promotion * (post_odds[:, 0] - post_odds[:, 0].mean())
+    reach, page = post_reach[post] + age_reach[age], page[post]
+    luck = rng.normal(0, _POST_LUCK, n_posts)[post] + rng.normal(0, _DAY_LUCK, len(post))
+    luck_variance = _POST_LUCK**2 + _DAY_LUCK**2 + _BIN_LUCK**2
 
-    row_page = page[post]
-    columns = {"page": row_page, "post": post, "type": _TYPES[kind[post]], "age": age, "day": day}
-    fan_columns = [f"fans_{d}" for d in range(n_bins)]
-    shown_columns = [f"shown_{d}" for d in range(n_bins)]
+    sizes, shown = {}, {}
     expected, engagement = np.empty((n_bins, len(post))), np.zeros((2, len(post)), dtype=int)
     for d in range(n_bins):
-        size = np.ceil(fans[d, row_page] * np.exp(rate[d, row_page] * day))
-        tie = rng.normal(-1.0 + 0.4 * keenness[d], 0.3, n_pages)[row_page]
+        size = np.ceil(fans[d, page] * np.exp(rate[d, page] * day))
+        tie = rng.normal(-1.0 + 0.4 * keenness[d], 0.3, n_pages)[page]
         expected[d] = size**0.9 * np.exp(tie + reach)
-        noise = luck + rng.normal(0, 0.2, len(post)) - variance / 2
-        shown = rng.poisson(expected[d] * np.exp(noise))
-        engaged = rng.binomial(shown, expit(intercept[d] + log_odds))
+        noise = luck + rng.normal(0, _BIN_LUCK, len(post)) - luck_variance / 2
+        views = rng.poisson(expected[d] * np.exp(noise))
+        engaged = rng.binomial(views, expit(intercept[d] + log_odds))
         engagement += engaged
-        shown += np.rint(virality * engaged[0]).astype(int)
-        columns |= {fan_columns[d]: size.astype(int), shown_columns[d]: shown}
-    columns |= {name: content[:, j][post] for j, name in enumerate(names)}
-    columns |= dict(zip(effects, engagement, strict=True))
-    order = ["page", "post", "type", "age", "day", *fan_columns, *shown_columns, *names, *effects]
+        sizes[f"fans_{d}"] = size.astype(int)
+        shown[f"shown_{d}"] = views + np.rint(virality * engaged[0]).astype(int)
+
+    columns = {"page": page, "post": post, "type": _TYPES[kind[post]], "age": age, "day": day}
+    columns |= sizes | shown | {name: content[post, j] for j, name in enumerate(coef.index)}
     return Bunch(
-        frame=pd.DataFrame({name: columns[name] for name in order}, copy=False),
-        audience=fan_columns,
-        impressions=shown_columns,
-        content=names,
+        frame=pd.DataFrame(columns | dict(zip(coef, engagement, strict=True)), copy=False),
+        audience=list(sizes),
+        impressions=list(shown),
+        content=coef.index.tolist(),
         coef=coef,
         intercept=intercept,
         type_reach=pd.Series(_TYPE_REACH, _TYPES),
         age_reach=pd.Series(age_reach),
         expected_impressions=expected.T,
     )
+
+
+def _write_posts(
+    rng: np.random.Generator, n_posts: int, taste: Array, spread: float
+) -> tuple[Array, Array, Array]:
+    """Return each post's page, type and content. Every page writes at least one."""
+    n_pages, n_content = taste.shape
+    if n_posts < n_pages:
+        raise ValueError(f"n_posts must be at least n_pages, {n_pages}, not {n_posts}.")
+    activity = rng.lognormal(0, spread / 2, n_pages)
+    per_page = 1 + rng.multinomial(n_posts - n_pages, activity / activity.sum())
+    page = np.repeat(np.arange(n_pages), per_page)
+    kind = rng.choice(len(_TYPES), n_posts, p=_TYPE_SHARES)
+    return page, kind, (rng.random((n_posts, n_content)) < expit(taste[page])).astype(np.int8)
+
+
+def _follow_posts(
+    rng: np.random.Generator, n_posts: int, max_age: int
+) -> tuple[Array, Array, Array]:
+    """Return each row's post, age and day. Most posts are followed to the end."""
+    days = np.where(rng.random(n_posts) < 0.535, max_age, rng.integers(1, max_age + 1, n_posts))
+    post = np.repeat(np.arange(n_posts), days)
+    age = np.arange(len(post)) - start_of_run(run_starts(post))
+    return post, age, rng.integers(_DAYS, size=n_posts)[post] + age
+
+
+def _true_effects(n_content: int) -> pd.DataFrame:
+    names = [*_CONTENT, *(f"topic_{j}" for j in range(len(_CONTENT), n_content))][:n_content]
+    effects = {"likes": _LIKE_EFFECTS, "comments": _COMMENT_EFFECTS}
+    return pd.DataFrame({y: np.resize(values, n_content) for y, values in effects.items()}, names)
 
 
 def _starting_fans(rng: np.random.Generator, median: float, spread: float, tilt: Array) -> Array:

@@ -1,5 +1,6 @@
 """A seeded, parallel loop whose results do not depend on who runs it."""
 
+import warnings
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -61,6 +62,17 @@ def _run_chunk(
 
 
 def _send_once(replicate: Any) -> Any:
-    """On Dask, put the data on every worker, so that losing one loses nothing."""
+    """On Dask, make the data a task's result, which workers fetch once and which cannot be lost.
+
+    Scattered data would die with its worker, since Dask drops idle copies even of a broadcast.
+    """
     client = getattr(get_active_backend()[0], "client", None)
-    return replicate if client is None else client.scatter(replicate, broadcast=True, hash=False)
+    if client is None:
+        return replicate
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Sending large graph")
+        return client.submit(_same, replicate, pure=False)
+
+
+def _same(value: Any) -> Any:
+    return value

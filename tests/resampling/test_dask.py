@@ -1,6 +1,7 @@
 """The bootstrap and a search on a real cluster of worker processes on this machine."""
 
 import os
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -23,6 +24,7 @@ def client():
         LocalCluster(n_workers=2, threads_per_worker=1, **settings) as cluster,
         Client(cluster) as client,
     ):
+        client.amm.stop()  # or it drops an idle worker's copy, which is then sent again
         yield client
 
 
@@ -74,22 +76,24 @@ def test_a_search_sends_its_data_to_each_worker_once(client, feed, tmp_path):
     assert_array_equal(search.cv_results_["mean_test_score"], expected)
 
 
-def kill_a_worker_once(folder, parent, model):
+def kill_once(folder, parent, victims, model):
+    """After twenty replicates, kill the given workers."""
     calls = Path(folder, "calls")
     with calls.open("a") as record:
         record.write(".")
     if os.getpid() != parent and calls.stat().st_size > 20:
-        try:
+        with suppress(FileExistsError):
             Path(folder, "killed").touch(exist_ok=False)
-        except FileExistsError:
-            return model.coef_
-        psutil.Process().kill()
+            for pid in sorted(victims, key=os.getpid().__eq__):
+                psutil.Process(pid).kill()
     return model.coef_
 
 
-def test_a_worker_killed_in_mid_run_changes_no_sample(client, feed, tmp_path):
-    before = set(client.run(os.getpid).values())
+@pytest.mark.parametrize("n_killed", [1, 2])
+def test_workers_killed_in_mid_run_change_no_sample(client, feed, tmp_path, n_killed):
+    client.wait_for_workers(2)
+    victims = list(client.run(os.getpid).values())[:n_killed]
     with parallel_config(backend="dask"):
-        samples = run(feed, statistic=partial(kill_a_worker_once, tmp_path, os.getpid()), n_jobs=-1)
-    assert len(before - set(client.run(os.getpid).values())) == 1
+        samples = run(feed, statistic=partial(kill_once, tmp_path, os.getpid(), victims), n_jobs=-1)
+    assert not set(victims) & set(client.run(os.getpid).values())
     assert_array_equal(samples, run(feed))
