@@ -8,14 +8,12 @@ from skherd.datasets import fetch_musiclab
 
 for experiment in (1, 2):
     # The same songs have the same appeal in every world, so all worlds share one baseline.
-    downloads = fetch_musiclab(experiment=experiment).frame.assign(baseline=0)
+    downloads = fetch_musiclab(experiment=experiment).frame
     social, alone = downloads.query("world < 9"), downloads.query("world == 9")
     table = compare_herding_models(
-        social["song"], group=social["world"], baseline=social["baseline"], random_state=0
+        social["song"], group=social["world"], baseline=0, random_state=0
     )
     print(f"\nExperiment {experiment}, the eight social worlds:")
     print(table[["epsilon_sum", "history_weight", "log_likelihood", "aic", "p_value"]].round(3))
-    test = herding_test(
-        alone["song"], group=alone["user"] % 4, baseline=alone["baseline"], random_state=0
-    )
+    test = herding_test(alone["song"], group=alone["user"] % 4, baseline=0, random_state=0)
     print(f"The independent world, split by user into four: p = {test.pvalue:.2f}")

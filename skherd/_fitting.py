@@ -28,7 +28,14 @@ def read_as_fitted(estimator: Any, X: Any) -> Table:
     """Return the table for a prediction, once it is known to have the columns of ``fit``."""
     check_is_fitted(estimator)
     table = Table(X)
-    validate_data(estimator, X, reset=False, skip_check_array=True)
+    try:
+        validate_data(estimator, X, reset=False, skip_check_array=True)
+    except ValueError as error:
+        if hasattr(estimator, "feature_names_in_"):
+            error.add_note(
+                "Unused columns may be blank: X.reindex(columns=model.feature_names_in_)."
+            )
+        raise
     return table
 
 

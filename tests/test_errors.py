@@ -93,6 +93,10 @@ BAD_FEEDS = {
         page=1e16 + f["page"]
     ),
     r"'age' has [\d,]+ different values.*whole days": lambda f: f.assign(age=f.index / 100),
+    r"'age' has \d+ different values.*limit is 50.*dt.days": lambda f: f.assign(
+        age=pd.to_timedelta(24 * f["age"] + f["post"] % 24, unit="h")
+    ),
+    r"'type' has a blank.*' ' in row 7": one_cell("type", " "),
     r"Two columns are called 'day'. Rename": lambda f: f.rename(columns={"comments": "day"}),
 }
 
@@ -105,9 +109,10 @@ def test_bad_feeds(feed, message):
 
 
 SUSPECT_FEEDS = {
-    r"'type' has labels that differ only in case or surrounding spaces, such as 'Photo ' and 'photo'.*str\.strip": one_cell(
+    r"'type' has labels that differ only in case, spaces or encoding, such as 'Photo ' and 'photo'.*str\.strip": one_cell(
         "type", "Photo "
     ),
+    r"'photo' and 'photo\\xa0'.*NFKC": one_cell("type", "photo\xa0"),
     r"'shown_0' has fractions, such as 1\.234.*thousands='\.'": one_cell("shown_0", 1.234),
     r"'likes' exceeds the impressions in \d+\.\d% of rows, such as.*running total": lambda f: (
         f.assign(likes=f["likes"] * np.where(f["post"] % 20, 1, 500))
@@ -212,6 +217,44 @@ def test_y_in_another_order_than_x(feed):
     frame = feed.frame[1:]
     with pytest.raises(ValueError, match="y has the index of X in another order"):
         engagement_model(feed).fit(frame.sort_values("day"), frame["likes"])
+
+
+def test_one_side_sorted_and_the_other_as_read(log):
+    by_thread = log.sort_values("thread")
+    with pytest.warns(UserWarning, match="y has the index of X in another order"):
+        HerdingClassifier().fit(counted(by_thread), log["choice"])
+    with pytest.warns(UserWarning, match="group has the index of choices in another order"):
+        herding_test(by_thread["choice"], group=log["thread"], n_resamples=1)
+
+
+def test_drafts_are_told_what_they_lack(feed):
+    frame = feed.frame
+    fitted = engagement_model(feed, exposure="observed").fit(frame, frame["likes"])
+    with pytest.raises(ValueError, match=r"X.reindex\(columns=model.feature_names_in_\)"):
+        fitted.predict(frame.drop(columns=feed.impressions))
+    with pytest.raises(
+        ValueError, match="'shown_0' is blank.*For drafts, use exposure='predicted'"
+    ):
+        fitted.predict(frame.assign(**dict.fromkeys(feed.impressions, np.nan)))
+    with pytest.raises(ValueError, match=r"y is \['comments'\], but fit saw \['likes'\]"):
+        fitted.effects(frame, frame["comments"])
+
+
+def test_a_classifier_given_blanks_or_labels(log):
+    with pytest.raises(ValueError, match=r"'choice' has a blank.*row 7.*y.notna\(\)"):
+        HerdingClassifier().fit(counted(log), one_cell("choice", "")(log)["choice"])
+    with pytest.raises(
+        ValueError, match="'question' has labels where counts are needed: 'q0'.*covariates"
+    ):
+        HerdingClassifier().fit(counted(log, keep="question"), log["choice"])
+
+
+def test_an_export_row_with_more_clicks_than_impressions():
+    export = pd.read_csv(io.StringIO(EXPORT.replace("1234", "")))
+    with pytest.warns(
+        UserWarning, match="'Clicks' exceeds the impressions, most in row 0: 3 against 0"
+    ):
+        pivot_bins(export, post="Ad", bins="Age", impressions="Impressions", outcomes="Clicks")
 
 
 def test_daily_rows_without_clusters_ask_for_post(feed):

@@ -50,7 +50,7 @@ def test_goodness_without_herding_rises_towards_the_random_model():
 
 
 def test_thread_bands_of_the_random_model_are_binomial():
-    X, y = np.zeros((200, 2)), ["a", "a", "a", "b"] * 50
+    X, y = np.outer(np.arange(200), [0.75, 0.25]), ["a", "a", "a", "b"] * 50
     display = ThreadDisplay.from_estimator(
         HerdingClassifier("random").fit(X, y), X, y, label="b", n_threads=4000, random_state=0
     )
@@ -105,6 +105,17 @@ def test_the_forest_plot_shows_each_outcome_corrected_and_not(feed):
     points = {line.get_label(): line.get_xdata() for line in display.ax_.lines}
     assert_allclose(points["comments, corrected"], np.exp(model.coef_[1]))
     assert_allclose(points["likes, uncorrected"], display.effects.loc["likes", "uncorrected"])
+
+
+def test_plots_refuse_several_threads_and_the_wrong_estimator(log, reach):
+    fitted = HerdingClassifier().fit(counted(log), log["choice"])
+    for frame in (log, log.sort_values(["thread", "time"])):
+        with pytest.raises(ValueError, match="one thread in time order"):
+            ThreadDisplay.from_estimator(fitted, counted(frame), frame["choice"])
+    with pytest.raises(
+        TypeError, match="needs a fitted SelectionCorrectedEngagement, not EdgeRankRegressor"
+    ):
+        EffectsDisplay.from_estimator(reach)
 
 
 def test_without_matplotlib_the_message_names_the_extra(reach, monkeypatch):

@@ -214,4 +214,40 @@ def test_threads_with_one_event_just_work(log, model):
     fitted = HerdingClassifier(model).fit(counted(alone), log["choice"])
     assert fitted.history_weight_ == 0
     assert_allclose(fitted.base_rates_, log["choice"].value_counts(normalize=True).sort_index())
-    assert herding_test(log["choice"], group=alone["thread"], n_resamples=9).pvalue == 1
+    with pytest.warns(UserWarning, match="nothing to test"):
+        assert herding_test(log["choice"], group=alone["thread"], n_resamples=9).pvalue == 1
+
+
+@pytest.mark.parametrize("library", [pd.DataFrame, polars])
+@pytest.mark.parametrize("blank", ["", " "])
+def test_empty_text_is_a_blank_choice(log, library, blank):
+    empty, missing = (
+        log.assign(choice=log["choice"].mask(log.index % 7 == 0, value)) for value in (blank, None)
+    )
+    assert_allclose(counted(library(empty)), counted(missing))
+
+
+BASELINES = {
+    "intervals": lambda f: pd.cut(f["time"], [-1, 4, 9]),
+    "periods": lambda f: pd.to_datetime(27 + 4 * (f["time"] // 5), unit="D").dt.to_period("M"),
+    "a table": lambda f: pd.DataFrame({"same": "x", "late": f["time"] > 4}),
+    "tuples": lambda f: pd.Series([("x", time > 4) for time in f["time"]]),
+}
+
+
+@pytest.mark.parametrize("kind", BASELINES)
+def test_baselines_of_any_kind(log, kind):
+    results = [
+        herding_test(
+            log["choice"], group=log["thread"], baseline=baseline, random_state=0, n_resamples=9
+        )
+        for baseline in (BASELINES[kind](log), log["time"] // 5)
+    ]
+    assert_allclose(results[0].null_distribution, results[1].null_distribution)
+
+
+def test_intervals_as_content_keep_their_order(feed):
+    frame = feed.frame.assign(season=pd.cut(feed.frame["day"], [-1, 90, 200, 400]))
+    model = engagement_model(feed, content="season").fit(frame, frame["likes"])
+    assert model.terms_.tolist() == ["season[(90, 200]]", "season[(200, 400]]"]
+    assert_allclose(model.predict(frame[-3:]), model.predict(frame)[-3:])

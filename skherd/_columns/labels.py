@@ -1,14 +1,17 @@
 """Columns read as labels: ids, categories and choices."""
 
 import warnings
+from collections.abc import Iterable
 from typing import Any, NamedTuple
+from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
 from pandas.api.types import infer_dtype
 
-from skherd._columns.numbers import read_counts, refuse, refuse_containers
-from skherd._groups import compact, is_sorted
+from skherd._columns.numbers import holds_numbers, read_counts, refuse, refuse_containers
+from skherd._columns.table import Table
+from skherd._groups import compact, distinct_rows, is_sorted
 from skherd._typing import Array
 
 
@@ -18,10 +21,18 @@ class Labels(NamedTuple):
     codes: Array
     levels: Array
 
+    @classmethod
+    def single(cls, n_rows: int) -> "Labels":
+        """Stand in for a column that was not named: all rows are alike."""
+        return cls(np.zeros(n_rows, dtype=np.intp), np.zeros(1, dtype=int))
+
 
 def read_labels(column: pd.Series, *, allow_blank: bool = False) -> Labels:
     """Encode a column, in a way that depends on neither its storage nor its row order."""
     codes, levels = _factorize(column)
+    # Blank text sorts first.
+    while len(levels) and isinstance(levels[0], str) and not levels[0].strip():
+        codes, levels = np.maximum(codes - 1, -1), levels[1:]
     if not allow_blank and codes.min() < 0:
         cure = "Give the blanks a label, such as fillna('unknown'), or drop those rows."
         refuse(column, codes < 0, "a blank (NaN)", cure)
@@ -30,6 +41,12 @@ def read_labels(column: pd.Series, *, allow_blank: bool = False) -> Labels:
     elif levels.dtype == object:
         warn_of_near_duplicates(column.name, levels)
     return Labels(codes, levels)
+
+
+def read_combinations(table: Table, positions: Iterable[int]) -> tuple[Array, Array]:
+    """Encode the combinations of some columns. Return each row's, and one row of each."""
+    first, *others = (read_labels(table.column(i)).codes for i in positions)
+    return distinct_rows(first, others)
 
 
 def _factorize(column: pd.Series) -> tuple[Array, Array]:
@@ -45,11 +62,15 @@ def _factorize(column: pd.Series) -> tuple[Array, Array]:
         refuse_containers(column)
         raise
     levels = plain_array(found)
-    if levels.dtype == object and infer_dtype(levels) not in ("string", "date", "datetime"):
+    kind = infer_dtype(levels)
+    if kind.startswith("mixed") and any(isinstance(level, str) for level in levels):
         is_text = np.array([isinstance(value, str) for value in column])
         bad = is_text if is_text.mean() < 0.5 else ~is_text & (codes >= 0)
         refuse(column, bad, "a mix of text and other values", "Make them alike with astype(str).")
     order = np.argsort(levels, kind="stable")
+    if levels.dtype == object and kind != "string":
+        # Intervals, periods and the like are kept as text, so that saved models stay plain.
+        levels = np.array([str(level) for level in levels], dtype=object)
     if is_sorted(order):
         return codes, levels
     rank = np.full(len(levels) + 1, -1)
@@ -62,7 +83,7 @@ def plain_array(values: Any) -> Array:
     array = np.asarray(values)
     if array.dtype.kind == "U":
         return array.astype(object)
-    if array.dtype == object and infer_dtype(array) != "string":
+    if array.dtype == object and holds_numbers(pd.Series(array.ravel())):
         typed = np.array(array.tolist())
         return typed if typed.dtype.kind in "biuf" else array
     return array
@@ -85,17 +106,17 @@ def _whole_numbers(column: pd.Series, levels: Array) -> Array:
 
 
 def warn_of_near_duplicates(name: Any, levels: Array) -> None:
-    """Warn of labels that differ only in case or surrounding spaces."""
+    """Warn of labels that differ only in case, in spaces or in how Unicode spells them."""
     if infer_dtype(levels) != "string":
         return
-    folded = [level.strip().casefold() for level in levels]
+    folded = [" ".join(normalize("NFKC", level).casefold().split()) for level in levels]
     if len(set(folded)) < len(folded):
         twin = folded[int(np.argmax(pd.Index(folded).duplicated()))]
         first, second, *_ = (a for a, b in zip(levels, folded, strict=True) if b == twin)
         warnings.warn(
-            f"Column {name!r} has labels that differ only in case or surrounding spaces, such as "
-            f"{first!r:.60} and {second!r:.60}. They count as different. To merge them, use "
-            ".str.strip().str.lower().",
+            f"Column {name!r} has labels that differ only in case, spaces or encoding, such as "
+            f"{first!a:.60} and {second!a:.60}. They count as different. To merge them, use "
+            ".str.normalize('NFKC').str.strip().str.lower().",
             stacklevel=2,
         )
 

@@ -130,6 +130,8 @@ def read_times(column: pd.Series) -> tuple[Array, str]:
     """Return numbers that sort as the times do, and the kind of clock they are on."""
     if isinstance(column.dtype, pd.CategoricalDtype):
         column = column.astype(object)
+    if isinstance(column.dtype, pd.PeriodDtype):
+        column = column.dt.to_timestamp()
     if column.hasnans:
         refuse(column, column.isna().to_numpy(), "a blank time (NaN)", "Fill or drop those rows.")
     if holds_numbers(column):

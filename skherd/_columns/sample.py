@@ -7,7 +7,7 @@ import pandas as pd
 
 from skherd._columns.labels import read_labels
 from skherd._columns.numbers import read_counts, read_tallies
-from skherd._columns.table import Table, as_column, check_length
+from skherd._columns.table import Table, as_column, check_length, check_same_order
 from skherd._typing import Array
 
 
@@ -33,8 +33,7 @@ def read_sample(table: Table, y: Any, sample_weight: Any, groups: Any = None) ->
     """Line up y, the weights and the bootstrap's groups with the table."""
     if y is None:
         raise ValueError("This estimator requires y to be passed, but the target y is None.")
-    for name, values in {"y": y, "sample_weight": sample_weight, "groups": groups}.items():
-        _check_same_order(table, values, name)
+    check_same_order({"X": table.data, "y": y, "sample_weight": sample_weight, "groups": groups})
     rows, weights = _read_weights(sample_weight, table.n_rows)
 
     def with_weight(values: Any, name: str) -> pd.Series:
@@ -63,21 +62,3 @@ def _read_weights(sample_weight: Any, n_rows: int) -> tuple[Array | None, Array 
         raise ValueError("Every sample_weight is zero. Give at least one row a non-zero weight.")
     rows = None if weights.all() else np.flatnonzero(weights)
     return rows, weights if rows is None else weights[rows]
-
-
-def _check_same_order(table: Table, values: Any, name: str) -> None:
-    """Refuse pandas input whose index shows that it is the table's rows in another order."""
-    if isinstance(table.data, pd.DataFrame) and isinstance(values, pd.Series | pd.DataFrame):
-        ours, theirs = table.data.index, values.index
-        # A plain 0..n-1 on one side says nothing: an index was reset, or never given.
-        labelled = not any(index.equals(pd.RangeIndex(len(index))) for index in (ours, theirs))
-        if (
-            labelled
-            and len(ours) == len(theirs)
-            and not ours.equals(theirs)
-            and theirs.isin(ours).all()
-        ):
-            raise ValueError(
-                f"{name} has the index of X in another order, and rows are matched by position. "
-                f"Sort both alike, or pass {name}.to_numpy() if the order is right."
-            )

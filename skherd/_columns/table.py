@@ -5,9 +5,11 @@ Nothing is cast as a whole, so 17-digit ids stay apart and columns without a rol
 
 import copy
 import difflib
+import warnings
 from collections import Counter
 from collections.abc import Sequence
 from functools import cached_property
+from itertools import pairwise
 from numbers import Integral
 from typing import Any
 
@@ -157,6 +159,21 @@ def check_length(name: str, length: int, n_rows: int | None) -> None:
         raise ValueError(f"{name} has {length} rows where {n_rows} are needed: one for each row.")
 
 
+def check_same_order(arguments: dict[str, Any]) -> None:
+    """Object to pandas arguments whose indexes hold the same rows in different orders."""
+    indexes = {k: v.index for k, v in arguments.items() if isinstance(v, pd.Series | pd.DataFrame)}
+    for (first, ours), (name, theirs) in pairwise(indexes.items()):
+        if len(ours) == len(theirs) and not ours.equals(theirs) and theirs.isin(ours).all():
+            message = (
+                f"{name} has the index of {first} in another order, and rows are matched by "
+                f"position. Sort both alike, or pass {name}.to_numpy() if the order is right."
+            )
+            # A plain 0..n-1 may only mean that an index was reset.
+            if not any(index.equals(pd.RangeIndex(len(index))) for index in (ours, theirs)):
+                raise ValueError(message)
+            warnings.warn(message, stacklevel=2)
+
+
 def _flatten(values: Any, name: str) -> Array:
     array = np.asarray(values)
     if array.ndim != 1 and array.shape[1:] != (1,):
@@ -177,13 +194,13 @@ def _is_sparse(dtype: Any) -> bool:
 def _from_narwhals(series: Any) -> pd.Series:
     if series.dtype in (nw.String, nw.Categorical, nw.Enum):
         text = series.cast(nw.String)
-        levels = text.drop_nulls().unique().to_list()
+        levels = [level for level in text.unique().to_list() if level]
         codes = text.fill_null("").replace_strict(
             {"": -1} | {level: code for code, level in enumerate(levels)}, return_dtype=nw.Int32
         )
         column = pd.Series(pd.Categorical.from_codes(codes.to_numpy(), levels), name=series.name)
         column.attrs["plain_text"] = series.dtype == nw.String
-        return column.mask(text.is_null().to_numpy()) if "" in levels else column
+        return column
     if series.dtype.is_integer() and series.null_count():
         # to_numpy would go through floats, which merge long ids.
         masked = pd.arrays.IntegerArray(series.fill_null(0).to_numpy(), series.is_null().to_numpy())
@@ -193,7 +210,7 @@ def _from_narwhals(series: Any) -> pd.Series:
 
 
 def _list_columns(names: list[Any]) -> str:
-    if len(names) <= 2 and any(mark in str(names[0]) for mark in ";\t"):
+    if any(mark in str(names[0]) for mark in ";\t"):
         return f"Its first column is {names[0]!r:.80}: read the file with the right sep=."
     if sum(str(name).startswith("Unnamed: ") for name in names) * 2 >= len(names) - 1:
         return f"It has {names[:2]!r:.80}: perhaps skip the file's title rows with skiprows=."

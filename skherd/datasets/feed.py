@@ -154,7 +154,7 @@ def _write_posts(
     if n_posts < n_pages:
         raise ValueError(f"n_posts must be at least n_pages, {n_pages}, not {n_posts}.")
     activity = rng.lognormal(0, spread / 2, n_pages)
-    per_page = 1 + rng.multinomial(n_posts - n_pages, activity / activity.sum())
+    per_page = 1 + rng.multinomial(n_posts - n_pages, activity / np.sum(activity))
     page = np.repeat(np.arange(n_pages), per_page)
     kind = rng.choice(len(_TYPES), n_posts, p=_TYPE_SHARES)
     return page, kind, (rng.random((n_posts, n_content)) < expit(taste[page])).astype(np.int8)

@@ -259,8 +259,13 @@ class SelectionCorrectedEngagement(RegressorMixin, BaseEstimator):
             )
         table["p_value"] = summary["p_value"]
         if X is not None:
-            pooled = clone(self).set_params(exposure="pooled").fit(X, y, sample_weight).effects()
-            table[["uncorrected", "uncorrected_low", "uncorrected_high"]] = pooled.iloc[:, :3]
+            pooled = clone(self).set_params(exposure="pooled").fit(X, y, sample_weight)
+            if (names := pooled._state_["names"]) != self._state_["names"]:
+                raise ValueError(
+                    f"y is {names}, but fit saw {self._state_['names']}. Pass the same."
+                )
+            columns = ["uncorrected", "uncorrected_low", "uncorrected_high"]
+            table[columns] = pooled.effects().iloc[:, :3]
         return table
 
     def __sklearn_tags__(self) -> Tags:
@@ -340,6 +345,11 @@ class SelectionCorrectedEngagement(RegressorMixin, BaseEstimator):
         """Return a new ``(n_bins, n_rows)`` matrix, from the fitted first stage or the table."""
         stage, positions = inputs.unwrap(self.first_stage_), self._state_["impressions"]
         if stage is None:
+            if (first := table.column(positions[0])).isna().all():
+                raise ValueError(
+                    f"Column {first.name!r} is blank (NaN), and this exposure needs impressions. "
+                    "For drafts, use exposure='predicted', or fill in those that you plan to buy."
+                )
             observed = [read_tallies(table.column(i)) for i in positions]
             return stack_observed(observed, self._state_["exposure"] == "pooled")
         check_is_fitted(stage)

@@ -6,10 +6,9 @@ from typing import Any
 import narwhals.stable.v2 as nw
 import numpy as np
 
-from skherd._columns.labels import read_labels
+from skherd._columns.labels import read_combinations, read_labels
 from skherd._columns.numbers import read_tallies
 from skherd._columns.table import Table
-from skherd._groups import distinct_rows
 from skherd._typing import Array
 
 MAX_BINS = 1000
@@ -64,13 +63,15 @@ def pivot_bins(
         raise ValueError(
             "pivot_bins needs a data frame, and columns for post, bins and impressions."
         )
-    shown = read_tallies(table.column(shown_at), blank=0)
+    shown = read_tallies(table.column(shown_at), blank=0).astype(float)
     counts = {str(table.names[i]): read_tallies(table.column(i), blank=0) for i in summed}
     rows = _without_totals(table, post_keys, bin_keys, shown)
     table, shown = table.take(rows), shown[rows]
+    for name, values in counts.items():
+        _warn_of_excess(name, values[rows], shown, rows)
 
-    post_of_row, post_rows = _combine(table, post_keys)
-    bin_of_row, bin_rows = _combine(table, bin_keys)
+    post_of_row, post_rows = read_combinations(table, post_keys)
+    bin_of_row, bin_rows = read_combinations(table, bin_keys)
     if len(bin_rows) > MAX_BINS:
         raise ValueError(
             f"Columns {[table.names[i] for i in bin_keys]} make {len(bin_rows):,} bins, and the "
@@ -90,30 +91,42 @@ def pivot_bins(
     return nw.concat([keys, added], how="horizontal").to_native(), list(by_bin)
 
 
-def _combine(table: Table, positions: list[int]) -> tuple[Array, Array]:
-    first, *others = (read_labels(table.column(i)).codes for i in positions)
-    return distinct_rows(first, others)
-
-
 def _without_totals(table: Table, post_keys: list[int], bin_keys: list[int], shown: Array) -> Array:
-    """Return the rows to keep. A totals row names no bin, and either no post or the grand total."""
-    no_bin, no_post = (
-        np.all([_is_blank(table, i) for i in keys], axis=0) for keys in (bin_keys, post_keys)
+    """Return the rows to keep.
+
+    A totals row lacks a bin and part of a post, or it equals all the others and shares no label.
+    """
+    posts, bins = (
+        [read_labels(table.column(i), allow_blank=True).codes for i in keys]
+        for keys in (post_keys, bin_keys)
     )
-    is_total = no_bin & (no_post | (shown == shown[~no_bin].sum()))
+    no_bin = np.all(np.less(bins, 0), axis=0)
+    is_total = no_bin & (np.any(np.less(posts, 0), axis=0) | (shown == shown[~no_bin].sum()))
+    largest = shown.argmax()
+    is_alone = all(np.count_nonzero(codes == codes[largest]) == 1 for codes in (*posts, *bins))
+    is_total[largest] |= (
+        is_alone and np.count_nonzero(shown) > 3 and shown[largest] * 2 == shown.sum()
+    )
     if is_total.all():
         raise ValueError(
             f"Columns {[table.names[i] for i in bin_keys]} are blank. Export with that breakdown."
         )
     if is_total.any():
         warnings.warn(
-            f"Left out as totals: rows {np.flatnonzero(is_total).tolist()!r:.60}, which name no "
-            f"bin and hold {shown[is_total].sum():,.0f} impressions.",
+            f"Left out as totals: rows {np.flatnonzero(is_total).tolist()!r:.60}, which "
+            f"hold {shown[is_total].sum():,.0f} impressions.",
             stacklevel=3,
         )
     return np.flatnonzero(~is_total)
 
 
-def _is_blank(table: Table, position: int) -> Array:
-    column = table.column(position)
-    return (column.isna() | column.isin([""])).to_numpy(dtype=bool)
+def _warn_of_excess(name: str, counts: Array, shown: Array, rows: Array) -> None:
+    """Warn if over 1% of an outcome is more than its own row's impressions, before sums hide it."""
+    excess = np.maximum(counts - shown, 0)
+    if excess.sum() > 0.01 * counts.sum():
+        worst = excess.argmax()
+        warnings.warn(
+            f"Column {name!r} exceeds the impressions, most in row {rows[worst]}: "
+            f"{counts[worst]:g} against {shown[worst]:g}. Check that row for a blank or a typo.",
+            stacklevel=3,
+        )

@@ -45,8 +45,8 @@ def compare_herding_models(
         The thread, as in `herding_test`.
     time : array-like of shape (n_events,), optional
         The time, as in `herding_test`.
-    baseline : array-like of shape (n_events,), optional
-        Equal for events that share base rates. By default, each group is its own baseline.
+    baseline : array-like of shape (n_events,), table or 0, optional
+        Equal for events that share base rates, as in `herding_test`.
     window : int, optional
         Let each event see only the last so many.
     n_resamples : int, default=999
@@ -66,15 +66,19 @@ def compare_herding_models(
     """
     log, classes, baselines = read_arguments(choices, group, time, baseline)
     n_classes = len(classes)
-    test = permute_log(log, n_classes, baselines.codes, window, n_resamples, n_jobs, random_state)
+    test = permute_log(log, n_classes, baselines, window, n_resamples, n_jobs, random_state)
 
     times = np.arange(len(log.choice)) if log.time is None else log.time
-    rows = np.lexsort([log.choice, baselines.codes, times, log.group])
+    rows = np.lexsort([log.choice, baselines, times, log.group])
     rows = rows[log.choice[rows] >= 0]
     choice, counts = log.choice[rows], count_earlier(log, n_classes, window)
     own, totals = counts[choice, rows], counts.sum(axis=0)[rows]
-    n_baselines = len(np.unique(baselines.codes[rows]))
-    terms = [Term("baseline", baselines.codes[rows], baselines.levels)] if n_baselines > 1 else []
+    n_baselines = len(np.unique(baselines[rows]))
+    terms = (
+        [Term("baseline", baselines[rows], np.arange(baselines.max() + 1))]
+        if n_baselines > 1
+        else []
+    )
     design, pattern = build_design(terms, [(0.0, 1.0)] * len(terms), len(rows))
 
     table = {}

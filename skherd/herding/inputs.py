@@ -5,10 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import infer_dtype
 from sklearn.exceptions import DataConversionWarning
 
 from skherd._columns.labels import match_labels, read_labels
-from skherd._columns.numbers import read_counts
+from skherd._columns.numbers import read_counts, refuse
 from skherd._columns.sample import Sample
 from skherd._groups import blocks, ratio
 from skherd._typing import Array
@@ -28,13 +29,20 @@ class Counted(NamedTuple):
 def read_counted(sample: Sample, covariates: list[int], classes: Any) -> Counted:
     """Read all columns but the covariates as counts, and y as the choice."""
     table, y = sample.table, choice_column(sample)
-    choice, labels = read_labels(y)
+    choice, labels = read_labels(y, allow_blank=True)
+    if choice.min() < 0:
+        cure = "Count on the whole log, then fit on the rows that made a choice: y.notna()."
+        refuse(y, choice < 0, "a blank (NaN)", cure)
     if labels.dtype.kind == "f" or len(labels) > MAX_CLASSES:
         raise ValueError(
             f"Column {y.name!r} looks continuous, with values such as {labels[-1]!s:.60}. "
             f"It must hold the class chosen, one of at most {MAX_CLASSES:,}."
         )
     positions = [i for i in range(len(table.names)) if i not in covariates]
+    for column in map(table.column, positions):
+        if infer_dtype(column) in ("string", "categorical"):
+            cure = "Pass the output of EarlierChoices, and list its kept columns in covariates."
+            refuse(column, column.notna().to_numpy(), "labels where counts are needed", cure)
     names = [table.names[i] for i in positions]
     named = names if all(isinstance(name, str) for name in names) else None
     known = _find_classes(named, len(names), labels) if classes is None else read_classes(classes)

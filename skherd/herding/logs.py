@@ -1,13 +1,20 @@
 """Reading an event log's columns."""
 
+from numbers import Integral
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from skherd._columns.labels import Labels, check_level_count, plain_array, read_labels
+from skherd._columns.labels import (
+    Labels,
+    check_level_count,
+    plain_array,
+    read_combinations,
+    read_labels,
+)
 from skherd._columns.numbers import read_times
-from skherd._columns.table import as_column
+from skherd._columns.table import Table, as_column, check_length, check_same_order
 from skherd._columns.terms import refuse_ids
 from skherd._typing import Array
 from skherd.herding.counts import Log
@@ -39,21 +46,25 @@ def read_classes(classes: Any) -> Array:
     return values
 
 
-def read_groups(column: pd.Series | None, n_rows: int) -> Labels:
-    """Encode threads; without a column, all rows are one thread."""
-    if column is None:
-        return Labels(np.zeros(n_rows, dtype=np.intp), np.zeros(1, dtype=int))
-    return read_labels(column)
-
-
-def read_arguments(choices: Any, group: Any, time: Any, baseline: Any) -> tuple[Log, Array, Labels]:
+def read_arguments(choices: Any, group: Any, time: Any, baseline: Any) -> tuple[Log, Array, Array]:
     """Read the test's arguments. Return the log, the classes and each event's baseline."""
+    check_same_order({"choices": choices, "group": group, "time": time, "baseline": baseline})
     column = as_column(choices, "choices")
-    if column.isna().all():
+    if not len(column) or not len((labels := read_choices(column)).levels):
         raise ValueError(f"Column {column.name!r} holds no choices. Check the filter that made it.")
-    codes, classes = read_choices(column)
-    n_rows = len(codes)
-    groups = read_groups(None if group is None else as_column(group, "group", n_rows), n_rows)
+    (codes, classes), n_rows = labels, len(column)
+    groups = _read_key(0 if group is None else group, "group", n_rows)
     times = None if time is None else read_times(as_column(time, "time", n_rows))[0]
-    baselines = groups if baseline is None else read_labels(as_column(baseline, "baseline", n_rows))
-    return Log(codes, groups.codes, times), classes, baselines
+    baselines = groups if baseline is None else _read_key(baseline, "baseline", n_rows)
+    return Log(codes, groups, times), classes, baselines
+
+
+def _read_key(values: Any, name: str, n_rows: int) -> Array:
+    """Encode a column, the combinations of a table's columns, or a number that all rows share."""
+    if isinstance(values, Integral):
+        return np.zeros(n_rows, dtype=np.intp)
+    if len(getattr(values, "shape", ())) < 2:
+        return read_labels(as_column(values, name, n_rows)).codes
+    table = Table(values)
+    check_length(name, table.n_rows, n_rows)
+    return read_combinations(table, range(len(table.names)))[0]

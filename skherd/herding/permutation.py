@@ -1,5 +1,6 @@
 """The permutation test for herding."""
 
+import warnings
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -57,9 +58,10 @@ def herding_test(
         The thread, within which events see each other. By default there is one.
     time : array-like of shape (n_events,), optional
         Numbers or datetimes. Tied events do not see each other. By default, row order is time.
-    baseline : array-like of shape (n_events,), optional
-        Equal for events that would choose alike if nobody saw anybody. By default, each group
-        is its own baseline.
+    baseline : array-like of shape (n_events,), table or 0, optional
+        Equal for events that would choose alike if nobody saw anybody. A table stands for the
+        combinations of its columns, and 0 for one baseline that all share. By default, each group
+        is its own.
     window : int, optional
         Let each event see only the last so many.
     n_resamples : int, default=999
@@ -80,9 +82,7 @@ def herding_test(
     0.001
     """
     log, classes, baselines = read_arguments(choices, group, time, baseline)
-    return permute_log(
-        log, len(classes), baselines.codes, window, n_resamples, n_jobs, random_state
-    )
+    return permute_log(log, len(classes), baselines, window, n_resamples, n_jobs, random_state)
 
 
 def permute_log(
@@ -98,6 +98,9 @@ def permute_log(
     check_number("window", window, minimum=1, integer=True, other=[None])
     check_number("n_resamples", n_resamples, minimum=1, integer=True)
     score = _Score(log, n_classes, baseline, window)
+    if not score.n_informed:
+        message = "No event has an earlier one in its group, so there is nothing to test."
+        warnings.warn(f"{message} Pass the thread as group, not the event's id.", stacklevel=3)
     observed = score.of(score.choices)
     options: dict[str, Any] = {"n_jobs": n_jobs, "random_state": random_state, "prefer": "threads"}
     null = np.array(run_replicates(score, n_resamples, **options))

@@ -10,14 +10,14 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from skherd._columns.labels import Labels, locate
+from skherd._columns.labels import Labels, locate, read_labels
 from skherd._columns.numbers import read_times, refuse
 from skherd._columns.table import Table
 from skherd._columns.terms import term_name
 from skherd._fitting import check_number, fitting, read_as_fitted
 from skherd._typing import Array
 from skherd.herding.counts import Log, count_earlier
-from skherd.herding.logs import check_class_count, read_choices, read_classes, read_groups
+from skherd.herding.logs import check_class_count, read_choices, read_classes
 
 
 class EarlierChoices(TransformerMixin, BaseEstimator):
@@ -215,7 +215,7 @@ class EarlierChoices(TransformerMixin, BaseEstimator):
             codes = np.append(positions, -1).take(codes)
             self._report_unknown(column, (codes < 0) & (choices.codes >= 0))
         group, time = self._state_["group"], self._state_["time"]
-        groups = read_groups(None if group is None else table.column(group), table.n_rows)
+        groups = Labels.single(table.n_rows) if group is None else read_labels(table.column(group))
         times, clock = (None, "") if time is None else read_times(table.column(time))
         return Log(codes.astype(np.int16), groups.codes, times), groups.levels, clock
 

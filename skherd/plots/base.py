@@ -3,7 +3,19 @@
 from abc import ABC, abstractmethod
 from typing import Any, Self
 
+from sklearn.utils.validation import check_is_fitted
+
 MAIN, MUTED, ACCENT = "#1f6fb2", "#8c8c8c", "#d1495b"
+
+
+def check_estimator(estimator: Any, kind: type) -> None:
+    """Refuse anything but a fitted estimator of the given kind."""
+    if not isinstance(estimator, kind):
+        raise TypeError(
+            f"This plot needs a fitted {kind.__name__}, not {type(estimator).__name__}. Pass a "
+            "Pipeline's last step, a search's best_estimator_ or a model's first_stage_."
+        )
+    check_is_fitted(estimator)
 
 
 class Display(ABC):

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from skherd.engagement.estimator import SelectionCorrectedEngagement
-from skherd.plots.base import MUTED, Display
+from skherd.plots.base import MUTED, Display, check_estimator
 
 
 @dataclass(eq=False)
@@ -53,6 +53,7 @@ class EffectsDisplay(Display):
         EffectsDisplay
             The drawn display.
         """
+        check_estimator(estimator, SelectionCorrectedEngagement)
         return cls(estimator.effects(X, y, sample_weight)).plot(ax)
 
     def _draw(self, ax: Any) -> None:

@@ -7,13 +7,13 @@ import narwhals.stable.v2 as nw
 import numpy as np
 from scipy.special import expit, logit
 from sklearn.base import clone
-from sklearn.utils.validation import check_is_fitted
 
 from skherd._columns.labels import match_labels
 from skherd._columns.table import Table, as_column
+from skherd._fitting import read_as_fitted
 from skherd._typing import Array, Seed
 from skherd.herding.classifier import HerdingClassifier
-from skherd.plots.base import ACCENT, MAIN, Display
+from skherd.plots.base import ACCENT, MAIN, Display, check_estimator
 
 _NO_HERDING = 1e15
 
@@ -77,7 +77,7 @@ class GoodnessDisplay(Display):
         GoodnessDisplay
             The drawn display.
         """
-        check_is_fitted(estimator)
+        check_estimator(estimator, HerdingClassifier)
         rates, model = estimator.base_rates_, estimator.model
         if model == "random":
             parameter, best = f"rate of {estimator.classes_[0]}", rates[0]
@@ -180,7 +180,7 @@ class ThreadDisplay(Display):
         ThreadDisplay
             The drawn display.
         """
-        check_is_fitted(estimator)
+        check_estimator(estimator, HerdingClassifier)
         table, classes = Table(X), estimator.classes_
         choices = match_labels(as_column(y, "y", table.n_rows), classes)
         k = (
@@ -188,6 +188,14 @@ class ThreadDisplay(Display):
             if label is None
             else match_labels(as_column([label], "label"), classes)[0]
         )
+        totals = sum(estimator._read_new(read_as_fitted(estimator, X))[0])
+        if (
+            np.diff(totals).min(initial=0) < -1e-6
+            or np.max(totals) < min(window or np.inf, (len(choices) - 1) / 2) - 1e-6
+        ):
+            raise ValueError(
+                "X must be one thread in time order. If it has a window, pass window=."
+            )
         first_row = nw.to_native(nw.from_native(X, pass_through=True)[:1], pass_through=True)
         _, drawn = estimator._continue(first_row, len(choices), n_threads, random_state, window)
         shares = np.cumsum(np.vstack([choices, drawn]) == k, axis=1) / np.arange(

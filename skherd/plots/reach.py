@@ -5,11 +5,10 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from sklearn.utils.validation import check_is_fitted
 
 from skherd._fitting import check_option
 from skherd._summary import summary_table, t_columns
-from skherd.plots.base import MAIN, MUTED, Display
+from skherd.plots.base import MAIN, MUTED, Display, check_estimator
 from skherd.reach.bins import BinModel
 from skherd.reach.regressor import EdgeRankRegressor
 from skherd.reach.spline import evaluate
@@ -60,6 +59,7 @@ class ReachDisplay(Display):
         ReachDisplay
             The drawn display.
         """
+        check_estimator(estimator, EdgeRankRegressor)
         check_option("kind", kind, ["audience", "post_age", "post_type"])
         summary, state = estimator.summary(), estimator._state_
         names = state["names"] if bins is None else bins
@@ -162,7 +162,7 @@ class BinShareDisplay(Display):
         BinShareDisplay
             The drawn display.
         """
-        check_is_fitted(estimator)
+        check_estimator(estimator, EdgeRankRegressor)
         names = estimator._state_["names"]
         if len(estimator._state_["roles"]["audience"]) != len(names):
             raise ValueError("Shares of the audience need one audience column for each bin.")

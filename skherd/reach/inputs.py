@@ -4,9 +4,11 @@ from collections import Counter
 from typing import Any, NamedTuple, TypedDict
 
 import numpy as np
+import pandas as pd
 
 from skherd._clusters import MANY_PAGES, Clusters
 from skherd._columns.labels import (
+    Labels,
     check_level_count,
     match_ages,
     match_labels,
@@ -27,6 +29,7 @@ from skherd._columns.terms import (
 from skherd._typing import Array
 
 ROLES = ("audience", "page", "post_type", "post_age", "covariates")
+_FEW_AGES = 50
 
 
 class Roles(NamedTuple):
@@ -119,26 +122,40 @@ def read_columns(table: Table, roles: Roles, weights: Array | None) -> Columns:
             f"There are {len(roles.covariates):,} covariates, and the limit is {MAX_LEVELS:,}. "
             "Name the roles, and keep content out of the first stage."
         )
-    page, pages = np.zeros(table.n_rows, dtype=np.intp), np.zeros(1, dtype=int)
+    page, pages = Labels.single(table.n_rows)
     terms = []
     n_rows = table.n_rows if weights is None else weights.sum()
     if roles.page is not None:
         page, pages = read_labels(table.column(roles.page))
         refuse_ids(table.names[roles.page], pages, n_rows)
-    for position, read, cure in (
-        (roles.post_type, read_labels, "post_type takes a kind of post, such as photo or link."),
-        (roles.post_age, read_ages, "Round post_age to whole days, and cap the oldest."),
-    ):
-        if position is not None:
-            codes, levels = read(table.column(position))
-            check_level_count(table.names[position], levels, MAX_LEVELS, cure)
-            refuse_ids(table.names[position], levels, n_rows)
-            terms.append(Term(term_name(table.names[position]), codes, levels))
+    if roles.post_type is not None:
+        terms.append(_read_types(table.column(roles.post_type), n_rows))
+    if roles.post_age is not None:
+        terms.append(_read_ages(table.column(roles.post_age), n_rows))
     age = None if roles.post_age is None else terms[-1]
     terms += [read_term(table.column(position), weights) for position in roles.covariates]
     audiences = [read_counts(table.column(position)) for position in roles.audience]
     known = Levels(pages=pages, terms=[term.levels for term in terms])
     return Columns(page, audiences, terms, age, known, roles)
+
+
+def _read_types(column: pd.Series, n_rows: float) -> Term:
+    codes, levels = read_labels(column)
+    cure = "post_type takes a kind of post, such as photo or link."
+    check_level_count(column.name, levels, MAX_LEVELS, cure)
+    refuse_ids(column.name, levels, n_rows)
+    return Term(term_name(column.name), codes, levels)
+
+
+def _read_ages(column: pd.Series, n_rows: float) -> Term:
+    """Each age gets an effect, so ages that are nearly continuous would soak up the data."""
+    codes, levels = read_ages(column)
+    limit = (
+        _FEW_AGES if levels.dtype.kind == "f" else min(max(int(n_rows) // 4, _FEW_AGES), MAX_LEVELS)
+    )
+    cure = "Round post_age to whole days (.dt.days) or whole hours, and cap the oldest."
+    check_level_count(column.name, levels, limit, cure)
+    return Term(term_name(column.name), codes, levels)
 
 
 def match_columns(table: Table, roles: Roles, levels: Levels) -> Columns:

@@ -70,11 +70,12 @@ def test_without_bin_alpha_the_intercepts_run_off(ads):
 
 
 @pytest.mark.parametrize("library", [pd.DataFrame, pl.DataFrame])
-def test_pivot_fills_adds_and_leaves_out(library):
+@pytest.mark.parametrize("all_ages", [None, "", "All"])
+def test_pivot_fills_adds_and_leaves_out(library, all_ages):
     export = library(
         {
             "ad": ["Total", "b", "a", "a", "a", "b"],
-            "age": [None, "old", "young", "old", "old", "teen"],
+            "age": [all_ages, "old", "young", "old", "old", "teen"],
             "seen": [24, 7, 9, 5, 3, None],
             "clicks": [6, None, 1, 2, 3, None],
         }

@@ -62,6 +62,7 @@ def test_transform_counts_fitted_events_except_at_moments_it_holds(old, new, win
     assert_allclose(counts, brute_force(new, window, history), atol=1e-12)
 
 
+@pytest.mark.filterwarnings("ignore:No event has an earlier one")
 @given(events.filter(lambda rows: any(row[0] for row in rows)), windows, st.booleans())
 def test_the_test_statistic_equals_its_definition(rows, window, by_period):
     log, counts = as_log(rows), brute_force(rows, window)
