@@ -262,6 +262,8 @@ def test_daily_rows_without_clusters_ask_for_post(feed):
     for model, y in [
         (engagement_model(feed, post=None), frame["likes"]),
         (reach_model(feed), frame[feed.impressions]),
+        (reach_model(feed, post_age=None, covariates="age"), frame[feed.impressions]),
+        (engagement_model(feed, first_stage=None, post=None, exposure="observed"), frame["likes"]),
     ]:
         with pytest.raises(ValueError, match="too narrow. Name the column of post ids as post="):
             model.fit(frame, y).summary()
@@ -316,6 +318,11 @@ def test_bad_logs(log, message):
         herding_test(log["choice"], group=log["thread"], time=log["time"])
 
 
+def test_unsorted_classes_with_an_array_log(log):
+    with pytest.warns(UserWarning, match="not sorted.*Give HerdingClassifier the same classes"):
+        EarlierChoices(3, classes=["option_2", "option_0", "option_1"]).fit(log.to_numpy())
+
+
 def test_choices_that_differ_only_in_case(log):
     with pytest.warns(
         UserWarning, match="'choice' has labels that differ only in case.*'Option_0' and 'option_0'"
@@ -341,7 +348,7 @@ def test_counts_that_do_not_match_the_classes(log):
         HerdingClassifier().fit(seen.to_numpy()[:, :2], choice)
     with pytest.raises(
         ValueError,
-        match=r"count columns \['A', 'option_1', 'option_2'\], which do not match.*name each",
+        match=r"count columns \['A', 'option_1', 'option_2'\], which do not match.*name them so",
     ):
         HerdingClassifier().fit(seen.rename(columns={"option_0": "A"}), choice)
     with pytest.warns(

@@ -52,6 +52,8 @@ def feed_cases(draw, kind):
         post_shock=0.2,
         random_state=draw(seeds),
     )
+    if max_age == 1:
+        feed.frame = feed.frame.drop(columns="post")  # so that repeated rows are independent
     stage = reach_model(
         feed, family=draw(st.sampled_from(FAMILIES)), post="post" if max_age > 1 else None
     )

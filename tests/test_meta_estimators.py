@@ -136,3 +136,10 @@ def test_a_frozen_first_stage_is_used_as_it_is(feed):
         frame[:900], frame["likes"][:900]
     )
     assert_allclose(search.best_estimator_.first_stage_.gcv_, stage.gcv_)
+
+
+def test_a_frozen_first_stages_positions_follow_their_names(feed):
+    frame = feed.frame.query("page < 8")
+    stage = reach_model(feed, post=1).fit(frame, frame[feed.impressions])
+    model = engagement_model(feed, first_stage=FrozenEstimator(stage), post=None)
+    assert model.fit(frame.iloc[:, ::-1], frame["likes"]).n_clusters_ == frame["post"].nunique()

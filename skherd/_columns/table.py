@@ -7,7 +7,6 @@ import copy
 import difflib
 import warnings
 from collections import Counter
-from collections.abc import Sequence
 from functools import cached_property
 from itertools import pairwise
 from numbers import Integral
@@ -107,12 +106,13 @@ class Table:
             column = column.sparse.to_dense()
         return column if self.rows is None else column.take(self.rows)
 
-    def sparse_columns(self, positions: Sequence[int]) -> sparse.csr_array:
-        """Return columns that are stored sparse, without making them dense."""
-        if isinstance(self.data, pd.DataFrame):
-            matrix = sparse.csr_array(self.data.iloc[:, positions].sparse.to_coo(), dtype=float)
-        else:
-            matrix = sparse.csr_array(self.data[:, positions], dtype=float)
+    def sparse_columns(self, positions: list[int]) -> sparse.csr_array:
+        """Return numeric columns as a sparse matrix, without making sparse ones dense."""
+        is_pandas = isinstance(self.data, pd.DataFrame)
+        part = self.data.iloc[:, positions] if is_pandas else self.data[:, positions]
+        if self.is_frame:
+            part = part.sparse.to_coo() if self.stored_sparse[positions].all() else part.to_numpy()
+        matrix = sparse.csr_array(part, dtype=float)
         return matrix if self.rows is None else matrix[self.rows]
 
     def _select_slice(self, spec: slice, role: str) -> list[int]:

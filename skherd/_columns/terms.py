@@ -47,8 +47,13 @@ def read_term(column: pd.Series, weights: Array | None, max_levels: int = MAX_LE
     if not isinstance(column.dtype, pd.CategoricalDtype) or column.attrs.get("plain_text"):
         refuse_disguised_text(column, levels)
     check_level_count(column.name, levels, max_levels, _ID_CURE)
-    refuse_ids(column.name, levels, len(codes) if weights is None else weights.sum())
+    refuse_ids(column.name, levels, count_rows(len(codes), weights))
     return Term(name, codes, levels)
+
+
+def count_rows(n_rows: int, weights: Array | None) -> float:
+    """Count the rows, with their repeats."""
+    return n_rows if weights is None else max(n_rows, weights.sum())
 
 
 def refuse_ids(name: Any, levels: Array, n_rows: float) -> None:

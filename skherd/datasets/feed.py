@@ -6,8 +6,8 @@ from scipy.special import expit
 from sklearn.utils import Bunch
 
 from skherd._groups import run_starts, start_of_run
+from skherd._random import as_generator
 from skherd._typing import Array, Seed
-from skherd.resampling.replicates import as_generator
 
 _TYPES = np.array(["app", "link", "photo", "status", "video"], dtype=object)
 _TYPE_SHARES = [0.05, 0.25, 0.35, 0.25, 0.10]

@@ -7,10 +7,10 @@ import pandas as pd
 from sklearn.utils import Bunch
 
 from skherd._fitting import check_option
+from skherd._random import as_generator
 from skherd._typing import Array, Seed
 from skherd.herding.likelihood import MODELS, softmax
 from skherd.herding.simulation import draw_choices
-from skherd.resampling.replicates import as_generator
 
 
 def make_threads(

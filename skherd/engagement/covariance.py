@@ -14,6 +14,7 @@ from skherd._groups import is_sorted, ratio, stable_order, summing_matrix
 from skherd._summary import jackknife_errors
 from skherd._threads import map_threads
 from skherd._typing import Array
+from skherd.engagement.identification import unidentified
 from skherd.engagement.information import Information
 from skherd.engagement.likelihood import BLOCK_ROWS, Likelihood
 
@@ -27,14 +28,18 @@ def cluster_errors(
     """Return the standard errors and degrees of freedom of the content effects."""
     design = likelihood.design
     if design.wide is not None and design.absorbed is None:
-        shifts = _shifts_by_group(likelihood, coef, clusters)
-        return jackknife_errors(shifts, np.ones(len(shifts)))
-    shifts, is_lost = _Leaver(likelihood, coef, information, clusters).shifts()
-    std_err, dof = jackknife_errors(shifts, clusters.copies)
-    return np.where(is_lost, np.inf, std_err), dof
+        shifts, is_lost = _shifts_by_group(likelihood, coef, clusters)
+        std_err, dof = jackknife_errors(shifts, np.ones(len(shifts)))
+    else:
+        shifts, is_lost = _Leaver(likelihood, coef, information, clusters).shifts()
+        std_err, dof = jackknife_errors(shifts, clusters.copies)
+    # Under a ridge, a term that no row has does not move at all.
+    return np.where(is_lost | (std_err == 0), np.inf, std_err), dof
 
 
-def _shifts_by_group(likelihood: Likelihood, coef: Array, clusters: Clusters) -> Array:
+def _shifts_by_group(
+    likelihood: Likelihood, coef: Array, clusters: Clusters
+) -> tuple[Array, Array]:
     """Deal the clusters by size into a few groups, since each takes a wide solve."""
     weights = likelihood.weigh(np.ones(len(clusters.codes)))
     keys = [
@@ -46,7 +51,7 @@ def _shifts_by_group(likelihood: Likelihood, coef: Array, clusters: Clusters) ->
     ends[order] = np.cumsum(copies[order])
     n_groups = int(min(N_GROUPS, copies.sum()))
 
-    def shift(group: int) -> Array:
+    def shift(group: int) -> tuple[Array, Array]:
         inside = (ends - group + n_groups - 1) // n_groups - (
             ends - copies - group + n_groups - 1
         ) // n_groups
@@ -54,9 +59,11 @@ def _shifts_by_group(likelihood: Likelihood, coef: Array, clusters: Clusters) ->
             likelihood, weights=weights * (1 - inside / copies).take(clusters.codes), n_jobs=None
         )
         gradient, information = rest.information(coef)
-        return information.solve(gradient)[likelihood.design.all_content]
+        is_lost = np.pad(unidentified(information), (0, likelihood.design.n_sparse))
+        return information.solve(gradient)[likelihood.design.all_content], is_lost
 
-    return np.array(map_threads(shift, range(n_groups), likelihood.n_jobs))
+    shifts, lost = zip(*map_threads(shift, range(n_groups), likelihood.n_jobs), strict=True)
+    return np.array(shifts), np.any(lost, axis=0)
 
 
 class _Leaver:

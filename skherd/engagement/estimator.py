@@ -12,7 +12,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from skherd._clusters import ASK_FOR_POST, Clusters
+from skherd._clusters import Clusters
 from skherd._columns.numbers import read_tallies
 from skherd._columns.sample import Sample, read_sample
 from skherd._columns.table import Table
@@ -97,6 +97,10 @@ class SelectionCorrectedEngagement(RegressorMixin, BaseEstimator):
         The dispersion that was used.
     first_stage_ : EdgeRankRegressor or None
         The fitted first stage, where exposure is predicted.
+    clustered_by_ : str
+        What the errors are clustered by, such as "page", "post" or "row".
+    n_clusters_ : int
+        The number of those clusters.
 
     Examples
     --------
@@ -229,8 +233,8 @@ class SelectionCorrectedEngagement(RegressorMixin, BaseEstimator):
             term, beneath the outcome where there are several.
         """
         check_is_fitted(self)
-        if self._state_["clusters"] == "unknown":
-            raise ValueError(ASK_FOR_POST)
+        if objection := self._state_["objection"]:
+            raise ValueError(objection)
         coef, std_err, dof = map(self._by_outcome, ("content", "std_err", "dof"))
         return summary_table(t_columns(coef, std_err, dof), self._statistics().index)
 
@@ -305,7 +309,7 @@ class SelectionCorrectedEngagement(RegressorMixin, BaseEstimator):
             for name, counts in training.outcomes.items():
                 warn_of_excess(name, counts, exposure.total, weights)
 
-            known = None if clusters.kind == "unknown" else clusters
+            known = None if clusters.objection else clusters
             models, starts = fit_outcomes(training, exposure, weights, known, self.n_jobs)
             if trouble := self._store(models, exposure):
                 warnings.warn(trouble, ConvergenceWarning, stacklevel=3)
@@ -320,6 +324,7 @@ class SelectionCorrectedEngagement(RegressorMixin, BaseEstimator):
         inputs.check_content(content, outcomes, self.alpha, self.content is None)
         controls = inputs.read_controls(table, roles, first, weights)
         terms = term_names(table, content)
+        self.clustered_by_, self.n_clusters_ = clusters.kind, round(clusters.copies.sum())
         self.terms_ = np.array(terms, dtype=object)
         self._state_: dict[str, Any] = {
             "exposure": self.exposure,
@@ -330,7 +335,7 @@ class SelectionCorrectedEngagement(RegressorMixin, BaseEstimator):
             "post_age": roles.first.post_age,
             "names": list(outcomes),
             "is_flat": sample.is_flat,
-            "clusters": clusters.kind,
+            "objection": clusters.objection,
         }
         n_bins = 1 if self.exposure == "pooled" else len(roles.impressions)
         design = build_design(
@@ -388,7 +393,8 @@ class SelectionCorrectedEngagement(RegressorMixin, BaseEstimator):
         training = training.for_resampling(exposure, sample.weights, codes)
         source = exposure if reach is None else reach.for_resampling(sample.weights, codes)
         refit = partial(self._refit, training, source)
-        return Plan(refit, sample.all_weights(), codes, self._by_outcome("dof").ravel())
+        dof, std_err = (self._by_outcome(key).ravel() for key in ("dof", "std_err"))
+        return Plan(refit, sample.all_weights(), codes, dof, np.isinf(std_err))
 
     def _refit(self, training: Training, source: ReachTraining | Exposure, weights: Array) -> Self:
         rows, fitted = np.flatnonzero(weights), copy.copy(self)

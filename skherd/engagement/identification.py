@@ -31,15 +31,22 @@ def refuse_unbounded(
     name: object, terms: list[str], runaway: Array, information: Information
 ) -> None:
     """Refuse terms that are still running off, or whose information has faded on the way."""
-    unbounded = set(np.flatnonzero(runaway[information.design.dense_content]).tolist())
-    for term, others, _ in _explained_content(information):
-        unbounded |= {term, *others}
+    is_unbounded = runaway[information.design.dense_content] | unidentified(information)
+    unbounded = np.flatnonzero(is_unbounded).tolist()
     if unbounded:
         raise ValueError(
-            f"The effect of {[terms[j] for j in sorted(unbounded)]!r:.300} is infinite: the rows "
+            f"The effect of {[terms[j] for j in unbounded]!r:.300} is infinite: the rows "
             f"with or without it have no engagement at all ({name!r} is 0), or nothing else. "
             f"{_CURE}"
         )
+
+
+def unidentified(information: Information) -> Array:
+    """Mark the dense content terms that take part in any dependence."""
+    marks = np.zeros(len(information.design.content), dtype=bool)
+    for term, others, _ in _explained_content(information):
+        marks[[term, *others]] = True
+    return marks
 
 
 def _explained_content(information: Information) -> Iterator[_Explained]:

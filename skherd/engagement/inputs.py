@@ -12,7 +12,7 @@ from skherd._columns.labels import read_labels
 from skherd._columns.numbers import refuse
 from skherd._columns.sample import Sample
 from skherd._columns.table import Table
-from skherd._columns.terms import Term, refuse_ids, term_name
+from skherd._columns.terms import Term, count_rows, refuse_ids, term_name
 from skherd._typing import Array
 from skherd.engagement.content import Content
 from skherd.reach import inputs as reach
@@ -26,7 +26,6 @@ class Roles(NamedTuple):
     impressions: list[int]
     content: list[int]
     controls: list[int]
-    post: int | None
     cluster: int | None
 
 
@@ -53,18 +52,19 @@ def find_roles(table: Table, stage: EdgeRankRegressor | None, specs: dict[str, A
     first = (
         stage._roles(table)
         if stage is not None and named
-        else reach.Roles([], None, None, None, [])
+        else reach.Roles([], None, None, None, [], None)
     )
     impressions = table.select(specs["impressions"], "impressions")
     if not impressions:
         raise ValueError("impressions must name the columns of impressions, one for each bin.")
-    post = table.select_one(
-        getattr(stage, "post", None) if specs["post"] is None else specs["post"], "post"
-    )
+    if specs["post"] is not None:
+        first = first._replace(post=table.select_one(specs["post"], "post"))
     cluster = table.select_one(specs["cluster"], "cluster")
     controls = table.select(_resolve_page(specs["controls"], table, first.page), "controls")
+    if not named and table.positions.get("page") in controls:
+        first = first._replace(page=table.positions["page"])
 
-    taken = {i: "an id" for i in (post, cluster) if i is not None} | dict.fromkeys(
+    taken = {i: "an id" for i in (first.post, cluster) if i is not None} | dict.fromkeys(
         controls, "a control"
     )
     taken |= dict.fromkeys(first.positions(), "in the first stage")
@@ -75,7 +75,7 @@ def find_roles(table: Table, stage: EdgeRankRegressor | None, specs: dict[str, A
     else:
         content = table.select(specs["content"], "content")
         _refuse_overlap(table, content, "content", taken)
-    return Roles(first, impressions, content, controls, post, cluster)
+    return Roles(first, impressions, content, controls, cluster)
 
 
 def _resolve_page(controls: Any, table: Table, page: int | None) -> Any:
@@ -117,7 +117,7 @@ def read_controls(
                     "fractions",
                     "A control is a category. List a number in content.",
                 )
-            refuse_ids(column.name, levels, table.n_rows if weights is None else weights.sum())
+            refuse_ids(column.name, levels, count_rows(table.n_rows, weights))
             controls[position] = Term(term_name(column.name), codes, levels)
     return controls
 
@@ -132,7 +132,7 @@ def read_first_stage(sample: Sample, roles: Roles, exposure: str) -> reach.Colum
 
 def read_clusters(sample: Sample, roles: Roles, first: reach.Columns) -> tuple[Clusters, Clusters]:
     """Return the clusters of the first stage and of the second."""
-    default, chosen = first.clusters(sample.table, roles.post, sample.weights), sample.groups
+    default, chosen = first.clusters(sample), sample.groups
     if chosen is None and roles.cluster is not None:
         chosen = read_labels(sample.table.column(roles.cluster)).codes
     return default, default if chosen is None else Clusters.of(chosen, "cluster")

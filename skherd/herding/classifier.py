@@ -12,12 +12,13 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from skherd._columns.labels import match_labels
+from skherd._columns.labels import match_labels, plain_array
 from skherd._columns.numbers import read_counts
 from skherd._columns.sample import Sample, read_sample
 from skherd._columns.table import Table
 from skherd._columns.terms import level_names, match_term, read_term
 from skherd._fitting import check_number, check_option, fitting, read_as_fitted
+from skherd._random import as_generator
 from skherd._summary import summary_table
 from skherd._typing import Array, Seed
 from skherd.herding.covariates import (
@@ -41,7 +42,6 @@ from skherd.herding.likelihood import (
 from skherd.herding.simulation import draw_choices
 from skherd.herding.solver import PSEUDOCOUNT, Point, Problem, solve
 from skherd.resampling.plan import Plan
-from skherd.resampling.replicates import as_generator
 
 _MAX_COEFFICIENTS = 2_000_000
 
@@ -67,17 +67,17 @@ class HerdingClassifier(ClassifierMixin, BaseEstimator):
     epsilon : "per_class", "shared", float or array-like, default="per_class"
         The pull of each class apart from history. "per_class" estimates one value each, and
         "shared" one for all, which mistakes an option's own appeal for herding. Numbers are held
-        fixed. The random model ignores it.
+        fixed, in the order of ``classes``. The random model ignores it.
     classes : list, optional
-        The classes, in the order of an array's columns. By default a frame's column names, or
-        else the sorted labels.
+        The classes, in the order of an array's columns. By default they are sorted, and a frame's
+        column names count among them.
     covariates : columns, optional
         Columns that shift each class's log epsilon, and leave the sum of epsilon as it is.
 
     Attributes
     ----------
     classes_ : ndarray of shape (n_classes,)
-        The classes.
+        The classes, sorted.
     epsilon_ : ndarray of shape (n_classes,)
         Infinite where history carries no weight.
     base_rates_ : ndarray of shape (n_classes,)
@@ -322,7 +322,8 @@ class HerdingClassifier(ClassifierMixin, BaseEstimator):
                 f"epsilon must be 'per_class', 'shared', a positive number or one for each of the "
                 f"{n_classes} classes, not {self.epsilon!r}. For no herding, use model='random'."
             )
-        return np.full(n_classes, values)
+        order = slice(None) if self.classes is None else np.argsort(plain_array(self.classes))
+        return np.full(n_classes, values)[order]
 
     def _not_converged(self) -> str:
         return f"The fit of {self.classes_.tolist()!r:.200} did not converge. Merge rare classes."

@@ -47,6 +47,8 @@ def read_counted(sample: Sample, covariates: list[int], classes: Any) -> Counted
     named = names if all(isinstance(name, str) for name in names) else None
     known = _find_classes(named, len(names), labels) if classes is None else read_classes(classes)
     positions = [positions[i] for i in _order_columns(named, len(names), known)]
+    order = np.argsort(known)  # scikit-learn's scorers take classes_ to be sorted
+    known, positions = known[order], [positions[i] for i in order]
     if not np.array_equal(labels, known):
         choice = match_labels(y, known)
     counts = [read_counts(table.column(position)) for position in positions]
@@ -104,7 +106,9 @@ def _order_columns(names: list[Any] | None, n_columns: int, classes: Array) -> l
 
 def _mismatch(names: list[Any] | None, n_columns: int, classes: Array) -> ValueError:
     columns = f"{n_columns} count columns" if names is None else f"count columns {names!r:.200}"
-    cure = "pass classes= in the columns' order" if names is None else "name each after its class"
+    cure = (
+        "pass classes= in the columns' order" if names is None else "name them so, or pass an array"
+    )
     return ValueError(
         f"X has {columns}, which do not match the {len(classes)} classes "
         f"{classes.tolist()!r:.200}. Make one per class with EarlierChoices, or {cure}. List "

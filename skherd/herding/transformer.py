@@ -15,6 +15,7 @@ from skherd._columns.numbers import read_times, refuse
 from skherd._columns.table import Table
 from skherd._columns.terms import term_name
 from skherd._fitting import check_number, fitting, read_as_fitted
+from skherd._groups import is_sorted
 from skherd._typing import Array
 from skherd.herding.counts import Log, count_earlier
 from skherd.herding.logs import check_class_count, read_choices, read_classes
@@ -189,6 +190,9 @@ class EarlierChoices(TransformerMixin, BaseEstimator):
             choices = read_choices(column)
             self.classes_ = choices.levels if self.classes is None else read_classes(self.classes)
             self._check_output(column)
+            if not (table.is_frame or is_sorted(self.classes_)):
+                message = "classes is not sorted, and an array's columns carry no names."
+                warnings.warn(f"{message} Give HerdingClassifier the same classes.", stacklevel=2)
             log, groups, clock = self._read(table, column, choices)
             if log.time is not None:
                 history = (log.choice, log.group, log.time.copy())

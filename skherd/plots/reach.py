@@ -69,7 +69,7 @@ class ReachDisplay(Display):
         for name in names:
             model = state["bins"][state["names"].index(name)]
             if kind == "audience" and model["basis"] is not None:
-                effects[name] = _spline(model, state["n_clusters"])
+                effects[name] = _spline(model, estimator.n_clusters_)
             elif kind != "audience" and state["roles"][kind] is not None:
                 effects[name] = _levels(
                     summary.loc[name] if len(state["names"]) > 1 else summary, state, kind

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypedDict
 import numpy as np
 import pandas as pd
 
-from skherd._clusters import MANY_PAGES, Clusters
+from skherd._clusters import Clusters, default_clusters
 from skherd._columns.labels import (
     Labels,
     check_level_count,
@@ -16,10 +16,12 @@ from skherd._columns.labels import (
     read_labels,
 )
 from skherd._columns.numbers import read_counts
+from skherd._columns.sample import Sample
 from skherd._columns.table import Table
 from skherd._columns.terms import (
     MAX_LEVELS,
     Term,
+    count_rows,
     level_names,
     match_term,
     read_term,
@@ -40,9 +42,10 @@ class Roles(NamedTuple):
     post_type: int | None
     post_age: int | None
     covariates: list[int]
+    post: int | None
 
     def positions(self) -> list[int]:
-        """List every column that has a role."""
+        """List every column that the model reads."""
         single = [i for i in (self.page, self.post_type, self.post_age) if i is not None]
         return [*self.audience, *single, *self.covariates]
 
@@ -74,17 +77,11 @@ class Columns(NamedTuple):
         """Each row's age, as a position among the ages."""
         return np.zeros(len(self.page), dtype=np.intp) if self.age is None else self.age.values
 
-    def clusters(self, table: Table, post: int | None, weights: Array | None) -> Clusters:
-        """Cluster by page where there are many, else by post, else by row."""
-        if len(self.levels["pages"]) >= MANY_PAGES:
-            return Clusters.of(self.page, "page")
-        if post is not None:
-            return Clusters.of(read_labels(table.column(post)).codes, "post")
-        if self.n_ages > 1:
-            return Clusters.of(self.page, "unknown")
-        # A frequency weight stands for that many rows, and so for that many clusters.
-        copies = np.ones(len(self.page)) if weights is None else np.maximum(weights, 1)
-        return Clusters(np.arange(len(self.page)), copies, "row")
+    def clusters(self, sample: Sample) -> Clusters:
+        """Return the default clusters of the training rows."""
+        return default_clusters(
+            sample.table, self.page, self.roles.post, self.n_ages, sample.weights
+        )
 
     def term_names(self) -> list[str]:
         """Name each effect."""
@@ -99,15 +96,16 @@ class Columns(NamedTuple):
 
 def find_roles(table: Table, specs: dict[str, Any]) -> Roles:
     """Find the columns. With no role named, every column but the post id is a covariate."""
+    post = table.select_one(specs["post"], "post")
     if all(specs[role] is None for role in ROLES):
-        post = table.select_one(specs["post"], "post")
-        return Roles([], None, None, None, [i for i in range(len(table.names)) if i != post])
+        return Roles([], None, None, None, [i for i in range(len(table.names)) if i != post], post)
     roles = Roles(
         table.select(specs["audience"], "audience"),
         table.select_one(specs["page"], "page"),
         table.select_one(specs["post_type"], "post_type"),
         table.select_one(specs["post_age"], "post_age"),
         table.select(specs["covariates"], "covariates"),
+        post,
     )
     for position, count in Counter(roles.positions()).items():
         if count > 1:
@@ -124,7 +122,7 @@ def read_columns(table: Table, roles: Roles, weights: Array | None) -> Columns:
         )
     page, pages = Labels.single(table.n_rows)
     terms = []
-    n_rows = table.n_rows if weights is None else weights.sum()
+    n_rows = count_rows(table.n_rows, weights)
     if roles.page is not None:
         page, pages = read_labels(table.column(roles.page))
         refuse_ids(table.names[roles.page], pages, n_rows)

@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import threading
 import warnings
 from functools import reduce
 from operator import add
@@ -16,6 +17,9 @@ from skherd.reach.spline import Curve, Smooth
 MAX_ENTRIES = 5 * 10**7
 MAX_COEFFICIENTS = 2000
 MAX_ITERATIONS = 100
+
+# pyGAM's prints are caught by swapping stdout, which all threads share.
+_stdout_lock = threading.Lock()
 
 
 def check_size(n_rows: int, n_coefficients: int) -> None:
@@ -79,6 +83,7 @@ def solve_with_pygam(
     others += [pygam.l(j, penalties=None) for j in range(2, X.shape[1])]
     gam = pygam.LinearGAM(reduce(add, others, smooth), fit_intercept=False, max_iter=MAX_ITERATIONS)
     with (
+        _stdout_lock,
         contextlib.redirect_stdout(io.StringIO()),
         np.errstate(all="ignore"),
         warnings.catch_warnings(),

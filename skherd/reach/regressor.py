@@ -12,7 +12,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from skherd._clusters import ASK_FOR_POST, Clusters
+from skherd._clusters import Clusters
 from skherd._columns.sample import Sample, read_sample
 from skherd._columns.table import Table
 from skherd._columns.terms import describe_dependence
@@ -78,6 +78,10 @@ class EdgeRankRegressor(RegressorMixin, BaseEstimator):
         The weight of the penalty; NaN where the spline drops out.
     theta_ : ndarray of shape (n_bins,)
         The negative binomial's shape; NaN for other families.
+    clustered_by_ : str
+        What the errors are clustered by, such as "page", "post" or "row".
+    n_clusters_ : int
+        The number of those clusters.
 
     Examples
     --------
@@ -204,8 +208,8 @@ class EdgeRankRegressor(RegressorMixin, BaseEstimator):
             term, beneath the bin where there are several.
         """
         check_is_fitted(self)
-        if self._state_["clusters"] == "unknown":
-            raise ValueError(ASK_FOR_POST)
+        if objection := self._state_["objection"]:
+            raise ValueError(objection)
         coef = self._statistics()
         std_err = np.where(self._state_["single"], np.inf, self._by_bin("std_err")).ravel()
         std_err[np.isnan(coef.to_numpy())] = np.nan
@@ -226,8 +230,7 @@ class EdgeRankRegressor(RegressorMixin, BaseEstimator):
             sample = read_sample(Table(X), y, sample_weight, groups)
             columns = read_columns(sample.table, self._roles(sample.table), sample.weights)
             if sample.groups is None:
-                post = sample.table.select_one(self.post, "post")
-                clusters = columns.clusters(sample.table, post, sample.weights)
+                clusters = columns.clusters(sample)
             else:
                 clusters = Clusters.of(sample.groups, "cluster")
             return sample, self._fit_encoded(X, sample, columns, clusters, self.n_jobs)
@@ -263,11 +266,11 @@ class EdgeRankRegressor(RegressorMixin, BaseEstimator):
             "terms": columns.term_names(),
             "names": list(impressions),
             "family": self.family,
-            "clusters": clusters.kind,
-            "n_clusters": float(clusters.copies.sum()),
+            "objection": clusters.objection,
             "single": rest_on_one_cluster(training.panel, columns.terms, clusters),
             "is_flat": sample.is_flat,
         }
+        self.clustered_by_, self.n_clusters_ = clusters.kind, round(clusters.copies.sum())
         if trouble := self._store(fitted):
             warnings.warn(trouble, ConvergenceWarning, stacklevel=4)
         terms, absorbed = self._state_["terms"], self.page if training.panel.n_pages > 1 else None
@@ -314,7 +317,8 @@ class EdgeRankRegressor(RegressorMixin, BaseEstimator):
         sample, training = self._fit(X, y, sample_weight, groups)
         codes = training.clusters.to_resample()
         refit = partial(self._refit, training.for_resampling(sample.weights, codes))
-        return Plan(refit, sample.all_weights(), codes, self._by_bin("dof").ravel())
+        single = np.tile(self._state_["single"], len(self.gcv_))
+        return Plan(refit, sample.all_weights(), codes, self._by_bin("dof").ravel(), single)
 
     def _refit(self, training: Training, weights: Array, expected: Array | None = None) -> Self:
         """Fit a copy on the rows that have weight, and write their expected impressions."""

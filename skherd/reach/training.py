@@ -105,7 +105,7 @@ def fit_bins(
     panel = training.panel if rows is None else training.panel.take(rows)
     data, age = Weighted(panel, weights), panel.age.take(panel.cells.of_row)
     inference = None
-    if rows is None and clusters.kind != "unknown":
+    if rows is None and not clusters.objection:
         shared = settings.family not in COUNT_FAMILIES
         inference = Inference(clusters, jackknife_factors(data, clusters) if shared else None)
 
@@ -124,7 +124,6 @@ def fit_bins(
             to_impressions(model, settings.family, fit.link, age, expected[d])
         return model, smooth
 
-    # pyGAM's output is caught by swapping stdout, which threads would share.
-    is_serial = settings.use_pygam or len(age) < _ROWS_WORTH_THREADS
-    fits = map_threads(fit_one, range(len(training.impressions)), None if is_serial else n_jobs)
+    threads = n_jobs if len(age) >= _ROWS_WORTH_THREADS else None
+    fits = map_threads(fit_one, range(len(training.impressions)), threads)
     return Fitted([model for model, _ in fits], data, [smooth for _, smooth in fits])

@@ -3,7 +3,7 @@
 import warnings
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from sklearn.base import clone
 from sklearn.exceptions import FitFailedWarning
 from sklearn.pipeline import Pipeline
 
+from skherd._clusters import row_copies
 from skherd._fitting import check_number, check_option
 from skherd._threads import single_threaded_blas
 from skherd._typing import Array, Seed
@@ -52,7 +53,8 @@ def bootstrap(
         herding classifier, its counted rows.
     statistic : callable, optional
         Takes the refitted estimator (or Pipeline) and returns a number, an array, a dict or a
-        Series. By default, the estimates of the estimator's own ``summary``.
+        Series, whose labels are matched between replicates.
+        By default, the estimates of the estimator's own ``summary``.
     n_resamples : int, default=1000
         The number of replicates.
     confidence_level : float, default=0.95
@@ -80,6 +82,8 @@ def bootstrap(
     X = _fit_earlier_steps(whole, X, y)
     with single_threaded_blas():
         plan = final._fit_for_bootstrap(X, y, sample_weight, groups)
+    if statistic is not None:
+        plan = plan.for_other_statistics()
     replicate = _Replicate(plan, statistic, None if statistic is None else whole)
     if replicate.n_clusters < MIN_CLUSTERS:
         raise ValueError(
@@ -87,6 +91,7 @@ def bootstrap(
             f"{replicate.n_clusters}. Pass finer ones as groups=, such as each row's post."
         )
     estimate = replicate.measure(final)
+    replicate = replace(replicate, index=estimate.index)
     outcomes = run_replicates(
         replicate, n_resamples, n_jobs=n_jobs, random_state=random_state, progress=progress
     )
@@ -94,12 +99,10 @@ def bootstrap(
     _report(failures, n_resamples)
     blank = np.full(len(estimate), np.nan)
     rows = [blank if isinstance(outcome, str) else outcome for outcome in outcomes]
-    # A statistic of the caller's own is taken to be as well known as the typical built-in one.
-    dof = plan.dof if statistic is None else float(np.median(plan.dof))
-    bounds = plan.bounds if statistic is None else (-np.inf, np.inf)
     samples = pd.DataFrame(np.array(rows), columns=estimate.index)
+    details = plan.dof, plan.unmeasurable, plan.bounds
     return BootstrapResult(
-        estimate, samples, failures, replicate.n_clusters, confidence_level, dof, bounds
+        estimate, samples, failures, replicate.n_clusters, confidence_level, *details
     )
 
 
@@ -140,23 +143,26 @@ class _Replicate:
     plan: Plan
     statistic: Callable[[Any], Any] | None
     whole: Any
+    index: pd.Index | None = None
 
     @property
     def n_clusters(self) -> int:
         if self.plan.clusters is None:
-            return round(self.plan.weights.sum())
+            return round(row_copies(self.plan.weights).sum())
         return int(self.plan.clusters.max()) + 1
 
     def __call__(self, rng: np.random.Generator) -> Array | str:
         try:
-            return self.measure(self.plan.refit(self._draw_weights(rng))).to_numpy()
+            values = self.measure(self.plan.refit(self._draw_weights(rng)))
         except ValueError as error:
             return str(error)
+        return values.reindex(self.index).to_numpy()
 
     def _draw_weights(self, rng: np.random.Generator) -> Array:
         weights, n = self.plan.weights, self.n_clusters
         if self.plan.clusters is None and (weights != 1).any():
-            return rng.multinomial(n, weights / weights.sum()).astype(float)
+            copies = row_copies(weights)
+            return rng.multinomial(n, copies / copies.sum()) * (weights / copies)
         draws = np.bincount(rng.integers(n, size=n), minlength=n).astype(float)
         return draws if self.plan.clusters is None else draws.take(self.plan.clusters) * weights
 

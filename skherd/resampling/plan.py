@@ -1,8 +1,7 @@
 """What an estimator hands to the bootstrap."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 import pandas as pd
@@ -10,8 +9,7 @@ import pandas as pd
 from skherd._typing import Array
 
 
-@dataclass(frozen=True)
-class Plan:
+class Plan(NamedTuple):
     """How to refit an estimator on its own, already encoded, training rows.
 
     Attributes
@@ -24,6 +22,8 @@ class Plan:
         Each row's cluster, numbered without gaps. With ``None``, rows are resampled.
     dof : ndarray or float
         Degrees of freedom of each of the estimator's statistics, where clusters are uneven.
+    unmeasurable : ndarray or bool
+        Marks those that rest on one cluster. Their samples vary far less than they should.
     bounds : tuple of float
         The range that those statistics lie in.
     """
@@ -32,7 +32,15 @@ class Plan:
     weights: Array
     clusters: Array | None
     dof: Array | float = np.inf
+    unmeasurable: Array | bool = False
     bounds: tuple[float, float] = (-np.inf, np.inf)
+
+    def for_other_statistics(self) -> "Plan":
+        """Take a caller's statistic to be as well known as a typical well-supported term."""
+        best = np.sort(np.ravel(self.dof))[-25:]
+        return Plan(
+            self.refit, self.weights, self.clusters, np.median(best) if len(best) else np.inf
+        )
 
 
 @runtime_checkable

@@ -10,6 +10,7 @@ from joblib.parallel import get_active_backend
 from sklearn.utils.parallel import Parallel, delayed
 from tqdm import tqdm
 
+from skherd._random import as_generator
 from skherd._threads import single_threaded_blas
 from skherd._typing import Seed
 
@@ -45,13 +46,6 @@ def run_replicates(
 
         results = Parallel(n_jobs, prefer=prefer, batch_size=1)(tasks())
     return [result for chunk in results for result in chunk]
-
-
-def as_generator(random_state: Seed) -> np.random.Generator:
-    """Accept scikit-learn's forms of ``random_state`` as well as NumPy's."""
-    if isinstance(random_state, np.random.RandomState):
-        random_state = int(random_state.randint(2**31))
-    return np.random.default_rng(random_state)
 
 
 def _run_chunk(

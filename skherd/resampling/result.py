@@ -20,6 +20,7 @@ class BootstrapResult:
         Each statistic on the original data.
     samples : DataFrame
         One row per replicate and one column per statistic. A failed replicate is a row of NaN.
+        A single NaN is a statistic that its replicate lacks, such as an age that was not drawn.
     failures : dict
         The reason for each failed replicate, by its row in ``samples``.
     n_clusters : int
@@ -34,6 +35,7 @@ class BootstrapResult:
     n_clusters: int
     confidence_level: float
     _dof: Array | float = field(repr=False)
+    _unmeasurable: Array | bool = field(repr=False)
     _bounds: tuple[float, float] = field(repr=False)
 
     @property
@@ -56,7 +58,8 @@ class BootstrapResult:
         coef, level = self.estimate.to_numpy(), self.confidence_level
         dof = np.minimum(self._dof, self.n_clusters - 1)
         few_clusters = np.sqrt(self.n_clusters / (self.n_clusters - 1))
-        columns = t_columns(coef, few_clusters * self.samples.std().to_numpy(), dof, level)
+        std_err = np.where(self._unmeasurable, np.inf, few_clusters * self.samples.std())
+        columns = t_columns(coef, std_err, dof, level)
         if np.isfinite(self._bounds).any():
             tail = (1 - level) / 2
             widening = few_clusters * stdtrit(dof, tail) / ndtri(tail)

@@ -4,9 +4,9 @@ import pytest
 import statsmodels.api as sm
 from numpy.testing import assert_allclose
 
-from skherd import SelectionCorrectedEngagement
+from skherd import SelectionCorrectedEngagement, bootstrap
 from skherd.datasets import make_feed
-from tests.support import engagement_model
+from tests.support import engagement_model, reach_model
 
 
 def one_step_jackknife(frame, content, controls, clusters):
@@ -30,11 +30,12 @@ def one_step_jackknife(frame, content, controls, clusters):
     return np.sqrt(np.square(shifts).sum(axis=0) * (1 - 1 / len(shifts)))
 
 
-@pytest.mark.parametrize("cluster", [None, "post", "page"])
-@pytest.mark.parametrize("controls", [[], ["age"], ["page"], ["age", "week"]])
+@pytest.mark.parametrize("cluster", [None, "item", "brand"])
+@pytest.mark.parametrize("controls", [[], ["age"], ["brand"], ["age", "week"]])
 def test_errors_equal_leaving_out_each_cluster_with_dummies(cluster, controls):
     feed = make_feed(45, 200, max_age=2, n_bins=1, post_shock=0.4, size_spread=0.5, random_state=0)
     frame = feed.frame.assign(week=feed.frame["day"] // 7).sample(frac=1, random_state=0)
+    frame = frame.rename(columns={"post": "item", "page": "brand"})  # names that set no default
     model = SelectionCorrectedEngagement(
         impressions="shown_0",
         content=feed.content,
@@ -79,3 +80,30 @@ def test_a_term_that_rests_on_one_cluster_has_an_infinite_error(feed, cluster):
     summary = model.fit(frame, frame["likes"]).summary()
     assert summary.index[np.isinf(summary["std_err"])].tolist() == ["once"]
     assert summary.loc["once", "p_value"] == 1
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.FitFailedWarning")
+@pytest.mark.parametrize("controls", [None, ["page", "week"]])
+def test_no_route_gives_a_finite_error_to_a_term_that_rests_on_one_page(controls):
+    feed = make_feed(50, 600, max_age=2, n_bins=2, post_shock=0.4, random_state=0)
+    frame = feed.frame.assign(
+        week=feed.frame["day"] // 5, once=feed.frame.eval("page == 0 and post % 2 == 0")
+    )
+    cases = [
+        (engagement_model(feed, content=["humor", "once"], controls=controls), frame["likes"]),
+        (reach_model(feed, audience=None, covariates="once"), frame["shown_0"]),
+    ]
+    for model, y in cases:
+        for result in (
+            model.fit(frame, y),
+            bootstrap(model, frame, y, n_resamples=10, random_state=0),
+        ):
+            assert result.summary().query("std_err == inf").index.tolist() == ["once"]
+
+
+def test_a_control_called_page_is_the_page_without_a_first_stage(feed):
+    model = engagement_model(
+        feed, first_stage=None, post=None, exposure="observed", controls="page"
+    )
+    model.fit(feed.frame, feed.frame["likes"])
+    assert (model.clustered_by_, model.n_clusters_) == ("page", 24)

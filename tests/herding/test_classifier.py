@@ -162,7 +162,9 @@ def test_frames_match_by_name_and_arrays_by_classes(log):
     turned = seen.iloc[:, ::-1]
     assert_allclose(HerdingClassifier().fit(turned, choice).predict_proba(turned), expected)
     by_classes = HerdingClassifier(classes=turned.columns).fit(turned.to_numpy(), choice)
-    assert_allclose(by_classes.predict_proba(turned.to_numpy())[:, ::-1], expected, rtol=1e-5)
+    assert_allclose(by_classes.predict_proba(turned.to_numpy()), expected, rtol=1e-5)
+    fixed = HerdingClassifier(classes=turned.columns, epsilon=[3, 2, 1]).fit(turned, choice)
+    assert (fixed.classes_.tolist(), fixed.epsilon_.tolist()) == (seen.columns.tolist(), [1, 2, 3])
 
 
 def test_continuing_a_global_thread_follows_the_polya_urn():

@@ -229,3 +229,43 @@ def test_an_interrupt_stops_the_workers(tmp_path):
         assert process.stdout.readline() == "interrupted\n"
         gone, alive = psutil.wait_procs(workers, timeout=30)
     assert (len(gone), alive) == (2, [])
+
+
+def test_a_statistic_is_matched_by_label(feed):
+    data = engagement_model(feed), feed.frame, feed.frame["likes"]
+    shuffled = run(
+        *data, statistic=lambda m: pd.Series(m.coef_, m.terms_).sort_values(key=lambda c: c % 0.01)
+    )
+    assert_allclose(shuffled.samples[feed.content], run(*data).samples)
+
+
+def test_a_statistic_of_a_model_without_terms_has_an_interval(feed):
+    model = reach_model(feed, post_type=None, post_age=None)
+    summary = run(
+        model, feed.frame, feed.frame[feed.impressions], statistic=lambda m: m.r2_
+    ).summary()
+    assert np.isfinite(summary).all(axis=None)
+
+
+def test_small_weights_do_not_change_the_number_of_rows(feed):
+    frame, model = (
+        feed.frame.query("age == 0 and page < 10"),
+        engagement_model(feed, post=None, exposure="pooled"),
+    )
+    plain, scaled = (
+        run(model, frame, frame["likes"], n_resamples=200, sample_weight=w) for w in (None, 1e-3)
+    )
+    assert scaled.n_clusters == plain.n_clusters
+    assert_allclose(scaled.summary()["std_err"], plain.summary()["std_err"], rtol=0.25)
+
+
+def test_threads_leave_stdout_alone(feed):
+    stdout, frame = sys.stdout, feed.frame[:300]
+    with parallel_config(backend="threading"):
+        run(
+            reach_model(feed, audience="fans_0", post="post", monotonic=True),
+            frame,
+            frame["shown_0"],
+            n_jobs=3,
+        )
+    assert sys.stdout is stdout
