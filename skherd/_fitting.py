@@ -6,6 +6,8 @@ from contextlib import contextmanager
 from numbers import Integral, Real
 from typing import Any
 
+import narwhals.stable.v2 as nw
+import pandas as pd
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from skherd._columns.table import Table
@@ -24,12 +26,20 @@ def fitting(estimator: Any) -> Iterator[None]:
         raise
 
 
+def check_columns(estimator: Any, X: Any, *, reset: bool = True) -> None:
+    """Record or check the names and the number of columns, as scikit-learn does."""
+    if not isinstance(X, pd.DataFrame) and nw.dependencies.is_into_dataframe(X):
+        # Which other frames scikit-learn can read names from depends on both their versions.
+        X = pd.DataFrame(columns=nw.from_native(X).columns)
+    validate_data(estimator, X, reset=reset, skip_check_array=True)
+
+
 def read_as_fitted(estimator: Any, X: Any) -> Table:
     """Return the table for a prediction, once it is known to have the columns of ``fit``."""
     check_is_fitted(estimator)
     table = Table(X)
     try:
-        validate_data(estimator, X, reset=False, skip_check_array=True)
+        check_columns(estimator, X, reset=False)
     except ValueError as error:
         if hasattr(estimator, "feature_names_in_"):
             error.add_note(

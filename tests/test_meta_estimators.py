@@ -61,7 +61,8 @@ def test_weights_are_routed_to_fit_and_score(case, in_pipeline):
         routed = (
             clone(model).set_fit_request(sample_weight=True).set_score_request(sample_weight=True)
         )
-        routed = make_pipeline(routed) if in_pipeline else routed
+        if in_pipeline:  # scikit-learn 1.6 needs the Pipeline's own request too
+            routed = make_pipeline(routed).set_score_request(sample_weight=True)
         scores = cross_validate(routed, X, y, cv=FOLDS, params={"sample_weight": weights})[
             "test_score"
         ]

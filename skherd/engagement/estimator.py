@@ -10,13 +10,13 @@ import pandas as pd
 from sklearn.base import BaseEstimator, RegressorMixin, clone
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 
 from skherd._clusters import Clusters
 from skherd._columns.numbers import read_tallies
 from skherd._columns.sample import Sample, read_sample
 from skherd._columns.table import Table
-from skherd._fitting import check_number, check_option, fitting, read_as_fitted
+from skherd._fitting import check_columns, check_number, check_option, fitting, read_as_fitted
 from skherd._metrics import mean_poisson_d2
 from skherd._summary import summary_table, t_columns, term_index
 from skherd._typing import Array
@@ -285,7 +285,7 @@ class SelectionCorrectedEngagement(RegressorMixin, BaseEstimator):
             check_number("alpha", self.alpha)
             check_number("bin_alpha", self.bin_alpha)
             sample = read_sample(Table(X), y, sample_weight, groups)
-            validate_data(self, X, y, skip_check_array=True)
+            check_columns(self, X)
             table, weights = sample.table, sample.weights
 
             stage = clone(self.first_stage) if inputs.unwrap(self.first_stage) else None

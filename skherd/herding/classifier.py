@@ -10,14 +10,14 @@ import pandas as pd
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 
 from skherd._columns.labels import match_labels, plain_array
 from skherd._columns.numbers import read_counts
 from skherd._columns.sample import Sample, read_sample
 from skherd._columns.table import Table
 from skherd._columns.terms import level_names, match_term, read_term
-from skherd._fitting import check_number, check_option, fitting, read_as_fitted
+from skherd._fitting import check_columns, check_number, check_option, fitting, read_as_fitted
 from skherd._random import as_generator
 from skherd._summary import summary_table
 from skherd._typing import Array, Seed
@@ -259,7 +259,7 @@ class HerdingClassifier(ClassifierMixin, BaseEstimator):
         with fitting(self):
             check_option("model", self.model, MODELS)
             table = Table(X)
-            validate_data(self, X, skip_check_array=True)
+            check_columns(self, X)
             sample = read_sample(table, y, sample_weight, groups)
             training, contrasts = self._read_training(sample)
             problem, best = self._solve(training, sample.weights)

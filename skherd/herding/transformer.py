@@ -8,13 +8,13 @@ import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import Tags
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 
 from skherd._columns.labels import Labels, locate, read_labels
 from skherd._columns.numbers import read_times, refuse
 from skherd._columns.table import Table
 from skherd._columns.terms import term_name
-from skherd._fitting import check_number, fitting, read_as_fitted
+from skherd._fitting import check_columns, check_number, fitting, read_as_fitted
 from skherd._groups import is_sorted
 from skherd._typing import Array
 from skherd.herding.counts import Log, count_earlier
@@ -180,7 +180,7 @@ class EarlierChoices(TransformerMixin, BaseEstimator):
         with fitting(self):
             check_number("window", self.window, minimum=1, integer=True, other=[None])
             table = Table(X)
-            validate_data(self, X, skip_check_array=True)
+            check_columns(self, X)
             roles = ("choice", "time", "group")
             state: dict[str, Any] = {r: table.select_one(getattr(self, r), r) for r in roles}
             if state["choice"] is None:

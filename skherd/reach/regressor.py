@@ -10,13 +10,13 @@ import pandas as pd
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 
 from skherd._clusters import Clusters
 from skherd._columns.sample import Sample, read_sample
 from skherd._columns.table import Table
 from skherd._columns.terms import describe_dependence
-from skherd._fitting import check_number, check_option, fitting, read_as_fitted
+from skherd._fitting import check_columns, check_number, check_option, fitting, read_as_fitted
 from skherd._metrics import mean_poisson_d2
 from skherd._summary import summary_table, t_columns, term_index
 from skherd._typing import Array
@@ -256,7 +256,7 @@ class EdgeRankRegressor(RegressorMixin, BaseEstimator):
         expected: Array | None = None,
     ) -> Training:
         """Fit on columns that are already read, so that the second stage reads them only once."""
-        validate_data(self, X, sample.y, skip_check_array=True)
+        check_columns(self, X)
         impressions = sample.counts()
         training = prepare(columns, impressions, clusters, self._settings(columns))
         fitted = fit_bins(training, sample.weights, expected=expected, n_jobs=n_jobs)
