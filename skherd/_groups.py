@@ -8,13 +8,16 @@ from scipy import sparse
 
 from skherd._typing import Array
 
+# Unlike @, np.dot lets other threads run while it reduces long arrays to a small result.
+dot = np.dot
+
 
 def is_sorted(values: Array) -> bool:
     """Tell whether the values never decrease."""
     return bool((values[1:] >= values[:-1]).all())
 
 
-def blocks(n_rows: int, size: int = 32_768) -> list[slice]:
+def blocks(n_rows: int, size: int = 65_536) -> list[slice]:
     """Split rows into blocks, so that the temporaries of each stay in the processor's cache."""
     return [slice(start, start + size) for start in range(0, n_rows, size)]
 
@@ -112,7 +115,7 @@ def cross_product(left: Array, right: Array, weights: Array | None = None) -> Ar
     """Return ``left.T @ diag(weights) @ right``, in blocks that suit BLAS for tall matrices."""
     total = np.zeros((left.shape[1], right.shape[1]))
     for rows in blocks(len(left), 4096):
-        total += (left[rows].T if weights is None else left[rows].T * weights[rows]) @ right[rows]
+        total += dot(left[rows].T if weights is None else left[rows].T * weights[rows], right[rows])
     return total
 
 

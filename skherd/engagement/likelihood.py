@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from skherd._groups import blocks
+from skherd._groups import blocks, dot, ratio
 from skherd._threads import map_threads
 from skherd._typing import Array
 from skherd.engagement.design import Design
@@ -73,9 +73,14 @@ class Block(NamedTuple):
 
     def gradient(self) -> Array:
         """Return the gradient in the dense coefficients."""
-        damped, terms = np.split(self.columns, [len(self.odds.of_bin)])
-        by_bin = self.odds.of_bin * (damped @ (self.score * self.odds.of_row))
-        return np.concatenate([by_bin, terms @ (self.score * self.slope)])
+        n_bins = len(self.odds.of_bin)
+        damped, terms = self.columns[:n_bins], self.columns[n_bins:]
+        by_bin = self.odds.of_bin * dot(damped, self.score * self.odds.of_row)
+        return np.concatenate([by_bin, dot(terms, self.score * self.slope)])
+
+    def residual(self) -> Array:
+        """Return the weighted residuals ``r``, for which ``J @ r`` is the gradient."""
+        return ratio(self.score, np.sqrt(self.precision))
 
     def into_jacobian(self) -> tuple[Array, Array]:
         """Overwrite ``columns`` with ``J``, where ``J @ J.T`` is these rows' information.

@@ -8,15 +8,16 @@ import numpy as np
 
 from skherd._clusters import Clusters
 from skherd._typing import Array
+from skherd.engagement.cluster_sums import ClusterSums, is_worthwhile
 from skherd.engagement.covariance import cluster_errors
 from skherd.engagement.identification import refuse_collinear, refuse_unbounded
 from skherd.engagement.information import Information
 from skherd.engagement.likelihood import Likelihood
-from skherd.engagement.solver import maximise, maximise_with_dispersion, starting_point
+from skherd.engagement.solver import maximise, maximise_with_dispersion, overall_rate, rough_fit
 
 # The last step is taken unchecked, so the error that remains is well below each tolerance.
 _TOLERANCE = 1e-8
-_LARGE_DATA_TOLERANCE = 1e-5
+_LARGE_DATA_TOLERANCE = 1e-4
 _REPLICATE_TOLERANCE = 1e-3
 _LARGE_DATA_ROWS = 200_000
 
@@ -56,30 +57,29 @@ def fit_outcome(
     design, everything = likelihood.design, likelihood
     silent = [np.bincount(c.codes, likelihood.counts, c.n_levels) == 0 for c in design.controls]
     likelihood = _without_silent_levels(likelihood, silent)
-    if start is None:
-        is_large = len(likelihood.counts) >= _LARGE_DATA_ROWS
-        coef, tolerance, borrowed = (
-            starting_point(likelihood),
-            _LARGE_DATA_TOLERANCE if is_large else _TOLERANCE,
-            None,
-        )
-    else:
+    sums, borrowed = None, None
+    if start is not None:
         coef, tolerance, borrowed = start.coef, _REPLICATE_TOLERANCE, start.information
         likelihood = replace(likelihood, dispersion=start.dispersion)
+    elif len(likelihood.counts) < _LARGE_DATA_ROWS:
+        coef, tolerance = overall_rate(likelihood), _TOLERANCE
+    else:
+        coef, tolerance = rough_fit(likelihood), _LARGE_DATA_TOLERANCE
+        if clusters is not None and is_worthwhile(design, clusters.codes):
+            sums = ClusterSums.of(likelihood, coef, clusters.codes)
+            coef, borrowed = sums.step(design)
 
     is_free = likelihood.alpha == 0  # a ridge identifies every term
     inspect = partial(refuse_collinear, terms) if is_free else None
     optimum = maximise(likelihood, coef, tolerance, inspect, borrowed)
     if estimate_dispersion:
         likelihood, optimum = maximise_with_dispersion(likelihood, optimum, tolerance)
+        sums = None
     if is_free:
         refuse_unbounded(name, terms, optimum.runaway, optimum.information)
     std_err = dof = np.full(len(terms), np.nan)
     if clusters is not None and terms:
-        coef, information = optimum.anchor, optimum.information
-        if np.abs(optimum.coef - coef).max() > 300 * tolerance:
-            coef, information = optimum.coef, likelihood.information(optimum.coef)[1]
-        std_err, dof = cluster_errors(likelihood, coef, information, clusters)
+        std_err, dof = cluster_errors(likelihood, optimum.coef, clusters, sums)
 
     intercept, controls = _centred_effects(everything, optimum.coef, silent)
     model = OutcomeModel(

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import brentq
-from scipy.special import logit
+from scipy.special import expit, logit
 
 from skherd._typing import Array
 from skherd.engagement.design import Design
@@ -25,7 +25,7 @@ _MAX_DISPERSION_ROUNDS = 50
 
 
 class Optimum(NamedTuple):
-    """Where the search ended, and the last information, which was taken at ``anchor``.
+    """Where the search ended, and the last information.
 
     ``runaway`` marks coefficients that would move on without end.
     """
@@ -35,42 +35,33 @@ class Optimum(NamedTuple):
     converged: bool
     runaway: Array
     information: Information
-    anchor: Array
 
 
-def starting_point(likelihood: Likelihood) -> Array:
-    """Start at the overall rate, or on large data close to the answer, by way of a subsample."""
-    design, n_rows = likelihood.design, len(likelihood.counts)
-    coef = np.zeros(design.n_coefficients)
+def overall_rate(likelihood: Likelihood) -> Array:
+    """Return the coefficients that give every row the same rate."""
+    coef = np.zeros(likelihood.design.n_coefficients)
     rate = likelihood.weigh(likelihood.counts).sum() / likelihood.weigh(likelihood.trials).sum()
-    coef[: design.n_bins] = logit(np.clip(rate, 1e-12, 0.99))
-    if n_rows < 4 * _SUBSAMPLE_ROWS or design.wide is not None:
+    coef[: likelihood.design.n_bins] = logit(np.clip(rate, 1e-12, 0.99))
+    return coef
+
+
+def rough_fit(likelihood: Likelihood) -> Array:
+    """Come close to the answer on large data, with the fit and the information of a subsample."""
+    coef, trials = overall_rate(likelihood), likelihood.trials
+    if likelihood.design.wide is not None:
         return coef
     # Large rows carry most of the information, so draw in proportion to it, and weight back.
-    size = likelihood.weigh(
-        likelihood.trials / (1 + likelihood.dispersion * rate * likelihood.trials)
-    )
-    cumulative = np.cumsum(size)
+    size = trials / (1 + likelihood.dispersion * expit(coef[0]) * trials)
+    cumulative = np.cumsum(likelihood.weigh(size))
     spacing = cumulative[-1] / _SUBSAMPLE_ROWS
-    rows, draws = np.unique(
-        np.searchsorted(cumulative, (np.arange(_SUBSAMPLE_ROWS) + 0.5) * spacing),
-        return_counts=True,
-    )
-    weights = (
-        draws
-        * spacing
-        / size[rows]
-        * (1 if likelihood.weights is None else likelihood.weights[rows])
-    )
-    sample = replace(
-        likelihood.take(rows, weights),
-        alpha=max(likelihood.alpha, 1),
-        bin_alpha=max(likelihood.bin_alpha, 1),
-    )
+    drawn = np.searchsorted(cumulative, (np.arange(_SUBSAMPLE_ROWS) + 0.5) * spacing)
+    rows, draws = np.unique(drawn, return_counts=True)
+    sample = likelihood.take(rows, draws * spacing / size[rows])
+    sample = replace(sample, alpha=max(sample.alpha, 1), bin_alpha=max(sample.bin_alpha, 1))
     rough = maximise(sample, coef, 3e-2)
     if rough.runaway.any() or not rough.converged:
         return coef
-    return maximise(likelihood, rough.coef, 1e-2, borrowed=rough.information).coef
+    return maximise(likelihood, rough.coef, 3e-2, borrowed=rough.information).coef
 
 
 def maximise(
@@ -96,7 +87,7 @@ def maximise(
         step = _quasi_newton_step(curvature, pairs, point.gradient)
         moves = np.abs(step) * reach
         if moves.max() < tolerance or step @ point.gradient < 1e-14 + 1e-20 * abs(point.value):
-            return Optimum(coef + step, point.rate, True, moves > 0.05, information, anchor)
+            return Optimum(coef + step, point.rate, True, moves > 0.05, information)
         step /= max(1, moves.max() / _LARGEST_STEP)
         is_stale = (
             len(pairs) >= 10 or (np.abs(coef + step - anchor) * reach).max() > _STALE_DISTANCE
@@ -108,7 +99,7 @@ def maximise(
         elif step @ (change := point.gradient - new.gradient) > 0:
             pairs.append((step, change))
         point = new
-    return Optimum(coef, point.rate, False, np.zeros(len(coef), dtype=bool), information, anchor)
+    return Optimum(coef, point.rate, False, np.zeros(len(coef), dtype=bool), information)
 
 
 def _curvature(

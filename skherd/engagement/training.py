@@ -3,12 +3,21 @@
 from typing import Any, NamedTuple
 
 from skherd._clusters import Clusters
+from skherd._groups import one_row_each
 from skherd._typing import Array
 from skherd.engagement.cluster_sums import ClusterSums, is_worthwhile
 from skherd.engagement.design import Design
 from skherd.engagement.exposure import Exposure
 from skherd.engagement.likelihood import Likelihood
 from skherd.engagement.outcome import OutcomeModel, WarmStart, fit_outcome
+
+
+class _ByCluster(NamedTuple):
+    """Each outcome's sums, and one row of each cluster with its original weight."""
+
+    sums: list[ClusterSums]
+    rows: Array
+    weights: Array | float
 
 
 class Training(NamedTuple):
@@ -21,7 +30,7 @@ class Training(NamedTuple):
     alpha: float
     bin_alpha: float
     starts: list[WarmStart] | None = None
-    cluster_sums: list[ClusterSums] | None = None
+    by_cluster: _ByCluster | None = None
 
     def likelihood(
         self,
@@ -53,11 +62,14 @@ class Training(NamedTuple):
             return self
         sums = [
             ClusterSums.of(
-                self.likelihood(counts, exposure, weights, start.dispersion), start, clusters
+                self.likelihood(counts, exposure, weights, start.dispersion), start.coef, clusters
             )
             for counts, start in zip(self.outcomes.values(), self.starts, strict=True)
         ]
-        return self._replace(cluster_sums=sums)
+        rows = one_row_each(clusters)
+        return self._replace(
+            by_cluster=_ByCluster(sums, rows, 1.0 if weights is None else weights[rows])
+        )
 
     def take(self, rows: Array, weights: Array) -> "Training":
         """Keep a replicate's rows, given its weights for all the original ones."""
@@ -65,8 +77,15 @@ class Training(NamedTuple):
             self.design.take(rows),
             {name: counts.take(rows) for name, counts in self.outcomes.items()},
         )
-        starts = [sums.warm_start(design, weights) for sums in self.cluster_sums or ()]
-        return self._replace(design=design, outcomes=outcomes, starts=starts or self.starts)
+        starts = self.starts
+        if self.by_cluster is not None and starts is not None:
+            draws = weights.take(self.by_cluster.rows) / self.by_cluster.weights
+            steps = [sums.step(design, draws) for sums in self.by_cluster.sums]
+            starts = [
+                WarmStart(coef, start.dispersion, information)
+                for start, (coef, information) in zip(starts, steps, strict=True)
+            ]
+        return self._replace(design=design, outcomes=outcomes, starts=starts)
 
 
 def fit_outcomes(

@@ -35,7 +35,7 @@ def calibrate(
     low = float(fit.min())
     width = max(float(fit.max()) - low, 1e-6) * (1 + 1e-9) / _GRID
     exposure, observed = sums = np.zeros((2, n_ages, _GRID))
-    for rows in blocks(len(fit), 65_536):
+    for rows in blocks(len(fit)):
         index = ((fit[rows] - low) * (1 / width)).astype(np.intp)
         index += age[rows] * _GRID
         for table, part in zip(sums, (np.exp(fit[rows]), y[rows]), strict=True):

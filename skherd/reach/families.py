@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import digamma, polygamma, xlogy
 
+from skherd._groups import dot
 from skherd._typing import Array
 from skherd.reach.solver import Solution, Spline, Weighted
 
@@ -48,10 +49,10 @@ def fit_family(
     solution = solver(data, spline, response, n_rows, smoothing, 0.0)
     link = solution.link(data.panel, spline)
     weighted = data.weigh(response)
-    spread = weighted @ response - weighted.sum() ** 2 / n_rows
+    spread = dot(weighted, response) - weighted.sum() ** 2 / n_rows
     error = np.subtract(response, link, out=response)
     residual = data.weigh(error)
-    return FamilyFit(solution, data, spline, link, residual, float(residual @ error), spread)
+    return FamilyFit(solution, data, spline, link, residual, dot(residual, error), spread)
 
 
 def linear_response(family: str, y: Array) -> Array:

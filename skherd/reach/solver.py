@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from skherd._columns.terms import dependent_columns
-from skherd._groups import blocks, cross_product, ratio, summing_matrix
+from skherd._groups import blocks, cross_product, dot, ratio, summing_matrix
 from skherd._typing import Array
 from skherd.reach.panel import Panel
 from skherd.reach.smoothing import Reduced, Smoothed, smooth
@@ -74,7 +74,7 @@ class Spline:
         """
         means, page = data.unit_mean @ self.within, data.panel.units.page
         self.by_page = self.by_page + means
-        for rows in blocks(len(page), 4096):
+        for rows in blocks(len(page), 8192):
             self.within[rows] -= means.take(page[rows], axis=0)
 
 
@@ -121,9 +121,9 @@ def moments(data: Weighted, spline: Spline, response: Array, *, by_page: bool = 
             _page_slices(part.page, panel.n_pages) for part in (panel.cells, panel.units)
         )
     else:
-        squares = np.array([weighted @ response - data.page_weight @ means**2])
+        squares = np.array([dot(weighted, response) - data.page_weight @ means**2])
         cells = units = [slice(None)]
-    by_terms = np.array([by_cell[part] @ data.terms[part] for part in cells])
+    by_terms = np.array([dot(by_cell[part], data.terms[part]) for part in cells])
     if not spline.root.shape[1]:
         return Moments(means, squares, by_terms, *np.empty((3, len(units), 0)))
 
@@ -133,7 +133,7 @@ def moments(data: Weighted, spline: Spline, response: Array, *, by_page: bool = 
         means,
         squares,
         by_terms,
-        np.array([by_unit[part] @ within[part] for part in units]),
+        np.array([dot(by_unit[part], within[part]) for part in units]),
         np.array(
             [cross_product(within[part], within[part], data.unit_weight[part]) for part in units]
         ),

@@ -12,7 +12,7 @@ from sklearn.metrics import d2_tweedie_score
 
 from skherd import SelectionCorrectedEngagement
 from skherd.datasets import make_feed
-from skherd.engagement import solver
+from skherd.engagement import outcome, solver
 from tests.support import engagement_model, reach_model
 
 
@@ -160,10 +160,13 @@ def test_blocks_threads_and_a_start_from_a_subsample_change_nothing(monkeypatch)
         plain,
         check_exact=True,
     )
-    monkeypatch.setattr(solver, "_SUBSAMPLE_ROWS", 1000)
+    monkeypatch.setattr(solver, "_SUBSAMPLE_ROWS", 3000)
+    monkeypatch.setattr(outcome, "_LARGE_DATA_ROWS", 1000)
+    large = engagement_model(feed).fit(frame, frame["likes"]).summary()
+    assert_allclose(large["coef"], plain["coef"], atol=1e-6)
     assert_allclose(
-        engagement_model(feed).fit(frame, frame["likes"]).summary(), plain, rtol=1e-4, atol=1e-6
-    )
+        large["std_err"], plain["std_err"], rtol=2e-3
+    )  # taken just short of the optimum
 
 
 def test_several_outcomes_equal_separate_fits(feed):
