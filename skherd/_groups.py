@@ -71,12 +71,12 @@ def distinct_rows(codes: Array, columns: Iterable[Array]) -> tuple[Array, Array]
 
     Return the new codes, which sort as the old ones do, and one row of each new group.
     """
-    size, rows = int(codes.max()) + 1, None
+    size, rows, given = int(codes.max()) + 1, None, codes
     for column in columns:
         if rows is not None and (size == len(codes) or is_constant_within(column, codes, rows)):
             continue  # checking is cheaper than hashing
         values, n_values = _small_codes(column)
-        codes = codes * n_values
+        codes = np.multiply(codes, n_values, out=None if codes is given else codes)
         codes += values
         size, rows = size * n_values, None
         if size > len(codes):

@@ -33,12 +33,6 @@ class Visible:
     def __getitem__(self, rows: Any) -> "Visible":
         return Visible(*(part[rows] for part in vars(self).values() if part is not None))
 
-    def placed_at(self, order: Array) -> "Visible":
-        """Move the stretches of sorted events back to the rows that they came from."""
-        rows = np.empty_like(order)
-        rows[order] = np.arange(len(order))
-        return self[rows]
-
     def count(self, before: Callable[[Array], Array]) -> Array:
         """Count within each stretch, given a function that counts before a position."""
         hidden = before(self.start)
@@ -88,39 +82,93 @@ def find_visible(log: Log, window: int | None) -> Visible:
     return Visible(start, end, cut_end, (edge - start) / np.maximum(cut_end - start, 1))
 
 
+class Packing(NamedTuple):
+    """Counts of several classes side by side in one integer, so that one pass counts them all.
+
+    A running sum may overflow its field, but the difference over a stretch never does.
+    """
+
+    bits: int
+
+    @classmethod
+    def for_stretches(cls, visible: Visible) -> "Packing":
+        """Leave room for the longest stretch."""
+        parts = (visible[rows] for rows in blocks(len(visible.end)))
+        return cls(max(1, *(int((part.end - part.start).max()) for part in parts)).bit_length())
+
+    @property
+    def capacity(self) -> int:
+        """The number of classes in one integer."""
+        return 63 // self.bits
+
+    def stretches(
+        self, choices: Array, fields: Array, visible: Visible, order: Array | None = None
+    ) -> Array:
+        """Add up each choice's entry in ``fields`` over each stretch, and over its cut tie.
+
+        ``order`` puts the results back in the rows that the sorted events came from.
+        """
+        running = np.zeros(len(choices) + 1, dtype=np.int64)
+        for rows in blocks(len(choices)):
+            running[1:][rows] = fields.take(choices[rows])
+        np.cumsum(running, out=running)
+        packed = np.empty((1 if visible.cut is None else 2, len(visible.end)), dtype=np.int64)
+        for rows in blocks(len(visible.end)):
+            part, places = visible[rows], rows if order is None else order[rows]
+            for words, end in zip(packed, (part.end, part.cut_end), strict=False):
+                words[places] = running[end] - running.take(part.start)
+        return packed
+
+    def fields(self, classes: range, n_classes: int) -> Array:
+        """Give each of some classes a one in a field of its own, and the others nothing."""
+        ones = np.zeros(n_classes, dtype=np.int64)
+        ones[classes] = 1 << self.bits * np.arange(len(classes))
+        return ones
+
+    def unpack(self, packed: Array, shift: Array | int, cut: Array | None) -> Array:
+        """Read the field that starts at bit ``shift``."""
+        whole, *tie = ((words >> shift) & ((1 << self.bits) - 1) for words in packed)
+        return whole - cut * tie[0] if tie else whole
+
+
 def count_earlier(log: Log, n_classes: int, window: int | None) -> Array:
     """Count each class among the events that each event sees, as ``(n_classes, n_events)``."""
     order, log = sort_log(log)
-    visible = find_visible(log, window)
-    choices = log.choice[log.choice >= 0]
-    counts = np.empty((n_classes, len(log.choice)))
-    running = np.zeros(len(choices) + 1, dtype=np.int32)
-    by_row = visible if order is None else visible.placed_at(order)
-    for k in range(n_classes):
-        np.cumsum(choices == k, out=running[1:], dtype=np.int32)
+    visible, choices = find_visible(log, window), log.choice[log.choice >= 0]
+    packing, counts = Packing.for_stretches(visible), np.empty((n_classes, len(log.choice)))
+    cut = None if visible.cut is None else _unsort(visible.cut, order)
+    for first in range(0, n_classes, packing.capacity):
+        classes = range(first, min(first + packing.capacity, n_classes))
+        packed = packing.stretches(choices, packing.fields(classes, n_classes), visible, order)
         for rows in blocks(len(log.choice)):
-            counts[k, rows] = by_row[rows].count(running.take)
+            part, cut_part = packed[:, rows], None if cut is None else cut[rows]
+            for k in classes:
+                counts[k, rows] = packing.unpack(part, packing.bits * (k - first), cut_part)
     return counts
 
 
-def count_alike(
-    choices: Array, visible: Visible, *, windowed: bool, tied: bool
-) -> tuple[Array, Array]:
-    """Count the visible events that made each event's own choice, at a cost free of classes.
+def _unsort(values: Array, order: Array | None) -> Array:
+    if order is None:
+        return values
+    result = np.empty_like(values)
+    result[order] = values
+    return result
 
-    Return an order of the events, and the counts in that order.
-    """
+
+def count_alike(
+    choices: Array, n_classes: int, visible: Visible, packing: Packing, windowed: bool
+) -> Array:
+    """Count the visible events that made each event's own choice."""
+    if n_classes <= packing.capacity:
+        packed = packing.stretches(choices, packing.fields(range(n_classes), n_classes), visible)
+        return packing.unpack(packed, choices * np.uint8(packing.bits), visible.cut)
+
+    # With many classes, sorting by choice costs less than a pass for each few.
     order = np.argsort(choices, kind="stable")
-    choices = choices.take(order)
+    choices, visible = choices.take(order), visible[order]
     if windowed:
         offsets = choices * np.int64(len(choices) + 1)
         keys = offsets + order
-        return order, visible[order].count(
-            lambda position: np.searchsorted(keys, offsets + position)
-        )
-
-    def before(position: Array) -> Array:
-        # Without a window, each stretch begins and ends where a run of equal keys begins.
-        return start_of_run(run_starts(choices, position.take(order)))
-
-    return order, (before(visible.end) if tied else np.arange(len(order))) - before(visible.start)
+        return _unsort(visible.count(lambda place: np.searchsorted(keys, offsets + place)), order)
+    # Without a window, each stretch begins and ends where a run of equal keys begins.
+    return _unsort(visible.count(lambda place: start_of_run(run_starts(choices, place))), order)

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from skherd._fitting import check_number
-from skherd._groups import is_sorted, ratio, stable_order
+from skherd._groups import dot, is_sorted, ratio, stable_order
 from skherd._typing import Array, Seed
-from skherd.herding.counts import Log, count_alike, find_visible, sort_log
+from skherd.herding.counts import Log, Packing, count_alike, find_visible, sort_log
 from skherd.herding.logs import read_arguments
 from skherd.resampling.replicates import run_replicates
 
@@ -121,7 +121,7 @@ class _Score:
         baseline = baseline[rows if order is None else rows[order]]
         self.choices = log.choice.astype(np.min_scalar_type(n_classes))
         self.visible, self.windowed = find_visible(log, window), window is not None
-        self.tied = bool((self.visible.end != np.arange(len(rows))).any())
+        self.n_classes, self.packing = n_classes, Packing.for_stretches(self.visible)
         seen = self.visible.count(lambda position: position)
         self.n_informed = np.count_nonzero(seen)
 
@@ -139,9 +139,10 @@ class _Score:
         self.places = None if is_sorted(baseline) else stable_order(stable_order(baseline))
 
     def of(self, choices: Array) -> float:
-        order, alike = count_alike(choices, self.visible, windowed=self.windowed, tied=self.tied)
-        terms = self.weight * self.inverse_count.take(self.offset + choices)
-        return float(terms.take(order) @ alike - self.n_informed)
+        alike = count_alike(choices, self.n_classes, self.visible, self.packing, self.windowed)
+        terms = self.inverse_count.take(self.offset + choices)
+        terms *= alike
+        return float(dot(terms, self.weight) - self.n_informed)
 
     def __call__(self, rng: np.random.Generator) -> float:
         keys = rng.bit_generator.random_raw(len(self.keys))

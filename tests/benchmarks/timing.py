@@ -1,18 +1,17 @@
 import os
-import statistics
 import time
 
 CORES = min(2, os.cpu_count())
 
 
 def timed(function, repeats=5):
-    """Return the median time of some calls after a first one, and the result."""
+    """Return the best time of some calls after a first one, and the result."""
     result, times = function(), []
     for _ in range(repeats):
         start = time.perf_counter()
         function()
         times.append(time.perf_counter() - start)
-    return statistics.median(times), result
+    return min(times), result
 
 
 def show(seconds):

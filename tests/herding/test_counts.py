@@ -85,6 +85,25 @@ def test_the_test_statistic_equals_its_definition(rows, window, by_period):
     assert result.statistic == pytest.approx(expected, abs=1e-9)
 
 
+@pytest.mark.parametrize("window", [None, 70])
+def test_many_classes_equal_a_loop(window):
+    rng = np.random.default_rng(0)
+    log = pd.DataFrame({"choice": rng.integers(30, size=600), "time": rng.permutation(600) // 4})
+    gap = log["time"].to_numpy()[:, None] - log["time"].to_numpy()
+    seen = (gap > 0) * np.clip(((window or np.inf) - 4 * (gap - 1)) / 4, 0, 1)
+    expected = seen @ pd.get_dummies(log["choice"]).to_numpy()
+    assert_allclose(
+        EarlierChoices("choice", time="time", window=window).fit_transform(log), expected
+    )
+    informed, rates = (
+        seen.any(axis=1),
+        log["choice"].map(log["choice"].value_counts(normalize=True)),
+    )
+    shares = expected[log.index, log["choice"]][informed] / seen.sum(axis=1)[informed]
+    result = herding_test(log["choice"], time=log["time"], window=window, n_resamples=1)
+    assert result.statistic == pytest.approx((shares / rates[informed] - 1).sum())
+
+
 def test_a_blank_choice_asks_about_the_next_event():
     fitted = counter().fit(as_log([("a", 0, 1), ("b", 0, 2), ("a", 0, 3), ("c", 1, 1)]))
     assert_array_equal(

@@ -18,7 +18,7 @@ def count_and_fit(log):
 
         return np.exp(minimize_scalar(loss, bounds=(-10, 10), method="bounded").x)
 
-    return timed(fit, repeats=3)
+    return timed(fit)
 
 
 def permutation_test(log, n_resamples):
@@ -49,4 +49,4 @@ def permutation_test(log, n_resamples):
             Parallel(CORES)(map(delayed(permuted), range(n_resamples)))
         )
 
-    return timed(test, repeats=3)
+    return timed(test)

@@ -17,4 +17,4 @@ def fit_bin(panel):
         model = pyfixest.feols(formula, data, vcov="iid", copy_data=False, store_data=False)
         return data["y"].to_numpy() - model.resid()
 
-    return timed(fit, repeats=3)
+    return timed(fit)

@@ -11,5 +11,5 @@ def fit_bin(panel):
     codes = [panel[name].factorize()[0] for name in ("page", "type", "age")]
     X, y = np.column_stack([*codes, np.log1p(panel["fans"])]), np.log1p(panel["shown"])
     terms = f(0, penalties=None) + f(1, penalties=None) + f(2, penalties=None) + s(3, n_splines=10)
-    seconds, model = timed(lambda: LinearGAM(terms).fit(X, y), repeats=3)
+    seconds, model = timed(lambda: LinearGAM(terms).fit(X, y))
     return seconds, model.predict(X)
