@@ -20,7 +20,7 @@ from skherd.engagement.likelihood import Evaluation, Likelihood
 MAX_ITERATIONS = 300
 _LARGEST_STEP = 3.0  # all distances are in log odds
 _STALE_DISTANCE = 0.5
-_SUBSAMPLE_ROWS = 50_000
+_SUBSAMPLE_ROWS = 100_000
 _MAX_DISPERSION_ROUNDS = 50
 
 

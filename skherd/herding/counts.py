@@ -110,13 +110,15 @@ class Packing(NamedTuple):
         """
         running = np.zeros(len(choices) + 1, dtype=np.int64)
         for rows in blocks(len(choices)):
-            running[1:][rows] = fields.take(choices[rows])
+            fields.take(choices[rows], out=running[1:][rows], mode="clip")  # "clip" needs no buffer
         np.cumsum(running, out=running)
         packed = np.empty((1 if visible.cut is None else 2, len(visible.end)), dtype=np.int64)
         for rows in blocks(len(visible.end)):
             part, places = visible[rows], rows if order is None else order[rows]
-            for words, end in zip(packed, (part.end, part.cut_end), strict=False):
-                words[places] = running[end] - running.take(part.start)
+            before = running.take(part.start)
+            packed[0][places] = running.take(part.end) - before
+            if part.cut_end is not None:
+                packed[1][places] = running.take(part.cut_end) - before
         return packed
 
     def fields(self, classes: range, n_classes: int) -> Array:

@@ -26,7 +26,7 @@ from skherd.reach.solver import Weighted
 from skherd.reach.spline import Smooth
 
 _ROWS_PER_PAGE_WORTH_SUMMING = 30
-_ROWS_WORTH_THREADS = 20_000
+_ROWS_WORTH_THREADS = 80_000
 
 
 class Training(NamedTuple):
