@@ -86,8 +86,16 @@ def distinct_rows(codes: Array, columns: Iterable[Array]) -> tuple[Array, Array]
 
 
 def _renumber(codes: Array, size: int) -> tuple[Array, Array]:
-    codes = compact(codes, size)[0]
-    return codes, one_row_each(codes)
+    shift = len(codes).bit_length()
+    if not 4 * len(codes) < size <= 1 << (63 - shift):
+        codes = compact(codes, size)[0]
+        return codes, one_row_each(codes)
+    # Sorting each code with its row packed beneath it is quicker than hashing.
+    packed = (codes << shift) | np.arange(len(codes))
+    packed.sort()
+    starts, order = run_starts(packed >> shift), packed & ((1 << shift) - 1)
+    packed[order] = np.cumsum(starts) - 1
+    return packed, order[starts]
 
 
 def is_constant_within(column: Array, codes: Array, rows: Array) -> bool:

@@ -39,6 +39,11 @@ def single_threaded_blas() -> Iterator[None]:
                 _limit.close()
 
 
+def threads_for(n_rows: int, n_jobs: int | None) -> int | None:
+    """Return ``n_jobs``, unless rows are so few that threads would only wait for the GIL."""
+    return n_jobs if n_rows >= 80_000 else None
+
+
 def map_threads(
     function: Callable[[Item], Result], items: Sequence[Item], n_jobs: int | None
 ) -> list[Result]:

@@ -54,6 +54,7 @@ frame = feed.frame
 assert (frame["page"].nunique(), frame["post"].nunique(), frame["age"].nunique(), len(feed.audience)) == (782, 106_316, 16, 14)
 model = engagement_model(feed, n_jobs=2).fit(frame, frame["likes"])
 assert np.abs(model.coef_ - feed.coef["likes"]).max() < 0.04
+assert np.array_equal(engagement_model(feed).fit(frame, frame["likes"]).summary(), model.summary())
 joblib.dump(model, saved := io.BytesIO())
 assert saved.tell() < 5e6
 """

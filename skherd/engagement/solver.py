@@ -12,6 +12,7 @@ import numpy as np
 from scipy.optimize import brentq
 from scipy.special import expit, logit
 
+from skherd._groups import ratio
 from skherd._typing import Array
 from skherd.engagement.design import Design
 from skherd.engagement.information import Information
@@ -92,7 +93,7 @@ def maximise(
         is_stale = (
             len(pairs) >= 10 or (np.abs(coef + step - anchor) * reach).max() > _STALE_DISTANCE
         )
-        step, new = _backtrack(likelihood, coef, step, point, is_stale)
+        step, new = _backtrack(likelihood, coef, step, point, information, is_stale)
         coef = coef + step
         if new.information is not None:
             information, anchor, pairs = new.information, coef, []
@@ -139,15 +140,37 @@ def _quasi_newton_step(
 
 
 def _backtrack(
-    likelihood: Likelihood, coef: Array, step: Array, point: Evaluation, with_information: bool
+    likelihood: Likelihood,
+    coef: Array,
+    direction: Array,
+    point: Evaluation,
+    information: Information,
+    refresh: bool,
 ) -> tuple[Array, Evaluation]:
     rounding = 1e-13 * abs(point.value)
     for _ in range(30):
-        new = likelihood(coef + step, with_information)
-        if new.value >= point.value + 1e-4 * (step @ point.gradient) - rounding:
+        step = _bend(direction, information)
+        new = likelihood(coef + step, with_information=refresh)
+        if new.value >= point.value + 1e-4 * (direction @ point.gradient) - rounding:
             break
-        step = step / 2
+        direction = direction / 2
     return step, new
+
+
+def _bend(step: Array, information: Information) -> Array:
+    """Let an absorbed control offset what moving the intercepts apart does to its levels' totals.
+
+    Those totals are known very exactly, so the likelihood is a curved ridge that a straight step
+    falls off.
+    """
+    design = information.design
+    if design.absorbed is None:
+        return step
+    moves = step[: design.n_bins]
+    shares = ratio(information.cross[:, : design.n_bins], information.diagonal[:, None])
+    bent = step.copy()
+    bent[design.absorbed.place] -= np.log1p(shares @ np.expm1(moves)) - shares @ moves
+    return bent
 
 
 def maximise_with_dispersion(

@@ -6,11 +6,13 @@ unit and the other terms once per cell; a row is just a pair of codes.
 """
 
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from skherd._groups import blocks, compact, distinct_rows
+from skherd._threads import map_threads
 from skherd._typing import Array
 from skherd.reach.inputs import Columns
 
@@ -64,14 +66,15 @@ class Panel(NamedTuple):
         return values
 
 
-def build_panel(columns: Columns, cluster: Array) -> Panel:
+def build_panel(columns: Columns, cluster: Array, n_jobs: int | None) -> Panel:
     """Group the rows. A category's first level is its reference."""
     page, audiences, terms = columns.page, columns.audiences, columns.terms
     nest = page if cluster is page else distinct_rows(cluster, [page])[0]
     # The total moves when almost any bin does, which leaves the bins themselves little to split.
     keys = [_total(audiences), *audiences] if len(audiences) > 1 else audiences
-    unit, unit_rows = distinct_rows(nest, keys)
-    cell, cell_rows = distinct_rows(nest, [term.values for term in terms])
+    (unit, unit_rows), (cell, cell_rows) = map_threads(
+        partial(distinct_rows, nest), [keys, [term.values for term in terms]], n_jobs
+    )
     widths = [1 if term.levels is None else len(term.levels) - 1 for term in terms]
     if max(len(unit_rows), len(cell_rows)) * sum(widths) > _MAX_ENTRIES:
         widest = terms[int(np.argmax(widths))].name
@@ -86,7 +89,7 @@ def build_panel(columns: Columns, cluster: Array) -> Panel:
         parts.append(values if term.levels is None else values == np.arange(1, len(term.levels)))
     return Panel(
         Grouping(unit, page[unit_rows], cluster[unit_rows]),
-        [audience.take(unit_rows).astype(float, copy=False) for audience in audiences],
+        map_threads(lambda audience: audience.take(unit_rows).astype(float), audiences, n_jobs),
         Grouping(cell, page[cell_rows], cluster[cell_rows]),
         np.hstack(parts),
         columns.age_codes[cell_rows],

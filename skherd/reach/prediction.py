@@ -3,7 +3,7 @@
 import numpy as np
 
 from skherd._groups import blocks
-from skherd._threads import map_threads
+from skherd._threads import map_threads, threads_for
 from skherd._typing import Array
 from skherd.reach.bins import BinModel
 from skherd.reach.calibration import correction
@@ -20,7 +20,8 @@ def predict_bins(
     bins: list[BinModel], family: str, columns: Columns, n_jobs: int | None, *, as_link: bool
 ) -> Array:
     """Return ``(n_bins, n_rows)`` expected impressions, or fits."""
-    panel, age = build_panel(columns, columns.page), columns.age_codes
+    n_jobs = threads_for(len(columns.page), n_jobs)
+    panel, age = build_panel(columns, columns.page, n_jobs), columns.age_codes
     result = np.empty((len(bins), len(age)))
 
     def predict_one(d: int) -> None:

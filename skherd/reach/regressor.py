@@ -19,6 +19,7 @@ from skherd._columns.terms import describe_dependence
 from skherd._fitting import check_columns, check_number, check_option, fitting, read_as_fitted
 from skherd._metrics import mean_poisson_d2
 from skherd._summary import summary_table, t_columns, term_index
+from skherd._threads import threads_for
 from skherd._typing import Array
 from skherd.reach.bins import Settings
 from skherd.reach.errors import rest_on_one_cluster
@@ -257,8 +258,8 @@ class EdgeRankRegressor(RegressorMixin, BaseEstimator):
     ) -> Training:
         """Fit on columns that are already read, so that the second stage reads them only once."""
         check_columns(self, X)
-        impressions = sample.counts()
-        training = prepare(columns, impressions, clusters, self._settings(columns))
+        impressions, n_jobs = sample.counts(), threads_for(sample.table.n_rows, n_jobs)
+        training = prepare(columns, impressions, clusters, self._settings(columns), n_jobs)
         fitted = fit_bins(training, sample.weights, expected=expected, n_jobs=n_jobs)
         self._state_: dict[str, Any] = {
             "roles": columns.roles._asdict(),

@@ -26,7 +26,6 @@ from skherd.reach.solver import Weighted
 from skherd.reach.spline import Smooth
 
 _ROWS_PER_PAGE_WORTH_SUMMING = 30
-_ROWS_WORTH_THREADS = 80_000
 
 
 class Training(NamedTuple):
@@ -65,7 +64,11 @@ class Training(NamedTuple):
 
 
 def prepare(
-    columns: Columns, impressions: dict[Any, Array], clusters: Clusters, settings: Settings
+    columns: Columns,
+    impressions: dict[Any, Array],
+    clusters: Clusters,
+    settings: Settings,
+    n_jobs: int | None,
 ) -> Training:
     """Check that the job can be done, and group its rows."""
     if len(columns.audiences) not in (0, 1, len(impressions)):
@@ -77,7 +80,7 @@ def prepare(
     if settings.use_pygam:
         width = len(columns.levels["pages"]) + len(columns.term_names()) + settings.n_knots
         check_size(len(columns.page), width)
-    panel = build_panel(columns, clusters.codes)
+    panel = build_panel(columns, clusters.codes, n_jobs)
     return Training(panel, list(impressions.values()), clusters, settings)
 
 
@@ -124,6 +127,5 @@ def fit_bins(
             to_impressions(model, settings.family, fit.link, age, expected[d])
         return model, smooth
 
-    threads = n_jobs if len(age) >= _ROWS_WORTH_THREADS else None
-    fits = map_threads(fit_one, range(len(training.impressions)), threads)
+    fits = map_threads(fit_one, range(len(training.impressions)), n_jobs)
     return Fitted([model for model, _ in fits], data, [smooth for _, smooth in fits])
