@@ -108,11 +108,22 @@ def test_bad_feeds(feed, message):
         engagement_model(feed).fit(frame, frame["likes"])
 
 
+@pytest.mark.parametrize(
+    "message",
+    [m for m in BAD_FEEDS if "collinear" in m or "is infinite" in m or "is constant" in m],
+)
+def test_unidentified_terms_on_the_route_for_large_data(feed, message, monkeypatch):
+    monkeypatch.setattr("skherd.engagement.outcome._LARGE_DATA_ROWS", 100)
+    monkeypatch.setattr("skherd.engagement.solver._SUBSAMPLE_ROWS", 500)
+    test_bad_feeds(feed, message)
+
+
 SUSPECT_FEEDS = {
-    r"'type' has labels that differ only in case, spaces or encoding, such as 'Photo ' and 'photo'.*str\.strip": one_cell(
+    r"'type' has labels that differ only in case, spaces, dots or encoding, such as 'Photo ' and 'photo'.*str\.strip": one_cell(
         "type", "Photo "
     ),
     r"'photo' and 'photo\\xa0'.*NFKC": one_cell("type", "photo\xa0"),
+    r"'photo' and 'photo\.'": one_cell("type", "photo."),
     r"'shown_0' has fractions, such as 1\.234.*thousands='\.'": one_cell("shown_0", 1.234),
     r"'likes' exceeds the impressions in \d+\.\d% of rows, such as.*running total": lambda f: (
         f.assign(likes=f["likes"] * np.where(f["post"] % 20, 1, 500))

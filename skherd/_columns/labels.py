@@ -106,17 +106,17 @@ def _whole_numbers(column: pd.Series, levels: Array) -> Array:
 
 
 def warn_of_near_duplicates(name: Any, levels: Array) -> None:
-    """Warn of labels that differ only in case, in spaces or in how Unicode spells them."""
+    """Warn of labels that differ only in case, spaces, a full stop or their Unicode form."""
     if infer_dtype(levels) != "string":
         return
-    folded = [" ".join(normalize("NFKC", level).casefold().split()) for level in levels]
+    folded = [" ".join(normalize("NFKC", level).casefold().split()).rstrip(".") for level in levels]
     if len(set(folded)) < len(folded):
         twin = folded[int(np.argmax(pd.Index(folded).duplicated()))]
         first, second, *_ = (a for a, b in zip(levels, folded, strict=True) if b == twin)
         warnings.warn(
-            f"Column {name!r} has labels that differ only in case, spaces or encoding, such as "
-            f"{first!a:.60} and {second!a:.60}. They count as different. To merge them, use "
-            ".str.normalize('NFKC').str.strip().str.lower().",
+            f"Column {name!r} has labels that differ only in case, spaces, dots or encoding, such "
+            f"as {first!a:.60} and {second!a:.60}. They count as different. To merge them, use "
+            ".str.normalize('NFKC').str.strip(' .').str.lower().",
             stacklevel=2,
         )
 

@@ -36,6 +36,7 @@ def test_fixed_epsilon_gives_the_written_probabilities(log, model, epsilon):
         written_log_likelihood(model, np.array(epsilon), seen, log["choice"])
     )
     assert fitted.score(seen, log["choice"]) == pytest.approx(fitted.log_likelihood_ / len(log))
+    assert_allclose(np.exp(fitted.predict_log_proba(seen)), fitted.predict_proba(seen))
 
 
 @pytest.mark.parametrize("model", ["global", "local"])

@@ -46,6 +46,7 @@ def test_at_mgcvs_own_smoothing_everything_equals_mgcv(name, family):
         rtol=1e-6,
     )
     assert_allclose(link, mgcv["link"], atol=1e-5)
+    assert model.smoothing_[0] == mgcv["smoothing"]
     if family == "negative_binomial":
         assert model.theta_[0] == pytest.approx(mgcv["theta"], rel=1e-5)
 
