@@ -57,12 +57,14 @@ def rough_fit(likelihood: Likelihood) -> Array:
     spacing = cumulative[-1] / _SUBSAMPLE_ROWS
     drawn = np.searchsorted(cumulative, (np.arange(_SUBSAMPLE_ROWS) + 0.5) * spacing)
     rows, draws = np.unique(drawn, return_counts=True)
-    sample = likelihood.take(rows, draws * spacing / size[rows])
-    sample = replace(sample, alpha=max(sample.alpha, 1), bin_alpha=max(sample.bin_alpha, 1))
-    rough = maximise(sample, coef, 3e-2)
+    # A slight ridge keeps every term finite, so that the exact fit can name those that are not.
+    held = replace(
+        likelihood, alpha=max(likelihood.alpha, 1), bin_alpha=max(likelihood.bin_alpha, 1)
+    )
+    rough = maximise(held.take(rows, draws * spacing / size[rows]), coef, 3e-2)
     if rough.runaway.any() or not rough.converged:
         return coef
-    return maximise(likelihood, rough.coef, 3e-2, borrowed=rough.information).coef
+    return maximise(held, rough.coef, 3e-2, borrowed=rough.information).coef
 
 
 def maximise(
