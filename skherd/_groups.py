@@ -33,6 +33,15 @@ def stable_order(codes: Array) -> Array:
     )
 
 
+def unsort(values: Array, order: Array | None) -> Array:
+    """Put values that ``order`` sorted back in their first places. ``None`` leaves them."""
+    if order is None:
+        return values
+    result = np.empty_like(values)
+    result[order] = values
+    return result
+
+
 def run_starts(*keys: Array) -> Array:
     """Mark the rows at which any key differs from the row before."""
     starts = np.zeros(len(keys[0]), dtype=bool)

@@ -73,10 +73,8 @@ class Training(NamedTuple):
 
     def take(self, rows: Array, weights: Array) -> "Training":
         """Keep a replicate's rows, given its weights for all the original ones."""
-        design, outcomes = (
-            self.design.take(rows),
-            {name: counts.take(rows) for name, counts in self.outcomes.items()},
-        )
+        design = self.design.take(rows)
+        outcomes = {name: counts.take(rows) for name, counts in self.outcomes.items()}
         starts = self.starts
         if self.by_cluster is not None and starts is not None:
             draws = weights.take(self.by_cluster.rows) / self.by_cluster.weights

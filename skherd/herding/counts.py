@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from skherd._groups import blocks, is_sorted, run_starts, stable_order, start_of_run
+from skherd._groups import blocks, is_sorted, run_starts, stable_order, start_of_run, unsort
 from skherd._typing import Array
 
 
@@ -138,7 +138,7 @@ def count_earlier(log: Log, n_classes: int, window: int | None) -> Array:
     order, log = sort_log(log)
     visible, choices = find_visible(log, window), log.choice[log.choice >= 0]
     packing, counts = Packing.for_stretches(visible), np.empty((n_classes, len(log.choice)))
-    cut = None if visible.cut is None else _unsort(visible.cut, order)
+    cut = None if visible.cut is None else unsort(visible.cut, order)
     for first in range(0, n_classes, packing.capacity):
         classes = range(first, min(first + packing.capacity, n_classes))
         packed = packing.stretches(choices, packing.fields(classes, n_classes), visible, order)
@@ -147,14 +147,6 @@ def count_earlier(log: Log, n_classes: int, window: int | None) -> Array:
             for k in classes:
                 counts[k, rows] = packing.unpack(part, packing.bits * (k - first), cut_part)
     return counts
-
-
-def _unsort(values: Array, order: Array | None) -> Array:
-    if order is None:
-        return values
-    result = np.empty_like(values)
-    result[order] = values
-    return result
 
 
 def count_alike(
@@ -171,6 +163,6 @@ def count_alike(
     if windowed:
         offsets = choices * np.int64(len(choices) + 1)
         keys = offsets + order
-        return _unsort(visible.count(lambda place: np.searchsorted(keys, offsets + place)), order)
+        return unsort(visible.count(lambda place: np.searchsorted(keys, offsets + place)), order)
     # Without a window, each stretch begins and ends where a run of equal keys begins.
-    return _unsort(visible.count(lambda place: start_of_run(run_starts(choices, place))), order)
+    return unsort(visible.count(lambda place: start_of_run(run_starts(choices, place))), order)

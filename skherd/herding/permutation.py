@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from skherd._fitting import check_number
-from skherd._groups import dot, is_sorted, ratio, stable_order
+from skherd._groups import dot, is_sorted, ratio, stable_order, unsort
 from skherd._typing import Array, Seed
 from skherd.herding.counts import Log, Packing, count_alike, find_visible, sort_log
 from skherd.herding.logs import read_arguments
@@ -136,7 +136,8 @@ class _Score:
         self.keys = ((sorted_baseline << (63 - baseline_bits)) | sorted_choice).view(np.uint64)
         self.choice_mask = (1 << choice_bits) - 1
         self.random_mask = (1 << (63 - baseline_bits)) - 1 - self.choice_mask
-        self.places = None if is_sorted(baseline) else stable_order(stable_order(baseline))
+        places = unsort(np.arange(len(rows)), stable_order(baseline))
+        self.places = None if is_sorted(baseline) else places
 
     def of(self, choices: Array) -> float:
         alike = count_alike(choices, self.n_classes, self.visible, self.packing, self.windowed)

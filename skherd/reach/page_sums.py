@@ -32,11 +32,8 @@ class PageSums(NamedTuple):
         self, data: Weighted, audience: Array | None, smooth: Smooth | None, settings: Settings
     ) -> FamilyFit:
         """Fit at weights that are the original ones times a number for each page."""
-        panel, draws, n_rows = (
-            data.panel,
-            ratio(data.page_weight, self.page_weight),
-            data.page_weight.sum(),
-        )
+        panel, n_rows = data.panel, data.page_weight.sum()
+        draws = ratio(data.page_weight, self.page_weight)
         solution = solve_moments(
             data, self.moments, draws, self.spline.root, n_rows, settings.smoothing
         )

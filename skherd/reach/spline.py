@@ -4,7 +4,7 @@ from typing import NamedTuple, TypedDict
 
 import numpy as np
 
-from skherd._groups import blocks
+from skherd._groups import blocks, unsort
 from skherd._typing import Array
 
 
@@ -85,8 +85,7 @@ def _evaluate_block(curve: Curve, audience: Array) -> Array:
             powers[:, start:stop].T, curve["pieces"][4 * j : 4 * j + 4], out=values[start:stop]
         )
         start = stop
-    order[order.copy()] = np.arange(len(x))
-    return values.take(order, axis=0)
+    return values.take(unsort(np.arange(len(x)), order), axis=0)
 
 
 def with_coefficients(basis: Curve, coef: Array) -> Curve:

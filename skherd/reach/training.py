@@ -51,16 +51,12 @@ class Training(NamedTuple):
             or not np.array_equal(clusters, panel.cells.page.take(panel.cells.of_row))
         ):
             return self
-        data, bins = (
-            Weighted(panel, weights),
-            enumerate(zip(self.smooths, self.impressions, strict=True)),
-        )
-        return self._replace(
-            page_sums=[
-                PageSums.of(data, panel.audience(d), smooth, y, settings.family)
-                for d, (smooth, y) in bins
-            ]
-        )
+        data = Weighted(panel, weights)
+        sums = [
+            PageSums.of(data, panel.audience(d), smooth, self.impressions[d], settings.family)
+            for d, smooth in enumerate(self.smooths)
+        ]
+        return self._replace(page_sums=sums)
 
 
 def prepare(
