@@ -6,16 +6,32 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from skherd._groups import blocks, is_sorted, run_starts, stable_order, start_of_run, unsort
+from skherd._groups import (
+    blocks,
+    distinct_rows,
+    is_sorted,
+    run_starts,
+    stable_order,
+    start_of_run,
+    unsort,
+)
 from skherd._typing import Array
 
 
 class Log(NamedTuple):
-    """An encoded event log. A choice of -1 counts for nobody; without times, order is time."""
+    """An encoded event log. A choice of -1 counts for nobody; without times, order is time.
+
+    Nobody sees the events of their own ``person``, though these take up room in a window.
+    """
 
     choice: Array
     group: Array
     time: Array | None
+    person: Array | None = None
+
+    def take(self, rows: Array) -> "Log":
+        """Return the given events."""
+        return Log._make(None if column is None else column.take(rows) for column in self)
 
 
 @dataclass(frozen=True)
@@ -40,6 +56,28 @@ class Visible:
             hidden = hidden + self.cut * (before(self.cut_end) - hidden)
         return before(self.end) - hidden
 
+    def among_equals(self, chosen_keys: Array, keys: Array) -> tuple[Array, "Visible"]:
+        """Narrow each stretch to the choices that have the event's own key.
+
+        Return the order that sorts the choices by key, and the stretches in that order.
+        """
+        order, size = stable_order(chosen_keys), np.int64(len(chosen_keys) + 1)
+        ranks = chosen_keys.take(order) * size + order
+        # Searching in sorted order is several times faster.
+        events = order if keys is chosen_keys else stable_order(keys)
+        offsets = keys.take(events) * size
+
+        def move(places: Array) -> Array:
+            return unsort(np.searchsorted(ranks, offsets + places.take(events)), events)
+
+        cut_end = None if self.cut_end is None else move(self.cut_end)
+        return order, Visible(move(self.start), move(self.end), cut_end, self.cut)
+
+    @property
+    def size(self) -> Array:
+        """The number of choices in each stretch."""
+        return self.count(lambda position: position)
+
 
 def sort_log(log: Log, *, keep_ties: bool = False) -> tuple[Array | None, Log]:
     """Sort by group and then time. The order is ``None`` if the log was sorted already.
@@ -53,7 +91,10 @@ def sort_log(log: Log, *, keep_ties: bool = False) -> tuple[Array | None, Log]:
         by_time = np.argsort(log.time, kind="stable" if keep_ties else None)
         order = by_time.take(stable_order(log.group.take(by_time)))
         time = log.time.take(order)
-    return order, Log(log.choice if order is None else log.choice.take(order), group, time)
+    if order is None:
+        return None, log
+    person = None if log.person is None else log.person.take(order)
+    return order, Log(log.choice.take(order), group, time, person)
 
 
 def _rises_within(time: Array, group: Array) -> bool:
@@ -136,17 +177,43 @@ class Packing(NamedTuple):
 def count_earlier(log: Log, n_classes: int, window: int | None) -> Array:
     """Count each class among the events that each event sees, as ``(n_classes, n_events)``."""
     order, log = sort_log(log)
-    visible, choices = find_visible(log, window), log.choice[log.choice >= 0]
-    packing, counts = Packing.for_stretches(visible), np.empty((n_classes, len(log.choice)))
+    visible, chosen = find_visible(log, window), log.choice >= 0
+    counts = _count_classes(log.choice[chosen], n_classes, visible, order)
+    if log.person is not None and chosen.any():
+        by_person, own = visible.among_equals(log.person[chosen], log.person)
+        counts -= _count_classes(log.choice[chosen].take(by_person), n_classes, own, order)
+    return counts
+
+
+def _count_classes(choices: Array, n_classes: int, visible: Visible, order: Array | None) -> Array:
+    packing, counts = Packing.for_stretches(visible), np.empty((n_classes, len(visible.end)))
     cut = None if visible.cut is None else unsort(visible.cut, order)
     for first in range(0, n_classes, packing.capacity):
         classes = range(first, min(first + packing.capacity, n_classes))
         packed = packing.stretches(choices, packing.fields(classes, n_classes), visible, order)
-        for rows in blocks(len(log.choice)):
+        for rows in blocks(len(visible.end)):
             part, cut_part = packed[:, rows], None if cut is None else cut[rows]
             for k in classes:
                 counts[k, rows] = packing.unpack(part, packing.bits * (k - first), cut_part)
     return counts
+
+
+def count_agreeing(log: Log, window: int | None) -> tuple[Array, Array]:
+    """Return how many of the events that each event sees made its choice, and how many it sees.
+
+    The cost follows the events, however many classes there are. A blank choice agrees with none.
+    """
+    order, log = sort_log(log)
+    visible, chosen = find_visible(log, window), log.choice >= 0
+
+    def sharing(keys: Array) -> Array:
+        return visible.among_equals(keys[chosen], keys)[1].size if chosen.any() else visible.size
+
+    alike, seen = sharing(log.choice + 1), visible.size
+    if log.person is not None:
+        alike = alike - sharing(distinct_rows(log.person, [log.choice + 1])[0])
+        seen = seen - sharing(log.person)
+    return unsort(alike.astype(float), order), unsort(seen.astype(float), order)
 
 
 def count_alike(

@@ -46,17 +46,27 @@ def read_classes(classes: Any) -> Array:
     return values
 
 
-def read_arguments(choices: Any, group: Any, time: Any, baseline: Any) -> tuple[Log, Array, Array]:
+def read_persons(column: pd.Series) -> Labels:
+    """Encode who acted. Each blank is a stranger, with a code of its own beyond the levels."""
+    codes, levels = read_labels(column, allow_blank=True)
+    return Labels(np.where(codes < 0, len(levels) + np.cumsum(codes < 0) - 1, codes), levels)
+
+
+def read_arguments(
+    choices: Any, group: Any, time: Any, baseline: Any, person: Any = None
+) -> tuple[Log, Array, Array]:
     """Read the test's arguments. Return the log, the classes and each event's baseline."""
-    check_same_order({"choices": choices, "group": group, "time": time, "baseline": baseline})
+    roles = {"group": group, "time": time, "baseline": baseline, "person": person}
+    check_same_order({"choices": choices} | roles)
     column = as_column(choices, "choices")
     if not len(column) or not len((labels := read_choices(column)).levels):
         raise ValueError(f"Column {column.name!r} holds no choices. Check the filter that made it.")
     (codes, classes), n_rows = labels, len(column)
     groups = _read_key(0 if group is None else group, "group", n_rows)
     times = None if time is None else read_times(as_column(time, "time", n_rows))[0]
+    persons = None if person is None else read_persons(as_column(person, "person", n_rows)).codes
     baselines = groups if baseline is None else _read_key(baseline, "baseline", n_rows)
-    return Log(codes, groups, times), classes, baselines
+    return Log(codes, groups, times, persons), classes, baselines
 
 
 def _read_key(values: Any, name: str, n_rows: int) -> Array:

@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 from skherd import EarlierChoices, herding_test
+from skherd.herding.counts import Log, count_agreeing, count_earlier
 
 events = st.lists(
     st.tuples(st.sampled_from(["a", "b", "c", None]), st.integers(0, 2), st.integers(0, 6)),
@@ -20,7 +21,7 @@ def as_log(rows):
 
 
 def brute_force(rows, window, history=()):
-    counts = np.zeros((len(rows), 3))
+    counts = np.zeros((len(rows), 4))
     for i, (_, group, time) in enumerate(rows):
         earlier = [
             (c, t) for c, g, t in [*history, *rows] if g == group and t < time and c is not None
@@ -29,9 +30,9 @@ def brute_force(rows, window, history=()):
         for moment in sorted({t for _, t in earlier}, reverse=True):
             tie = [c for c, t in earlier if t == moment]
             for choice in tie:
-                counts[i, "abc".index(choice)] += min(1, room / len(tie))
+                counts[i, "abcd".index(choice)] += min(1, room / len(tie))
             room = max(room - len(tie), 0)
-    return counts
+    return counts[:, :3]
 
 
 def counter(**params):
@@ -52,6 +53,31 @@ def test_without_time_row_order_is_time_and_each_table_stands_alone(rows, window
     rows = [(choice, group, i) for i, (choice, group, _) in enumerate(rows)]
     fitted = counter(time=None, window=window).fit(as_log(rows[::-1]))
     assert_allclose(fitted.transform(as_log(rows)), brute_force(rows, window))
+
+
+@given(events, windows, st.data())
+def test_a_person_does_not_see_their_own_events(rows, window, data):
+    person = np.array([data.draw(st.integers(0, 2)) for _ in rows])
+    # One's own choices turn into a fourth class, which takes up room and is not counted.
+    expected = np.array(
+        [
+            brute_force(
+                [
+                    ("d" if c and p == me else c, g, t)
+                    for (c, g, t), p in zip(rows, person, strict=True)
+                ],
+                window,
+            )[i]
+            for i, me in enumerate(person)
+        ]
+    )
+    choice = np.array([-1 if row[0] is None else "abc".index(row[0]) for row in rows])
+    log = Log(choice, *np.array([row[1:] for row in rows]).T, person)
+    assert_allclose(count_earlier(log, 3, window).T, expected, atol=1e-12)
+    alike, seen = count_agreeing(log, window)
+    assert_allclose(alike, expected[range(len(rows)), choice] * (choice >= 0), atol=1e-12)
+    assert_allclose(seen, expected.sum(axis=1), atol=1e-12)
+    assert_array_equal(seen == 0, expected.sum(axis=1) == 0)
 
 
 @given(events, events, windows)
