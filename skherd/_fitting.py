@@ -14,6 +14,10 @@ from skherd._columns.table import Table
 from skherd._threads import single_threaded_blas
 
 
+class FitFailed(ValueError):
+    """These rows cannot be fitted. The bootstrap counts this, and nothing else, as a failure."""
+
+
 @contextmanager
 def fitting(estimator: Any) -> Iterator[None]:
     """Wrap the body of ``fit``, so that it ends with a whole new fit or with none."""

@@ -16,7 +16,14 @@ from skherd._clusters import Clusters
 from skherd._columns.numbers import read_tallies
 from skherd._columns.sample import Sample, read_sample
 from skherd._columns.table import Table
-from skherd._fitting import check_columns, check_number, check_option, fitting, read_as_fitted
+from skherd._fitting import (
+    FitFailed,
+    check_columns,
+    check_number,
+    check_option,
+    fitting,
+    read_as_fitted,
+)
 from skherd._metrics import mean_poisson_d2
 from skherd._summary import summary_table, t_columns, term_index
 from skherd._typing import Array
@@ -406,7 +413,7 @@ class SelectionCorrectedEngagement(RegressorMixin, BaseEstimator):
             exposure = split(expected, weights[rows])
         models, _ = fit_outcomes(training.take(rows, weights), exposure, weights[rows])
         if trouble := fitted._store(models, exposure):
-            raise ValueError(trouble)
+            raise FitFailed(trouble)
         return fitted
 
     def _statistics(self) -> pd.Series:

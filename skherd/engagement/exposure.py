@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from skherd._fitting import FitFailed
 from skherd._typing import Array
 
 EXPOSURES = ["predicted", "observed", "pooled"]
@@ -39,7 +40,7 @@ def split(impressions: Array, weights: Array | None = None, mix: Array | None = 
     total = impressions.sum(axis=0)
     if mix is None:
         if not total.any():
-            raise ValueError(
+            raise FitFailed(
                 "The columns named as impressions are 0 in every row. Name the right ones."
             )
         mix = impressions.sum(axis=1) if weights is None else impressions @ weights

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from skherd._columns.terms import dependent_columns, describe_dependence
+from skherd._fitting import FitFailed
 from skherd._typing import Array
 from skherd.engagement.information import Information
 
@@ -24,7 +25,7 @@ def refuse_collinear(terms: list[str], information: Information) -> None:
     """Refuse a term that is constant, or that other terms and the controls explain."""
     for term, others, control in _explained_content(information):
         reason = describe_dependence(terms[term], [terms[i] for i in others], control)
-        raise ValueError(f"{reason}. {_CURE}")
+        raise FitFailed(f"{reason}. {_CURE}")
 
 
 def refuse_unbounded(
@@ -34,7 +35,7 @@ def refuse_unbounded(
     is_unbounded = runaway[information.design.dense_content] | unidentified(information)
     unbounded = np.flatnonzero(is_unbounded).tolist()
     if unbounded:
-        raise ValueError(
+        raise FitFailed(
             f"The effect of {[terms[j] for j in unbounded]!r:.300} is infinite: the rows "
             f"with or without it have no engagement at all ({name!r} is 0), or nothing else. "
             f"{_CURE}"

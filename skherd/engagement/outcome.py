@@ -7,6 +7,7 @@ from typing import NamedTuple, TypedDict
 import numpy as np
 
 from skherd._clusters import Clusters
+from skherd._fitting import FitFailed
 from skherd._typing import Array
 from skherd.engagement.cluster_sums import ClusterSums, is_worthwhile
 from skherd.engagement.covariance import cluster_errors
@@ -53,7 +54,7 @@ def fit_outcome(
 ) -> tuple[OutcomeModel, WarmStart]:
     """Fit one outcome; with clusters, also its errors. A warm start marks a replicate."""
     if not likelihood.counts.any():
-        raise ValueError(f"Column {name!r} is 0 in every row, so nothing can explain it. Drop it.")
+        raise FitFailed(f"Column {name!r} is 0 in every row, so nothing can explain it. Drop it.")
     design, everything = likelihood.design, likelihood
     silent = [np.bincount(c.codes, likelihood.counts, c.n_levels) == 0 for c in design.controls]
     likelihood = _without_silent_levels(likelihood, silent)

@@ -17,7 +17,14 @@ from skherd._columns.numbers import read_counts
 from skherd._columns.sample import Sample, read_sample
 from skherd._columns.table import Table
 from skherd._columns.terms import level_names, match_term, read_term
-from skherd._fitting import check_columns, check_number, check_option, fitting, read_as_fitted
+from skherd._fitting import (
+    FitFailed,
+    check_columns,
+    check_number,
+    check_option,
+    fitting,
+    read_as_fitted,
+)
 from skherd._random import as_generator
 from skherd._summary import summary_table
 from skherd._typing import Array, Seed
@@ -359,7 +366,7 @@ class HerdingClassifier(ClassifierMixin, BaseEstimator):
     def _refit(self, training: _Training, weights: Array) -> Self:
         fitted = copy.copy(self)
         if not fitted._solve(training, weights)[1].converged:
-            raise ValueError(self._not_converged())
+            raise FitFailed(self._not_converged())
         fitted._state_["summary"] = np.full_like(self._state_["summary"], np.nan)
         return fitted
 

@@ -16,7 +16,14 @@ from skherd._clusters import Clusters
 from skherd._columns.sample import Sample, read_sample
 from skherd._columns.table import Table
 from skherd._columns.terms import describe_dependence
-from skherd._fitting import check_columns, check_number, check_option, fitting, read_as_fitted
+from skherd._fitting import (
+    FitFailed,
+    check_columns,
+    check_number,
+    check_option,
+    fitting,
+    read_as_fitted,
+)
 from skherd._metrics import mean_poisson_d2
 from skherd._summary import summary_table, t_columns, term_index
 from skherd._threads import threads_for
@@ -327,7 +334,7 @@ class EdgeRankRegressor(RegressorMixin, BaseEstimator):
         if trouble := fitted._store(
             fit_bins(training, weights[rows], rows=rows, expected=expected)
         ):
-            raise ValueError(trouble)
+            raise FitFailed(trouble)
         return fitted
 
     def _statistics(self) -> pd.Series:

@@ -13,7 +13,7 @@ from sklearn.exceptions import FitFailedWarning
 from sklearn.pipeline import Pipeline
 
 from skherd._clusters import row_copies
-from skherd._fitting import check_number, check_option
+from skherd._fitting import FitFailed, check_number, check_option
 from skherd._threads import single_threaded_blas
 from skherd._typing import Array, Seed
 from skherd.resampling.plan import Plan, Resamplable
@@ -154,7 +154,7 @@ class _Replicate:
     def __call__(self, rng: np.random.Generator) -> Array | str:
         try:
             values = self.measure(self.plan.refit(self._draw_weights(rng)))
-        except ValueError as error:
+        except FitFailed as error:
             return str(error)
         return values.reindex(self.index).to_numpy()
 
