@@ -24,6 +24,7 @@ from skherd._fitting import (
     fitting,
     read_as_fitted,
 )
+from skherd._groups import one_row_each
 from skherd._metrics import mean_poisson_d2
 from skherd._summary import summary_table, t_columns, term_index
 from skherd._typing import Array
@@ -401,7 +402,22 @@ class SelectionCorrectedEngagement(RegressorMixin, BaseEstimator):
         source = exposure if reach is None else reach.for_resampling(sample.weights, codes)
         refit = partial(self._refit, training, source)
         dof, std_err = (self._by_outcome(key).ravel() for key in ("dof", "std_err"))
-        return Plan(refit, sample.all_weights(), codes, dof, np.isinf(std_err))
+        design = training.design
+        typical = np.median(design.content[:, one_row_each(clusters.codes)], axis=1)
+        move = partial(self._moved, np.pad(typical + design.centres, (0, design.n_sparse)))
+        return Plan(refit, sample.all_weights(), codes, dof, np.isinf(std_err), move=move)
+
+    def _moved(self, typical: Array, values: Array) -> Self:
+        """Return a copy with other effects, and the same fit where content is ``typical``."""
+        moved, models = copy.copy(self), copy.deepcopy(self._state_["outcomes"])
+        for model, content in zip(models, np.split(values, len(models)), strict=True):
+            model["intercept"] -= (content - model["content"]) @ typical
+            model["content"] = content
+        moved._state_ = self._state_ | {"outcomes": models}
+        moved.coef_, moved.intercept_ = (
+            self._shaped(moved._by_outcome(key)) for key in ("content", "intercept")
+        )
+        return moved
 
     def _refit(self, training: Training, source: ReachTraining | Exposure, weights: Array) -> Self:
         rows, fitted = np.flatnonzero(weights), copy.copy(self)

@@ -24,6 +24,7 @@ from skherd._fitting import (
     fitting,
     read_as_fitted,
 )
+from skherd._groups import one_row_each
 from skherd._metrics import mean_poisson_d2
 from skherd._summary import summary_table, t_columns, term_index
 from skherd._threads import threads_for
@@ -326,7 +327,21 @@ class EdgeRankRegressor(RegressorMixin, BaseEstimator):
         codes = training.clusters.to_resample()
         refit = partial(self._refit, training.for_resampling(sample.weights, codes))
         single = np.tile(self._state_["single"], len(self.gcv_))
-        return Plan(refit, sample.all_weights(), codes, self._by_bin("dof").ravel(), single)
+        cells = one_row_each(training.panel.cells.cluster)
+        move = partial(self._moved, np.median(training.panel.terms[cells], axis=0))
+        dof = self._by_bin("dof").ravel()
+        return Plan(refit, sample.all_weights(), codes, dof, single, move=move)
+
+    def _moved(self, typical: Array, values: Array) -> Self:
+        """Return a copy with other effects, and the same fit where the terms are ``typical``."""
+        moved, bins = copy.copy(self), copy.deepcopy(self._state_["bins"])
+        for model, terms in zip(bins, np.split(values, len(bins)), strict=True):
+            steps = np.where(np.isfinite(terms), terms - model["terms"], 0)
+            model["terms"] += steps
+            model["pages"] -= steps @ typical
+            model["new_pages"]["intercept"] -= steps @ typical
+        moved._state_ = self._state_ | {"bins": bins}
+        return moved
 
     def _refit(self, training: Training, weights: Array, expected: Array | None = None) -> Self:
         """Fit a copy on the rows that have weight, and write their expected impressions."""

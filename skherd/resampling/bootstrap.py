@@ -8,17 +8,20 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from sklearn import get_config
 from sklearn.base import clone
 from sklearn.exceptions import FitFailedWarning
 from sklearn.pipeline import Pipeline
+from sklearn.utils.metadata_routing import get_routing_for_object
 
 from skherd._clusters import row_copies
 from skherd._fitting import FitFailed, check_number, check_option
 from skherd._threads import single_threaded_blas
 from skherd._typing import Array, Seed
+from skherd.resampling.dependence import trace
 from skherd.resampling.plan import Plan, Resamplable
 from skherd.resampling.replicates import run_replicates
-from skherd.resampling.result import BootstrapResult
+from skherd.resampling.result import BootstrapResult, spread
 
 MIN_CLUSTERS = 5
 
@@ -53,7 +56,8 @@ def bootstrap(
         herding classifier, its counted rows.
     statistic : callable, optional
         Takes the refitted estimator (or Pipeline) and returns a number, an array, a dict or a
-        Series, whose labels are matched between replicates.
+        Series, whose labels are matched between replicates. It inherits the degrees of freedom, or
+        the infinite error, of the terms that it depends on.
         By default, the estimates of the estimator's own ``summary``.
     n_resamples : int, default=1000
         The number of replicates.
@@ -66,7 +70,8 @@ def bootstrap(
     progress : bool or "auto", default="auto"
         Whether to show a progress bar. "auto" shows it after two seconds.
     sample_weight : array-like of shape (n_rows,), optional
-        Frequency weights.
+        Frequency weights. With metadata routing on, a Pipeline's earlier steps get them if they
+        request them, as in ``fit``.
 
     Returns
     -------
@@ -79,11 +84,9 @@ def bootstrap(
         raise ValueError(f"confidence_level must lie between 0 and 1, not {confidence_level!r}.")
     whole = clone(estimator)
     final = _final_step(whole)
-    X = _fit_earlier_steps(whole, X, y)
+    X = _fit_earlier_steps(whole, X, y, sample_weight)
     with single_threaded_blas():
         plan = final._fit_for_bootstrap(X, y, sample_weight, groups)
-    if statistic is not None:
-        plan = plan.for_other_statistics()
     replicate = _Replicate(plan, statistic, None if statistic is None else whole)
     if replicate.n_clusters < MIN_CLUSTERS:
         raise ValueError(
@@ -97,23 +100,36 @@ def bootstrap(
     )
     failures = {i: outcome for i, outcome in enumerate(outcomes) if isinstance(outcome, str)}
     _report(failures, n_resamples)
-    blank = np.full(len(estimate), np.nan)
-    rows = [blank if isinstance(outcome, str) else outcome for outcome in outcomes]
-    samples = pd.DataFrame(np.array(rows), columns=estimate.index)
+    terms = final._statistics().to_numpy()
+    blank = np.full(len(estimate) + (0 if statistic is None else len(terms)), np.nan)
+    rows = np.array([blank if isinstance(outcome, str) else outcome for outcome in outcomes])
+    samples = pd.DataFrame(rows[:, : len(estimate)], columns=estimate.index)
+    if statistic is not None:
+        errors, term_errors = np.split(spread(rows, confidence_level), [len(estimate)])
+        measure = None if plan.move is None else replicate.measure_at
+        plan = trace(plan, measure, terms, term_errors, errors)
     details = plan.dof, plan.unmeasurable, plan.bounds
     return BootstrapResult(
         estimate, samples, failures, replicate.n_clusters, confidence_level, *details
     )
 
 
-def _fit_earlier_steps(estimator: Any, X: Any, y: Any) -> Any:
+def _fit_earlier_steps(estimator: Any, X: Any, y: Any, sample_weight: Any) -> Any:
     if not isinstance(estimator, Pipeline):
         return X
     if len(estimator) > 1:
         earlier = estimator[:-1]
-        X = earlier.fit_transform(X, y)
+        X = earlier.fit_transform(X, y, **_requested_weights(earlier, sample_weight))
         estimator.steps[:-1] = earlier.steps
-    return _fit_earlier_steps(estimator[-1], X, y)
+    return _fit_earlier_steps(estimator[-1], X, y, sample_weight)
+
+
+def _requested_weights(steps: Pipeline, sample_weight: Any) -> dict[str, Any]:
+    if sample_weight is None or not get_config()["enable_metadata_routing"]:
+        return {}
+    params = {"sample_weight": sample_weight}
+    routed = get_routing_for_object(steps).route_params(caller="fit_transform", params=params)
+    return params if any(any(methods.values()) for methods in routed.values()) else {}
 
 
 def _with_final_step(estimator: Any, final: Resamplable) -> Any:
@@ -152,11 +168,18 @@ class _Replicate:
         return int(self.plan.clusters.max()) + 1
 
     def __call__(self, rng: np.random.Generator) -> Array | str:
+        """Return the statistics, with the estimator's own after a caller's, or why it failed."""
         try:
-            values = self.measure(self.plan.refit(self._draw_weights(rng)))
+            fitted = self.plan.refit(self._draw_weights(rng))
+            values = self.measure(fitted).reindex(self.index).to_numpy()
         except FitFailed as error:
             return str(error)
-        return values.reindex(self.index).to_numpy()
+        return values if self.statistic is None else np.append(values, fitted._statistics())
+
+    def measure_at(self, terms: Array) -> Array:
+        """Measure the original fit, with its terms moved to the given values."""
+        assert self.plan.move is not None
+        return self.measure(self.plan.move(terms)).reindex(self.index).to_numpy()
 
     def _draw_weights(self, rng: np.random.Generator) -> Array:
         weights, n = self.plan.weights, self.n_clusters

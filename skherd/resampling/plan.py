@@ -26,6 +26,9 @@ class Plan(NamedTuple):
         Marks those that rest on one cluster. Their samples vary far less than they should.
     bounds : tuple of float
         The range that those statistics lie in.
+    move : callable or None
+        Takes other values for those statistics, and returns a copy of the fit that has them, with
+        the fit of a typical row unchanged. It shows which terms a caller's statistic depends on.
     """
 
     refit: Callable[[Array], Any]
@@ -34,13 +37,7 @@ class Plan(NamedTuple):
     dof: Array | float = np.inf
     unmeasurable: Array | bool = False
     bounds: tuple[float, float] = (-np.inf, np.inf)
-
-    def for_other_statistics(self) -> "Plan":
-        """Take a caller's statistic to be as well known as a typical well-supported term."""
-        best = np.sort(np.ravel(self.dof))[-25:]
-        return Plan(
-            self.refit, self.weights, self.clusters, np.median(best) if len(best) else np.inf
-        )
+    move: Callable[[Array], Any] | None = None
 
 
 @runtime_checkable

@@ -33,7 +33,7 @@ def run_replicates(
     entropy = int.from_bytes(as_generator(random_state).bytes(16))
     n_chunks = min(n_replicates, _CHUNKS_PER_WORKER * effective_n_jobs(n_jobs))
     chunks = np.array_split(np.arange(n_replicates), n_chunks)
-    shared = _send_once(replicate)
+    shared = _send_once(replicate, n_jobs)
     delay = _QUIET_SECONDS if progress == "auto" else 0
 
     with tqdm(total=n_replicates, unit="fit", disable=not progress, delay=delay) as bar:
@@ -55,13 +55,15 @@ def _run_chunk(
         return [replicate(np.random.default_rng([number, entropy])) for number in numbers]
 
 
-def _send_once(replicate: Any) -> Any:
+def _send_once(replicate: Any, n_jobs: int | None) -> Any:
     """On Dask, make the data a task's result, which workers fetch once and which cannot be lost.
 
     Scattered data would die with its worker, since Dask drops idle copies even of a broadcast.
     """
-    client = getattr(get_active_backend()[0], "client", None)
-    if client is None:
+    backend = get_active_backend()[0]
+    client = getattr(backend, "client", None)
+    # With one thread in all, joblib runs the tasks right here, and would not fetch the result.
+    if client is None or backend.effective_n_jobs(n_jobs) == 1:
         return replicate
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Sending large graph")

@@ -1,5 +1,6 @@
 """Intervals from bootstrap samples."""
 
+import warnings
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -48,7 +49,7 @@ class BootstrapResult:
 
         Percentile intervals cover too little when clusters are few or uneven, so these are t
         intervals on the effective number of clusters. Shares, which are skewed near 0 and 1, get
-        percentile intervals, widened by the same factor.
+        percentile intervals, widened by the same factor. A warning says why an error is infinite.
 
         Returns
         -------
@@ -58,12 +59,42 @@ class BootstrapResult:
         coef, level = self.estimate.to_numpy(), self.confidence_level
         dof = np.minimum(self._dof, self.n_clusters - 1)
         few_clusters = np.sqrt(self.n_clusters / (self.n_clusters - 1))
-        std_err = np.where(self._unmeasurable, np.inf, few_clusters * self.samples.std())
-        columns = t_columns(coef, std_err, dof, level)
+        std_err = few_clusters * spread(self.samples.to_numpy(), level)
+        is_unknown = ~np.isfinite(coef)
+        reasons = {
+            "the data give no finite estimate": is_unknown,
+            "it rests on one cluster, whose noise resampling cannot show, or on a term without a "
+            "finite estimate. Merge rare values, or collect more": self._unmeasurable,
+            "too many replicates have no finite value, as when few clusters have any events. "
+            "Merge rare values, or collect more": np.isinf(std_err),
+        }
+        is_infinite = np.zeros(len(coef), dtype=bool)
+        for reason, marks in reasons.items():
+            if names := self.estimate.index[marks & ~is_infinite].tolist():
+                message = f"The error of {names!r:.300} is infinite: {reason}."
+                warnings.warn(message, stacklevel=2)
+            is_infinite |= marks
+        std_err[is_infinite] = np.inf
+        columns = t_columns(np.where(is_unknown, 0, coef), std_err, dof, level)
         if np.isfinite(self._bounds).any():
             tail = (1 - level) / 2
             widening = few_clusters * stdtrit(dof, tail) / ndtri(tail)
             ends = self.samples.quantile([tail, 1 - tail]).to_numpy()
             columns[:, 2:4] = np.clip(coef + widening * (ends - coef), *self._bounds).T
             columns[:, 4] = (1 + (self.samples <= 0).sum()) / (1 + self.samples.count())
+        columns[:, 0], columns[is_unknown, 4] = coef, np.nan
+        columns[is_infinite, 2:4] = self._bounds
         return summary_table(columns, self.estimate.index)
+
+
+def spread(samples: Array, level: float) -> Array:
+    """Return each column's standard deviation, without its NaNs.
+
+    Infinite samples count as the most extreme finite ones, if they are too few to reach into an
+    interval of the given level. Otherwise the result is infinite.
+    """
+    finite = pd.DataFrame(np.where(np.isfinite(samples), samples, np.nan))
+    deviation = pd.DataFrame(samples.clip(finite.min().to_numpy(), finite.max().to_numpy())).std()
+    outside = np.maximum(np.isposinf(samples).sum(axis=0), np.isneginf(samples).sum(axis=0))
+    is_open = outside > (1 - level) / 2 * np.count_nonzero(~np.isnan(samples), axis=0)
+    return np.where(is_open | (finite.count() < 2), np.inf, deviation)
