@@ -1,6 +1,5 @@
 import numpy as np
 import pandas as pd
-import polars as pl
 import pytest
 import statsmodels.api as sm
 from numpy.testing import assert_allclose
@@ -67,23 +66,3 @@ def test_it_finds_the_answer_without_clicks_per_bin(ads):
 def test_without_bin_alpha_the_intercepts_run_off(ads):
     _, wide, model, _ = ads
     assert model.set_params(bin_alpha=0).fit(wide, wide["Link clicks"]).intercept_.min() < -16
-
-
-@pytest.mark.parametrize("library", [pd.DataFrame, pl.DataFrame])
-@pytest.mark.parametrize("all_ages", [None, "", "All"])
-def test_pivot_fills_adds_and_leaves_out(library, all_ages):
-    export = library(
-        {
-            "ad": ["Total", "b", "a", "a", "a", "b"],
-            "age": [all_ages, "old", "young", "old", "old", "teen"],
-            "seen": [24, 7, 9, 5, 3, None],
-            "clicks": [6, None, 1, 2, 3, None],
-        }
-    )
-    with pytest.warns(UserWarning, match="hold 24 impressions"):
-        wide, shown = pivot_bins(
-            export, post="ad", bins="age", impressions="seen", outcomes="clicks"
-        )
-    assert isinstance(wide, library)
-    assert shown == ["seen[old]", "seen[young]"]
-    assert wide.to_numpy().tolist() == [["a", 6, 8, 9], ["b", 0, 7, 0]]

@@ -1,0 +1,122 @@
+"""Cleaning a long export into one row per post and bin."""
+
+import warnings
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from skherd._columns.labels import read_labels
+from skherd._columns.numbers import read_tallies
+from skherd._columns.table import Table
+from skherd._groups import distinct_rows
+from skherd._typing import Array
+from skherd.engagement.result_types import refuse_mixed_results
+from skherd.engagement.totals import (
+    BLANK,
+    Cells,
+    add_up,
+    report,
+    totals_within_cells,
+    without_totals,
+)
+
+
+class ExportRoles(NamedTuple):
+    """The positions of each role's columns."""
+
+    post: list[int]
+    bins: list[int]
+    impressions: int
+    outcomes: list[int]
+
+    @classmethod
+    def find(
+        cls, table: Table, post: Any, bins: Any, impressions: Any, outcomes: Any
+    ) -> "ExportRoles":
+        """Find the columns that the caller names."""
+        post_keys, bin_keys = table.select(post, "post"), table.select(bins, "bins")
+        shown = table.select_one(impressions, "impressions")
+        if not (table.is_frame and post_keys and bin_keys) or shown is None:
+            raise ValueError(
+                "An export must be a data frame, with columns for post, bins and impressions."
+            )
+        return cls(post_keys, bin_keys, shown, table.select(outcomes, "outcomes"))
+
+
+class CleanExport(NamedTuple):
+    """One row per post and bin, sorted by both.
+
+    ``post`` and ``bin`` are codes without gaps. ``post_rows`` and ``bin_rows`` give, for each
+    code, a row of the export that has its labels.
+    """
+
+    post: Array
+    bin: Array
+    impressions: Array
+    outcomes: dict[str, Array]
+    post_rows: Array
+    bin_rows: Array
+
+
+def clean_export(table: Table, roles: ExportRoles) -> CleanExport:
+    """Read blank counts as zero, leave out totals, and add up repeated rows."""
+    key_columns, n_post_keys = [*roles.post, *roles.bins], len(roles.post)
+    counts = np.array(
+        [read_tallies(table.column(i), blank=0) for i in (roles.impressions, *roles.outcomes)],
+        dtype=float,
+    )
+    keys = np.array([read_labels(table.column(i), allow_blank=True).codes for i in key_columns])
+    keys += 1  # which makes a blank BLANK
+    if (keys[n_post_keys:] == BLANK).all():
+        names = [table.names[i] for i in roles.bins]
+        raise ValueError(f"Columns {names} are blank. Export with that breakdown.")
+
+    cell, rows = distinct_rows(keys[0], keys[1:])
+    is_kept = np.ones(table.n_rows, dtype=bool)
+    is_kept[totals_within_cells(cell, counts)] = False
+    cells = Cells(keys.take(rows, axis=1), add_up(counts * is_kept, cell, len(rows)), rows)
+    real_rows, doubts = without_totals(cells, n_post_keys)
+    for doubt in doubts:
+        column = table.column(key_columns[doubt.key]).iloc[[doubt.row]]
+        report(doubt, column.name, column.tolist()[0], column.index[0])
+    is_real = np.bincount(cell.take(real_rows), minlength=len(rows)) > 0
+    is_kept &= is_real.take(cell)
+    cells = cells.take(is_real)
+
+    kept = table if is_kept.all() else table.take(np.flatnonzero(is_kept))
+    for key in np.flatnonzero((cells.keys == BLANK).any(axis=1)):
+        read_labels(kept.column(key_columns[key]))  # refuses the blank
+    refuse_mixed_results(kept, roles.outcomes, key_columns)
+    _warn_of_totals(~is_kept & counts.any(axis=0), counts[0])
+    names = [str(table.names[i]) for i in roles.outcomes]
+    for name, values in zip(names, counts[1:], strict=True):
+        _warn_of_excess(name, values * is_kept, counts[0])
+
+    (post, post_cells), (bins, bin_cells) = (
+        distinct_rows(first, others) for first, *others in np.split(cells.keys, [n_post_keys])
+    )
+    outcomes = dict(zip(names, cells.counts[1:], strict=True))
+    return CleanExport(
+        post, bins, cells.counts[0], outcomes, cells.rows[post_cells], cells.rows[bin_cells]
+    )
+
+
+def _warn_of_totals(is_total: Array, shown: Array) -> None:
+    if is_total.any():
+        warnings.warn(
+            f"Left out as totals: rows {np.flatnonzero(is_total)[:30].tolist()!r:.60}, which "
+            f"hold {shown[is_total].sum():,.0f} impressions.",
+            stacklevel=4,
+        )
+
+
+def _warn_of_excess(name: str, counts: Array, shown: Array) -> None:
+    """Warn if over 1% of an outcome is more than its own row's impressions, before sums hide it."""
+    excess = np.maximum(counts - shown, 0)
+    if excess.sum() > 0.01 * counts.sum():
+        worst = excess.argmax()
+        warnings.warn(
+            f"Column {name!r} exceeds the impressions, most in row {worst}: "
+            f"{counts[worst]:g} against {shown[worst]:g}. Check that row for a blank or a typo.",
+            stacklevel=4,
+        )
