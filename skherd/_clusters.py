@@ -1,17 +1,20 @@
 """The groups of rows that count as independent."""
 
-import re
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import gammaincc
 
 from skherd._columns.labels import read_labels
 from skherd._columns.table import Table
+from skherd._groups import distinct_rows, is_constant_within, one_row_each
 from skherd._typing import Array
 
 MANY_PAGES = 20
-_POST_ID = re.compile(
-    r"(post|ad|tweet)([ _]?(id|name))?|(video|media|status)[ _]?id", re.IGNORECASE
+_ASK_FOR_POST = (
+    "Rows of one post are not independent, and intervals that ignore this are too narrow. Name "
+    "the column of post ids as post=."
 )
 
 
@@ -19,17 +22,40 @@ class Clusters(NamedTuple):
     """Each row's cluster, and how often each cluster occurs.
 
     ``objection`` says why no errors can be given, if rows depend on each other in unknown groups.
+    ``crossed`` is a second way in which they depend on each other.
     """
 
     codes: Array
     copies: Array
     kind: str
     objection: str | None = None
+    crossed: Array | None = None
 
     @classmethod
     def of(cls, codes: Array, kind: str, objection: str | None = None) -> "Clusters":
         """Make clusters of codes without gaps."""
         return cls(codes, np.ones(int(codes.max()) + 1), kind, objection)
+
+    @property
+    def n_clusters(self) -> int:
+        """The number of clusters, in the way that has fewest."""
+        count = round(self.copies.sum())
+        return count if self.crossed is None else min(count, int(self.crossed.max()) + 1)
+
+    def ways(self) -> list["Clusters"]:
+        """List the ways of clustering: this one, or both and then their cells."""
+        if self.crossed is None:
+            return [self]
+        cells = distinct_rows(self.codes, [self.crossed])[0]
+        return [Clusters.of(codes, self.kind) for codes in (self.codes, self.crossed, cells)]
+
+    def spanned_by(self, levels: Array) -> Array:
+        """Mark the levels that occur in more than one cluster."""
+        own = self.codes.take(one_row_each(levels))
+        spans = (np.bincount(levels, self.codes != own.take(levels)) > 0) | (self.copies[own] > 1)
+        if self.crossed is not None:
+            spans &= Clusters.of(self.crossed, self.kind).spanned_by(levels)
+        return spans
 
     def to_resample(self) -> Array | None:
         """Return the codes that the bootstrap draws, or ``None`` for rows."""
@@ -46,12 +72,8 @@ def default_clusters(
         return Clusters.of(page, "page")
     if post is not None:
         return Clusters.of(read_labels(table.column(post)).codes, "post")
-    sign = "There are several post ages" if n_ages > 1 else _repeated_post_ids(table)
-    if sign:
-        objection = (
-            f"{sign}, so these look like daily rows. Rows of one post are not independent, and "
-            "intervals that ignore this are too narrow. Name the column of post ids as post=."
-        )
+    if n_ages > 1:
+        objection = f"There are several post ages, so these look like daily rows. {_ASK_FOR_POST}"
         return Clusters.of(page, "unknown", objection)
     return Clusters(
         np.arange(len(page)), row_copies(np.ones(len(page)) if weights is None else weights), "row"
@@ -63,10 +85,47 @@ def row_copies(weights: Array) -> Array:
     return np.maximum(weights, 1)
 
 
-def _repeated_post_ids(table: Table) -> str | None:
-    for position, name in enumerate(table.names):
-        if isinstance(name, str) and _POST_ID.fullmatch(name):
-            ids = table.column(position).dropna()
-            if 2 < ids.nunique() < 0.9 * len(ids):
-                return f"Column {name!r} repeats its values"
+def find_unnamed_posts(
+    table: Table,
+    used: Iterable[int],
+    terms: Sequence[Array],
+    outcomes: Sequence[Array],
+    residuals: Sequence[Array],
+) -> str | None:
+    """Describe a column without a role whose groups of rows share a term's value and their luck.
+
+    A column that only repeats one of ``outcomes`` groups residuals too, but it is no id.
+    """
+    for position in sorted(set(np.flatnonzero(~table.stored_sparse).tolist()) - set(used)):
+        try:
+            codes, levels = table.column(position).factorize(use_na_sentinel=False)
+        except (TypeError, NotImplementedError):  # lists and the like are no ids
+            continue
+        if not 2 < len(levels) < 0.9 * len(codes):
+            continue
+        if levels.dtype.kind == "f" and (levels.dropna().to_numpy(float) % 1 != 0).any():
+            continue
+        rows = one_row_each(codes)
+        if (
+            any(is_constant_within(term, codes, rows) for term in terms)
+            and not any(is_constant_within(outcome, codes, rows) for outcome in outcomes)
+            and any(are_correlated(residual, codes) for residual in residuals)
+        ):
+            sign = f"Rows that share a value of column {table.names[position]!r} share their luck"
+            return f"{sign}. {_ASK_FOR_POST}"
     return None
+
+
+def are_correlated(residuals: Array, groups: Array) -> bool:
+    """Tell whether residuals clearly agree within groups, by enough to matter to an interval.
+
+    If they are independent, the sum of their groups' squared totals has the mean ``sum(r**2)``,
+    and the variance ``2 * sum(r_i**2 * r_j**2)`` over the pairs within groups. A gamma
+    distribution with those moments gives the p-value.
+    """
+    squares = residuals * residuals
+    found, mean = np.square(np.bincount(groups, residuals)).sum(), squares.sum()
+    variance = 2 * (np.square(np.bincount(groups, squares)).sum() - squares @ squares)
+    if found <= 1.25 * mean or variance <= 0:
+        return False
+    return bool(gammaincc(mean**2 / variance, found * mean / variance) < 0.001)

@@ -4,6 +4,8 @@ import numpy as np
 
 from skherd import EarlierChoices, EdgeRankRegressor, SelectionCorrectedEngagement
 
+PUBLISHED = {"exposure": "predicted", "within_page": False, "bin_alpha": 0}
+
 
 def reach_model(feed, **params):
     roles = {"audience": feed.audience, "page": "page", "post_type": "type", "post_age": "age"}

@@ -35,6 +35,8 @@ def make_feed(
     page_appeal: float = 0.0,
     appeal_bias: float = 0.0,
     interaction: float = 0.0,
+    steering: float = 0.0,
+    mix_spread: float = 0.0,
     promotion: float = 0.0,
     virality: float = 0.0,
     random_state: Seed = None,
@@ -74,6 +76,12 @@ def make_feed(
         How strongly well-liked pages favour the last content column.
     interaction : float, default=0.0
         The effect on likes of the first two content columns together, beyond their own.
+    steering : float, default=0.0
+        How strongly the feed sends a page's posts to the bins that suit their content: each
+        attribute multiplies the keenest bin's share by about ``exp(steering)`` or its inverse, in
+        turn. A post's total reach stays as it is.
+    mix_spread : float, default=0.0
+        The standard deviation of each post's own tilt towards keen bins, on the same scale.
     promotion : float, default=0.0
         How strongly log reach follows a post's log odds of a like, content included, as when a
         feed promotes what does well.
@@ -88,7 +96,7 @@ def make_feed(
         ``frame`` has ``page``, ``post``, ``type``, ``age``, ``day``, ``likes``, ``comments``, and
         the columns listed in ``audience``, ``impressions`` and ``content``. The truth is in
         ``coef`` (a DataFrame of content by outcome), ``intercept`` (of likes, per bin),
-        ``type_reach`` and ``age_reach`` (effects on log impressions), and
+        ``content_reach``, ``type_reach`` and ``age_reach`` (effects on log impressions), and
         ``expected_impressions`` (before virality).
     """
     if paper_size:
@@ -97,7 +105,8 @@ def make_feed(
     keenness = np.linspace(-1, 1, n_bins) if n_bins > 1 else np.zeros(1)
     leaning, appeal = rng.normal(size=(2, n_pages))
 
-    taste = np.outer(leaning, np.resize([-1.0, 1.0], n_content)) - 0.5
+    suits_keen = np.resize([-1.0, 1.0], n_content)
+    taste = np.outer(leaning, suits_keen) - 0.5
     taste[:, -1] += appeal_bias * appeal
     page, kind, content = _write_posts(rng, n_posts, taste, size_spread)
     shock = rng.normal(0, post_shock, n_posts)
@@ -117,13 +126,18 @@ def make_feed(
     reach, page = post_reach[post] + age_reach[age], page[post]
     luck = rng.normal(0, _POST_LUCK, n_posts)[post] + rng.normal(0, _DAY_LUCK, len(post))
     luck_variance = _POST_LUCK**2 + _DAY_LUCK**2 + _BIN_LUCK**2
+    tilt = steering * (content - 0.5) @ suits_keen
+    tilt = (tilt + rng.normal(0, mix_spread, n_posts) if mix_spread else tilt)[post]
+    if tilt.any():
+        usual = (fans**0.9 * np.exp(0.4 * keenness)[:, None])[:, page]
+        reach -= np.log(np.average(np.exp(np.outer(keenness, tilt)), weights=usual, axis=0))
 
     sizes, shown = {}, {}
     expected, engagement = np.empty((n_bins, len(post))), np.zeros((2, len(post)), dtype=int)
     for d in range(n_bins):
         size = np.ceil(fans[d, page] * np.exp(rate[d, page] * day))
         tie = rng.normal(-1.0 + 0.4 * keenness[d], 0.3, n_pages)[page]
-        expected[d] = size**0.9 * np.exp(tie + reach)
+        expected[d] = size**0.9 * np.exp(tie + reach + keenness[d] * tilt)
         noise = luck + rng.normal(0, _BIN_LUCK, len(post)) - luck_variance / 2
         views = rng.poisson(expected[d] * np.exp(noise))
         engaged = rng.binomial(views, expit(intercept[d] + log_odds))
@@ -140,6 +154,7 @@ def make_feed(
         content=coef.index.tolist(),
         coef=coef,
         intercept=intercept,
+        content_reach=promotion * coef["likes"],
         type_reach=pd.Series(_TYPE_REACH, _TYPES),
         age_reach=pd.Series(age_reach),
         expected_impressions=expected.T,

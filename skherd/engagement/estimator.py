@@ -1,40 +1,34 @@
 """The engagement estimator."""
 
 import copy
-import warnings
 from functools import partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator, RegressorMixin, clone
-from sklearn.exceptions import ConvergenceWarning
+from sklearn.frozen import FrozenEstimator
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from skherd._clusters import Clusters
-from skherd._columns.numbers import read_tallies
 from skherd._columns.sample import Sample, read_sample
 from skherd._columns.table import Table
-from skherd._fitting import (
-    FitFailed,
-    check_columns,
-    check_number,
-    check_option,
-    fitting,
-    read_as_fitted,
-)
+from skherd._columns.terms import term_name
+from skherd._fitting import check_columns, check_number, check_option, fitting, read_as_fitted
 from skherd._groups import one_row_each
 from skherd._metrics import mean_poisson_d2
-from skherd._summary import summary_table, t_columns, term_index
+from skherd._saving import from_plain, to_plain
+from skherd._summary import Estimates, term_index
 from skherd._typing import Array
-from skherd.engagement import inputs
-from skherd.engagement.content import read_content, term_names
-from skherd.engagement.design import build_design
-from skherd.engagement.exposure import EXPOSURES, Exposure, split, stack_observed, warn_of_excess
-from skherd.engagement.outcome import OutcomeModel
-from skherd.engagement.prediction import predict_rates
-from skherd.engagement.training import Training, fit_outcomes
+from skherd.engagement import inputs, tables
+from skherd.engagement.content import term_names
+from skherd.engagement.diagnostics import object_to_rows, warn_of_ids
+from skherd.engagement.exposure import EXPOSURES, Exposure, split, warn_of_excess
+from skherd.engagement.outcome import Start
+from skherd.engagement.prediction import predict_rates, read_impressions
+from skherd.engagement.result import EngagementFit, Layout, from_format_1
+from skherd.engagement.training import EngagementProblem, Settings
 from skherd.reach.inputs import Columns
 from skherd.reach.regressor import EdgeRankRegressor
 from skherd.reach.training import Training as ReachTraining
@@ -42,13 +36,19 @@ from skherd.resampling.plan import Plan
 
 
 class _Rows(NamedTuple):
-    """What the bootstrap needs of a fit. ``reach`` is None if exposure is held fixed."""
+    """What replicates need of a fit.
 
-    sample: Sample
-    training: Training
-    reach: ReachTraining | None
-    exposure: Exposure
+    ``exposure`` is None where the first stage gives it anew, and ``expected`` holds the total
+    impressions of a first stage that is frozen.
+    """
+
+    weights: Array | None
     clusters: Clusters
+    problem: EngagementProblem
+    starts: list[Start]
+    first_stage: ReachTraining | None
+    exposure: Exposure | None
+    expected: Array | None
 
 
 class SelectionCorrectedEngagement(RegressorMixin, BaseEstimator):
@@ -62,49 +62,65 @@ class SelectionCorrectedEngagement(RegressorMixin, BaseEstimator):
     ----------
     first_stage : EdgeRankRegressor, optional
         The model of reach, with its roles named. A clone is fitted to the ``impressions``
-        columns, unless it is a ``FrozenEstimator``. Its post type and age always enter as
-        controls, and so does its page where there are 2 to 19 pages.
+        columns, unless it is a ``FrozenEstimator``. Its post type and age are always controls.
     impressions : columns
-        Observed impressions, one column per bin. With predicted exposure, ``predict`` allows
-        them to be blank.
+        Observed impressions, one column per bin. Where the first stage is fitted, ``predict``
+        does not read them, and they may be blank.
     content : columns, optional
         The attributes whose effects are wanted; by default every column with no other role.
-        Strings and categoricals get one term for each level but the reference.
+        Numbers get a slope. Strings and categoricals get a term for each level but the reference.
     interactions : list of tuples of columns, optional
         Content columns whose products are further terms, as in ``[("humor", "price")]``.
     reference : dict, optional
-        The reference level of a content column. By default, its first in sorted order.
+        The reference level of a content column. By default, the first in sorted order that has
+        engagement and occurs in more than one cluster.
     controls : columns, optional
-        Further fixed effects, with any number of levels. "page" compares posts within a page.
+        Further columns to hold fixed, such as the week. A column with fractions gets a slope.
+        Any other gets a fixed effect, with any number of levels.
+    within_page : bool, default=True
+        Whether the first stage's page is a control. Without it, content that well-liked pages
+        favour is credited with their appeal.
     post : column, optional
         The post's id, by which errors are clustered when there are fewer than 20 pages.
-    cluster : column, optional
-        Cluster the errors by this column instead.
-    exposure : {"predicted", "observed", "pooled"}, default="predicted"
-        Where ``E_d`` comes from. "observed" is more precise unless reach reacts to engagement,
-        and needs no first stage. "pooled" ignores the bins: it is the uncorrected logit.
+    cluster : one or two columns, optional
+        Cluster the errors by these instead. Two, such as the page and the week, allow for luck
+        that rows share through either.
+    exposure : {"auto", "observed", "predicted", "pooled"}, default="auto"
+        Where ``E_d`` comes from. "observed" gives the effect per view. "auto" does too, and with a
+        first stage also gives the effect on reach, and predicts from the first stage. "predicted"
+        is the published estimator's, and assumes that the feed ignores content. "pooled" ignores
+        the bins: it is the uncorrected logit.
     dispersion : float or "auto", default=0.0
         Adds ``dispersion * mean**2`` to the variance, which moves weight from impressions
         towards posts. "auto" estimates it.
     alpha : float, default=0.0
         Adds ``alpha / 2 * sum(coef**2)`` to the negative log-likelihood.
-    bin_alpha : float, default=1.0
-        The same for the bin intercepts' distances from their mean.
+    bin_alpha : float or "auto", default="auto"
+        The same for the bin intercepts' distances from their mean. "auto" is the Pearson
+        dispersion over ``0.5**2``: a prior spread of 0.5 in log odds between bins.
     n_jobs : int, optional
         The number of threads in both stages. -1 uses all cores.
 
     Attributes
     ----------
     coef_ : ndarray of shape (n_terms,) or (n_outcomes, n_terms)
-        The content effects, in log odds.
+        The content effects, in log odds. One with no finite estimate is infinite, or NaN.
+    reach_coef_ : ndarray of shape (n_terms,) or None
+        Their effects on log impressions, with ``exposure="auto"`` and a first stage.
     terms_ : ndarray of shape (n_terms,)
         Their names.
+    reference_ : dict
+        The reference level of each categorical content column.
+    controls_ : list
+        The columns that were controls, the first stage's among them.
     intercept_ : ndarray of shape (n_bins,) or (n_outcomes, n_bins)
-        Each bin's log odds with no content, at the average of the controls.
+        Each bin's log odds with no content, at the average of the fixed effects.
     dispersion_ : float or ndarray of shape (n_outcomes,)
         The dispersion that was used.
+    bin_alpha_ : float or ndarray of shape (n_outcomes,)
+        The penalty on the bins that was used.
     first_stage_ : EdgeRankRegressor or None
-        The fitted first stage, where exposure is predicted.
+        The fitted first stage, where exposure is "auto" or "predicted".
     clustered_by_ : str
         What the errors are clustered by, such as "page", "post" or "row".
     n_clusters_ : int
@@ -115,10 +131,7 @@ class SelectionCorrectedEngagement(RegressorMixin, BaseEstimator):
     >>> from skherd.datasets import make_feed
     >>> feed = make_feed(random_state=0)
     >>> model = SelectionCorrectedEngagement(
-    ...     impressions=feed.impressions,
-    ...     content=["humor", "price"],
-    ...     post="post",
-    ...     exposure="observed",
+    ...     impressions=feed.impressions, content=["humor", "price"], post="post"
     ... ).fit(feed.frame, feed.frame["likes"])
     >>> model.summary().index.tolist()
     ['humor', 'price']
@@ -133,12 +146,13 @@ class SelectionCorrectedEngagement(RegressorMixin, BaseEstimator):
         interactions: Any = None,
         reference: Any = None,
         controls: Any = None,
+        within_page: bool = True,
         post: Any = None,
         cluster: Any = None,
-        exposure: str = "predicted",
+        exposure: str = "auto",
         dispersion: float | str = 0.0,
         alpha: float = 0.0,
-        bin_alpha: float = 1.0,
+        bin_alpha: float | str = "auto",
         n_jobs: int | None = None,
     ) -> None:
         self.first_stage = first_stage
@@ -147,6 +161,7 @@ class SelectionCorrectedEngagement(RegressorMixin, BaseEstimator):
         self.interactions = interactions
         self.reference = reference
         self.controls = controls
+        self.within_page = within_page
         self.post = post
         self.cluster = cluster
         self.exposure = exposure
@@ -226,13 +241,14 @@ class SelectionCorrectedEngagement(RegressorMixin, BaseEstimator):
         """
         sample = read_sample(read_as_fitted(self, X), y, sample_weight)
         rates, total = self._predict(sample.table)
-        return mean_poisson_d2(sample, rates * total, self._state_["names"])
+        return mean_poisson_d2(sample, rates * total, self.result_.layout.outcomes)
 
     def summary(self) -> pd.DataFrame:
         """Return the content effects in log odds, with 95% intervals from the cluster jackknife.
 
         Clusters are ``cluster``, else pages given 20 or more, else ``post``, else rows. A term
-        that rests on one cluster has an infinite error.
+        that rests on one cluster has an infinite error. Intervals and p-values also allow for the
+        bias that shrinking the bins can leave.
 
         Returns
         -------
@@ -241,18 +257,15 @@ class SelectionCorrectedEngagement(RegressorMixin, BaseEstimator):
             term, beneath the outcome where there are several.
         """
         check_is_fitted(self)
-        if objection := self._state_["objection"]:
-            raise ValueError(objection)
-        coef, std_err, dof = map(self._by_outcome, ("content", "std_err", "dof"))
-        return summary_table(t_columns(coef, std_err, dof), self._statistics().index)
+        return tables.summary(self.result_, self.terms_.tolist())
 
     def effects(self, X: Any = None, y: Any = None, sample_weight: Any = None) -> pd.DataFrame:
-        """Return odds ratios with 95% intervals, and beside them the uncorrected ones.
+        """Return the content effects as ratios, with 95% intervals.
 
         Parameters
         ----------
         X : table, optional
-            The training data. With it, the same model is fitted with ``exposure="pooled"``.
+            The training data. With it, the same model is fitted again with all bins in one.
         y : array-like, optional
             The training outcomes, needed with ``X``.
         sample_weight : array-like of shape (n_rows,), optional
@@ -261,24 +274,38 @@ class SelectionCorrectedEngagement(RegressorMixin, BaseEstimator):
         Returns
         -------
         DataFrame
-            Columns ``odds_ratio``, ``ci_low``, ``ci_high`` and ``p_value``; given the data, also
-            ``uncorrected``, ``uncorrected_low`` and ``uncorrected_high``.
+            ``odds_ratio``, ``ci_low``, ``ci_high`` and ``p_value`` are those of ``summary``. With
+            ``exposure="auto"`` and a first stage, ``reach_ratio`` is the effect on impressions
+            and ``total_ratio`` the product of the two. Given the data, ``uncorrected`` is the odds
+            ratio without the bins. Each of those has a ``_low`` and a ``_high`` column. If any
+            content is categorical, ``reference`` names the level that each term is compared with.
         """
-        summary = self.summary()
-        with np.errstate(over="ignore"):
-            table = np.exp(summary[["coef", "ci_low", "ci_high"]]).rename(
-                columns={"coef": "odds_ratio"}
-            )
-        table["p_value"] = summary["p_value"]
+        check_is_fitted(self)
+        layout, table = self.result_.layout, tables.effects(self.result_, self.terms_.tolist())
         if X is not None:
-            pooled = clone(self).set_params(exposure="pooled").fit(X, y, sample_weight)
-            if (names := pooled._state_["names"]) != self._state_["names"]:
-                raise ValueError(
-                    f"y is {names}, but fit saw {self._state_['names']}. Pass the same."
-                )
-            columns = ["uncorrected", "uncorrected_low", "uncorrected_high"]
-            table[columns] = pooled.effects().iloc[:, :3]
+            uncorrected = self._without_bins(X, y, sample_weight).summary()
+            names = ["uncorrected", "uncorrected_low", "uncorrected_high"]
+            table = table.join(tables.ratios(uncorrected, names))
+        if self.reference_:
+            table["reference"] = layout.content.reference_of_terms() * len(layout.outcomes)
         return table
+
+    def bin_rates(self) -> pd.DataFrame:
+        """Return each bin's share of the impressions and its rate of engagement.
+
+        The rates are those that the bins would have on the same posts, and average to the overall
+        rate. They are shrunk together, and their 95% intervals allow for that.
+
+        Returns
+        -------
+        DataFrame
+            Columns ``share``, ``rate``, ``ci_low`` and ``ci_high``, indexed by the columns of
+            impressions, beneath the outcome where there are several.
+        """
+        check_is_fitted(self)
+        layout, names = self.result_.layout, self._column_names()
+        bins = [term_name(names[i]) for i in layout.impressions]
+        return tables.bin_rates(self.result_, ["all"] if layout.exposure == "pooled" else bins)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -286,152 +313,179 @@ class SelectionCorrectedEngagement(RegressorMixin, BaseEstimator):
         tags.input_tags.sparse = True
         return tags
 
-    def _fit(self, X: Any, y: Any, sample_weight: Any, groups: Any = None) -> _Rows:
+    def __getstate__(self) -> dict[str, Any]:
+        state = super().__getstate__()
+        return state | {"result_": to_plain(state["result_"])} if "result_" in state else state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state if "within_page" in state else from_format_1(state))
+        if hasattr(self, "result_"):
+            self._store(from_plain(EngagementFit, self.result_))
+
+    def _fit(
+        self, X: Any, y: Any, sample_weight: Any, groups: Any = None, *, pool: bool = False
+    ) -> _Rows:
         with fitting(self):
-            check_option("exposure", self.exposure, EXPOSURES)
-            check_number("dispersion", self.dispersion, other=["auto"])
-            check_number("alpha", self.alpha)
-            check_number("bin_alpha", self.bin_alpha)
-            sample = read_sample(Table(X), y, sample_weight, groups)
+            self._check_parameters()
+            sample, specs = read_sample(Table(X), y, sample_weight, groups), self.get_params(False)
             check_columns(self, X)
             table, weights = sample.table, sample.weights
+            stage = inputs.unwrap(self.first_stage)
+            has_stage = inputs.fits_first_stage(stage, self.exposure)
+            self.first_stage_: Any = clone(self.first_stage) if has_stage else None
 
-            stage = clone(self.first_stage) if inputs.unwrap(self.first_stage) else None
-            roles = inputs.find_roles(table, inputs.unwrap(stage), self.get_params(deep=False))
-            first = inputs.read_first_stage(sample, roles, self.exposure)
-            first_clusters, clusters = inputs.read_clusters(sample, roles, first)
-            training = self._read_training(sample, roles, first, clusters)
-
-            self.first_stage_: Any = stage if self.exposure == "predicted" else None
-            if isinstance(self.first_stage_, EdgeRankRegressor):
-                shown = sample._replace(
-                    y=[table.column(i) for i in roles.impressions], is_flat=False
-                )
-                expected, n_jobs = np.empty((len(shown.y), table.n_rows)), self._first_stage_jobs()
-                source = self.first_stage_._fit_encoded(
-                    X, shown, first, first_clusters, n_jobs, expected
-                )
-            else:
-                source, expected = None, self._impressions(table)
-            exposure = split(expected, weights)
-            for name, counts in training.outcomes.items():
-                warn_of_excess(name, counts, exposure.total, weights)
-
-            known = None if clusters.objection else clusters
-            models, starts = fit_outcomes(training, exposure, weights, known, self.n_jobs)
-            if trouble := self._store(models, exposure):
-                warnings.warn(trouble, ConvergenceWarning, stacklevel=3)
-            return _Rows(sample, training._replace(starts=starts), source, exposure, clusters)
-
-    def _read_training(
-        self, sample: Sample, roles: inputs.Roles, first: Columns, clusters: Clusters
-    ) -> Training:
-        table, weights = sample.table, sample.weights
-        outcomes = {name: counts.astype(float) for name, counts in sample.counts().items()}
-        content = read_content(table, roles.content, self.interactions, self.reference, weights)
-        inputs.check_content(content, outcomes, self.alpha, self.content is None)
-        controls = inputs.read_controls(table, roles, first, weights)
-        terms = term_names(table, content)
-        self.clustered_by_, self.n_clusters_ = clusters.kind, round(clusters.copies.sum())
-        self.terms_ = np.array(terms, dtype=object)
-        self._state_: dict[str, Any] = {
-            "exposure": self.exposure,
-            "impressions": roles.impressions,
-            "content": content.spec,
-            "controls": {position: term.levels for position, term in controls.items()},
-            "post_type": roles.first.post_type,
-            "post_age": roles.first.post_age,
-            "names": list(outcomes),
-            "is_flat": sample.is_flat,
-            "objection": clusters.objection,
-        }
-        n_bins = 1 if self.exposure == "pooled" else len(roles.impressions)
-        design = build_design(
-            table.n_rows, n_bins, content.dense_columns(), content.sparse, list(controls.values())
-        )
-        return Training(design, outcomes, terms, self.dispersion, self.alpha, self.bin_alpha)
-
-    def _first_stage_jobs(self) -> int | None:
-        return self.first_stage_.n_jobs or self.n_jobs
-
-    def _impressions(self, table: Table) -> Array:
-        """Return a new ``(n_bins, n_rows)`` matrix, from the fitted first stage or the table."""
-        stage, positions = inputs.unwrap(self.first_stage_), self._state_["impressions"]
-        if stage is None:
-            if (first := table.column(positions[0])).isna().all():
-                raise ValueError(
-                    f"Column {first.name!r} is blank (NaN), and this exposure needs impressions. "
-                    "For drafts, use exposure='predicted', or fill in those that you plan to buy."
-                )
-            observed = [read_tallies(table.column(i)) for i in positions]
-            return stack_observed(observed, self._state_["exposure"] == "pooled")
-        check_is_fitted(stage)
-        if len(stage.gcv_) != len(positions):
-            raise ValueError(
-                f"first_stage has {len(stage.gcv_)} bins, but impressions names {len(positions)} "
-                "columns. Name one for each."
+            roles = inputs.find_roles(
+                table, inputs.unwrap(clone(self.first_stage, safe=False)), specs
             )
-        return stage._predict(table, self._first_stage_jobs())
+            first = inputs.read_first_stage(sample, roles, has_stage)
+            first_clusters, clusters = inputs.read_clusters(sample, roles, first)
+            counts = {name: values.astype(float) for name, values in sample.counts().items()}
+            terms = inputs.read_terms(sample, roles, first, counts, clusters, specs)
 
-    def _store(self, models: list[OutcomeModel], exposure: Exposure) -> str | None:
-        """Keep the fit, and describe it if it did not converge."""
-        self._state_ = self._state_ | {"outcomes": models, "mix": exposure.mix}
-        self.coef_ = self._shaped(self._by_outcome("content"))
-        self.intercept_ = self._shaped(self._by_outcome("intercept"))
-        self.dispersion_ = self._shaped(self._by_outcome("dispersion"))
-        failed = [self._state_["names"][i] for i in np.flatnonzero(~self._by_outcome("converged"))]
-        if failed:
-            return f"The fit of {failed} did not converge. Raise bin_alpha, or merge rare bins."
-        return None
+            source, expected = self._fit_first_stage(X, sample, roles, first, first_clusters)
+            total = None if expected is None else expected.sum(axis=0)
+            is_predicted = self.exposure == "predicted"
+            if expected is None or not is_predicted:
+                expected = read_impressions(table, roles.impressions)
+            exposure = split(expected, weights)
+            if pool or self.exposure == "pooled":
+                exposure = exposure.pooled()
+            for name, values in counts.items():
+                warn_of_excess(name, values, exposure.total, weights)
 
-    def _by_outcome(self, key: str) -> Array:
-        return np.array([model[key] for model in self._state_["outcomes"]])
+            problem = EngagementProblem(
+                terms.design(len(exposure.mix), list(terms.controls.terms.values())),
+                counts,
+                term_names(table, terms.content),
+                terms.pages,
+                None
+                if total is None or is_predicted
+                else terms.reach_problem(exposure.total, total, self.alpha),
+                Settings(self.dispersion, self.alpha, self.bin_alpha),
+            )
+            outcomes, reach = problem.fit(exposure, total, weights, clusters, self.n_jobs)
+            if clusters.kind == "row":
+                objection = object_to_rows(table, roles.positions(), terms.content, outcomes)
+                clusters = clusters._replace(objection=objection)
+            warn_of_ids(table, terms.content, outcomes, clusters)
+
+            layout = Layout(
+                "observed" if self.exposure == "auto" and not has_stage else self.exposure,
+                roles.impressions,
+                terms.content.spec,
+                terms.controls.specs(),
+                list(counts),
+                sample.is_flat,
+            )
+            self.terms_ = np.array(problem.terms, dtype=object)
+            self.clustered_by_, self.n_clusters_ = clusters.kind, clusters.n_clusters
+            fits = [outcome.fit for outcome in outcomes]
+            self._store(EngagementFit(layout, fits, reach, exposure.mix, clusters.objection))
+            starts = [Start(own.fit, own.coef, own.near.sums) for own in outcomes]
+            held = None if is_predicted and source is not None else exposure
+            return _Rows(weights, clusters, problem, starts, source, held, total)
+
+    def _check_parameters(self) -> None:
+        check_option("exposure", self.exposure, EXPOSURES)
+        check_option("within_page", self.within_page, [False, True, np.False_, np.True_])
+        check_number("dispersion", self.dispersion, other=["auto"])
+        check_number("alpha", self.alpha)
+        check_number("bin_alpha", self.bin_alpha, other=["auto"])
+
+    def _fit_first_stage(
+        self, X: Any, sample: Sample, roles: inputs.Roles, first: Columns, clusters: Clusters
+    ) -> tuple[ReachTraining | None, Array | None]:
+        """Return what refitting the first stage needs, and its expected impressions."""
+        stage, table = self.first_stage_, sample.table
+        if not isinstance(stage, EdgeRankRegressor):
+            return None, None if stage is None else self._expected(table, len(roles.impressions))
+        shown = sample._replace(y=[table.column(i) for i in roles.impressions], is_flat=False)
+        expected, n_jobs = np.empty((len(shown.y), table.n_rows)), stage.n_jobs or self.n_jobs
+        return stage._fit_encoded(X, shown, first, clusters, n_jobs, expected), expected
+
+    def _expected(self, table: Table, n_bins: int) -> Array:
+        """Return the fitted first stage's ``(n_bins, n_rows)`` impressions."""
+        stage = inputs.unwrap(self.first_stage_)
+        assert stage is not None
+        check_is_fitted(stage)
+        if len(stage.gcv_) != n_bins:
+            raise ValueError(
+                f"first_stage has {len(stage.gcv_)} bins, but impressions names {n_bins} columns. "
+                "Name one for each."
+            )
+        return stage._predict(table, stage.n_jobs or self.n_jobs)
+
+    def _store(self, result: EngagementFit) -> None:
+        self.result_, names, outcomes = result, self._column_names(), result.outcomes
+        self.coef_ = self._shaped(np.array([own.effects.coef for own in outcomes]))
+        self.intercept_ = self._shaped(np.array([own.predictor.intercept for own in outcomes]))
+        self.dispersion_ = self._shaped(np.array([own.dispersion for own in outcomes]))
+        self.bin_alpha_ = self._shaped(np.array([own.bin_alpha for own in outcomes]))
+        self.reach_coef_ = None if result.reach is None else result.reach.effects.coef
+        self.reference_ = result.layout.content.references(names)
+        self.controls_ = [names[control.position] for control in result.layout.controls]
+
+    def _column_names(self) -> list[Any]:
+        return list(getattr(self, "feature_names_in_", range(self.n_features_in_)))
 
     def _shaped(self, by_outcome: Array) -> Array:
-        return by_outcome[0] if self._state_["is_flat"] else by_outcome
+        return by_outcome[0] if self.result_.layout.is_flat else by_outcome
 
     def _predict(self, table: Table) -> tuple[Array, Array]:
         """Return each outcome's rates, and each row's impressions."""
-        exposure = split(self._impressions(table), mix=self._state_["mix"])
-        return predict_rates(self._state_, table, exposure.shares), exposure.total
+        layout = self.result_.layout
+        if self.first_stage_ is None:
+            impressions = read_impressions(table, layout.impressions)
+        else:
+            impressions = self._expected(table, len(layout.impressions))
+        if layout.exposure == "pooled":
+            impressions = impressions.sum(axis=0, keepdims=True)
+        return predict_rates(self.result_, table, impressions)
+
+    def _without_bins(self, X: Any, y: Any, sample_weight: Any) -> Self:
+        """Fit the same terms, against the same levels, to the same impressions in one bin."""
+        read_as_fitted(self, X)
+        pooled, layout = clone(self).set_params(reference=self.reference_), self.result_.layout
+        if layout.exposure == "predicted":
+            stage = FrozenEstimator(inputs.unwrap(self.first_stage_))
+            pooled.set_params(first_stage=stage, exposure="predicted")
+        else:
+            pooled.set_params(exposure="pooled")
+        pooled._fit(X, y, sample_weight, pool=True)
+        if (names := pooled.result_.layout.outcomes) != layout.outcomes:
+            raise ValueError(f"y is {names}, but fit saw {layout.outcomes}. Pass the same.")
+        return pooled
 
     def _fit_for_bootstrap(self, X: Any, y: Any, sample_weight: Any, groups: Any) -> Plan:
-        sample, training, reach, exposure, clusters = self._fit(X, y, sample_weight, groups)
-        codes = clusters.to_resample()
-        training = training.for_resampling(exposure, sample.weights, codes)
-        source = exposure if reach is None else reach.for_resampling(sample.weights, codes)
-        refit = partial(self._refit, training, source)
-        dof, std_err = (self._by_outcome(key).ravel() for key in ("dof", "std_err"))
-        design = training.design
-        typical = np.median(design.content[:, one_row_each(clusters.codes)], axis=1)
-        move = partial(self._moved, np.pad(typical + design.centres, (0, design.n_sparse)))
-        return Plan(refit, sample.all_weights(), codes, dof, np.isinf(std_err), move=move)
+        rows = self._fit(X, y, sample_weight, groups)
+        codes, weights = rows.clusters.to_resample(), rows.weights
+        if rows.first_stage is not None:
+            rows = rows._replace(first_stage=rows.first_stage.for_resampling(weights, codes))
+        weights = np.ones(len(rows.clusters.codes)) if weights is None else weights
+        one_each = None if codes is None else one_row_each(codes)
+        refit = partial(self._refit, rows, one_each, weights)
+        _, std_err, dof, bias = Estimates.joined([own.effects for own in self.result_.outcomes])
+        return Plan(refit, weights, codes, dof, np.isinf(std_err))
 
-    def _moved(self, typical: Array, values: Array) -> Self:
-        """Return a copy with other effects, and the same fit where content is ``typical``."""
-        moved, models = copy.copy(self), copy.deepcopy(self._state_["outcomes"])
-        for model, content in zip(models, np.split(values, len(models)), strict=True):
-            model["intercept"] -= (content - model["content"]) @ typical
-            model["content"] = content
-        moved._state_ = self._state_ | {"outcomes": models}
-        moved.coef_, moved.intercept_ = (
-            self._shaped(moved._by_outcome(key)) for key in ("content", "intercept")
-        )
-        return moved
-
-    def _refit(self, training: Training, source: ReachTraining | Exposure, weights: Array) -> Self:
+    def _refit(self, data: _Rows, one_each: Array | None, original: Array, weights: Array) -> Self:
+        """Fit a copy to a replicate's weights. ``one_each`` holds a row of each cluster."""
         rows, fitted = np.flatnonzero(weights), copy.copy(self)
-        if isinstance(source, Exposure):
-            exposure = source.take(rows)
-        else:
-            expected = np.empty((len(source.impressions), len(rows)))
-            fitted.first_stage_ = self.first_stage_._refit(source, weights, expected)
-            exposure = split(expected, weights[rows])
-        models, _ = fit_outcomes(training.take(rows, weights), exposure, weights[rows])
-        if trouble := fitted._store(models, exposure):
-            raise FitFailed(trouble)
+        problem, own_weights = data.problem.take(rows), weights[rows]
+        exposure = data.exposure and data.exposure.take(rows)
+        total = None if data.expected is None else data.expected[rows]
+        if data.first_stage is not None:
+            expected = np.empty((len(data.first_stage.impressions), len(rows)))
+            fitted.first_stage_ = self.first_stage_._refit(data.first_stage, weights, expected)
+            total, exposure = expected.sum(axis=0), exposure or split(expected, own_weights)
+        assert exposure is not None
+        draws = None if one_each is None else weights[one_each] / original[one_each]
+        outcomes = problem.refit(exposure, own_weights, data.starts, draws)
+        reach = None
+        if problem.reach is not None and total is not None:
+            reach, _ = problem.reach.fit(total, own_weights)
+        fitted._store(self.result_._replace(outcomes=outcomes, reach=reach, mix=exposure.mix))
         return fitted
 
     def _statistics(self) -> pd.Series:
-        index = term_index(self.terms_.tolist(), "outcome", self._state_["names"])
-        return pd.Series(self._by_outcome("content").ravel(), index)
+        index = term_index(self.terms_.tolist(), "outcome", self.result_.layout.outcomes)
+        return pd.Series(np.ravel(self.coef_), index)

@@ -8,8 +8,8 @@ import numpy as np
 from skherd._fitting import FitFailed
 from skherd._typing import Array
 
-EXPOSURES = ["predicted", "observed", "pooled"]
-_NO_TRIALS = 1e-12
+EXPOSURES = ["auto", "observed", "predicted", "pooled"]
+NO_TRIALS = 1e-12
 
 
 class Exposure(NamedTuple):
@@ -23,16 +23,13 @@ class Exposure(NamedTuple):
         """Keep the given rows."""
         return Exposure(self.shares.take(rows, axis=1), self.total.take(rows), self.mix)
 
+    def pooled(self) -> "Exposure":
+        """Put all bins in one."""
+        return Exposure(np.ones((1, len(self.total))), self.total, np.ones(1))
+
     def trials(self, counts: Array) -> Array:
         """Return the number of trials, which is never below the count."""
-        return np.maximum(np.maximum(self.total, _NO_TRIALS), counts)
-
-
-def stack_observed(impressions: list[Array], pooled: bool) -> Array:
-    """Return observed impressions as a new matrix, with all bins in one if pooled."""
-    if pooled:
-        return sum(impressions, np.zeros((1, len(impressions[0]))))
-    return np.array(impressions, dtype=float)
+        return np.maximum(np.maximum(self.total, NO_TRIALS), counts)
 
 
 def split(impressions: Array, weights: Array | None = None, mix: Array | None = None) -> Exposure:

@@ -1,70 +1,55 @@
 """Naming the content terms that the data cannot estimate."""
 
-from collections.abc import Iterator
-from typing import NamedTuple
-
 import numpy as np
 
-from skherd._columns.terms import dependent_columns, describe_dependence
+from skherd._columns.terms import describe_dependence
+from skherd._core.system import System
 from skherd._fitting import FitFailed
 from skherd._typing import Array
-from skherd.engagement.information import Information
+from skherd.engagement.model import Engagement
 
-_CURE = "Drop it from content, or set alpha above zero."
-
-
-class _Explained(NamedTuple):
-    """A content term, with the earlier terms and the control that explain it."""
-
-    term: int
-    others: list[int]
-    control: str | None
+_EXTREME = 1e-6
 
 
-def refuse_collinear(terms: list[str], information: Information) -> None:
-    """Refuse a term that is constant, or that other terms and the controls explain."""
-    for term, others, control in _explained_content(information):
-        reason = describe_dependence(terms[term], [terms[i] for i in others], control)
-        raise FitFailed(f"{reason}. {_CURE}")
+def refuse_collinear(terms: list[str], system: System, page: int | None) -> None:
+    """Refuse a term that is constant, or that the other terms and all the controls explain.
+
+    ``page`` is the control that ``within_page`` added.
+    """
+    design = system.design
+    lost = np.flatnonzero(system.unidentified(design.content_targets))
+    if not len(lost):
+        return
+    term, sizes = lost[-1], np.where(design.sizes > 0, design.sizes, 1)
+    moves = sizes * system.unseen_part(design.content_targets[[term]].toarray()[0])
+    moves /= moves[design.content[term]]
+    others = [terms[j] for j in lost[:-1] if abs(moves[design.content[j]]) > 1e-4]
+    # A shift that all of a control's levels share is the intercepts' doing.
+    spreads = [np.abs(e[0]) if len(e) == 1 else np.ptp(e) for e in design.control_effects(moves)]
+    used = [c for c, spread in zip(design.controls, spreads, strict=True) if spread > 1e-4]
+    names = [control.name for control in used]
+
+    cure = "Drop it from content, or set alpha above zero."
+    if len(used) > 1 or any(control.codes is None for control in used):
+        reason = f"Term {terms[term]!r} is collinear with the controls {names}"
+        reason += f" and {others[:6]}" if others else ""
+    elif not others and not used and np.ptp(moves[: design.n_intercepts]) > 1e-4:
+        reason, cure = f"Term {terms[term]!r} is collinear with the bins", "Use bin_alpha='auto'."
+    else:
+        reason = describe_dependence(terms[term], others, next(iter(names), None))
+    if page is not None and spreads[page] > 1e-4:
+        cure += " To compare pages with each other, at the risk of crediting content with their"
+        cure += " appeal, set within_page=False."
+    raise FitFailed(f"{reason}. {cure}")
 
 
-def refuse_unbounded(
-    name: object, terms: list[str], runaway: Array, information: Information
-) -> None:
-    """Refuse terms that are still running off, or whose information has faded on the way."""
-    is_unbounded = runaway[information.design.dense_content] | unidentified(information)
-    unbounded = np.flatnonzero(is_unbounded).tolist()
-    if unbounded:
-        raise FitFailed(
-            f"The effect of {[terms[j] for j in unbounded]!r:.300} is infinite: the rows "
-            f"with or without it have no engagement at all ({name!r} is 0), or nothing else. "
-            f"{_CURE}"
-        )
+def separated_rows(model: Engagement, rate: Array) -> Array:
+    """Mark the rows that a fit explains by running off to a rate of 0 or of 1."""
+    overall = model.counts.sum() / model.trials.sum()
+    never = (model.counts == 0) & (rate < _EXTREME * overall)
+    return never | ((model.counts == model.trials) & (rate > 1 - _EXTREME))
 
 
-def unidentified(information: Information) -> Array:
-    """Mark the dense content terms that take part in any dependence."""
-    marks = np.zeros(len(information.design.content), dtype=bool)
-    for term, others, _ in _explained_content(information):
-        marks[[term, *others]] = True
-    return marks
-
-
-def _explained_content(information: Information) -> Iterator[_Explained]:
-    design = information.design
-    content = design.dense_content
-    # Content comes last, so that it takes the blame. The intercepts act as one, in place of the
-    # first, since their differences are for bin_alpha to settle.
-    places = np.r_[0, content.stop : design.n_dense, content]
-    basis = np.eye(design.n_dense)[places]
-    basis[0, : design.n_bins] = 1
-    scale = np.einsum("ij,ij->i", basis @ information.dense, basis)
-    first = len(places) - len(design.content)
-    for wide in [None, *(control for control in design.controls if control.is_wide)]:
-        matrix = information.dense if wide is None else information.without(wide.place)
-        for j, others in dependent_columns(basis @ matrix @ basis.T, scale).items():
-            if j >= first:
-                used = [c for c in design.controls if np.isin(np.r_[c.place], places[others]).any()]
-                control = wide or next(iter(used), None)
-                terms = [i - first for i in others if i >= first]
-                yield _Explained(j - first, terms, control.name if control else None)
+def at_the_limit(moves: Array) -> Array:
+    """Return what terms without a finite estimate tend to, given how far the fit took them."""
+    return np.where(np.abs(moves) > 8, np.copysign(np.inf, moves), np.nan)

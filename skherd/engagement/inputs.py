@@ -1,20 +1,22 @@
 """Finding and reading the second stage's columns."""
 
-import re
-import warnings
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.frozen import FrozenEstimator
 
-from skherd._clusters import MANY_PAGES, Clusters
+from skherd._clusters import Clusters
 from skherd._columns.labels import read_labels
-from skherd._columns.numbers import refuse
 from skherd._columns.sample import Sample
 from skherd._columns.table import Table
-from skherd._columns.terms import Term, count_rows, refuse_ids, term_name
+from skherd._columns.terms import Term
+from skherd._core.design import Columns, Design, build_design
 from skherd._typing import Array
-from skherd.engagement.content import Content
+from skherd.engagement.content import Content, read_content
+from skherd.engagement.controls import Controls
+from skherd.engagement.pages import Pages
+from skherd.engagement.reach_effect import ReachProblem
 from skherd.reach import inputs as reach
 from skherd.reach.regressor import EdgeRankRegressor
 
@@ -26,7 +28,11 @@ class Roles(NamedTuple):
     impressions: list[int]
     content: list[int]
     controls: list[int]
-    cluster: int | None
+    cluster: list[int]
+
+    def positions(self) -> list[int]:
+        """List every column that has a role."""
+        return [*self.first.positions(), *(i for role in self[1:] for i in role)]
 
 
 def unwrap(first_stage: Any) -> EdgeRankRegressor | None:
@@ -40,10 +46,15 @@ def unwrap(first_stage: Any) -> EdgeRankRegressor | None:
     return stage
 
 
+def fits_first_stage(stage: EdgeRankRegressor | None, exposure: str) -> bool:
+    """Tell whether an exposure uses the first stage's predictions."""
+    return exposure == "predicted" or (exposure == "auto" and stage is not None)
+
+
 def find_roles(table: Table, stage: EdgeRankRegressor | None, specs: dict[str, Any]) -> Roles:
     """Find the columns, and refuse those that the two stages may not share."""
     named = stage is not None and any(getattr(stage, role) is not None for role in reach.ROLES)
-    if specs["exposure"] == "predicted" and not named:
+    if fits_first_stage(stage, specs["exposure"]) and not named:
         raise ValueError(
             "Predicted exposure needs a first_stage with named roles, such as "
             "EdgeRankRegressor(page='page', post_type='type'). Pass one, or use "
@@ -59,14 +70,13 @@ def find_roles(table: Table, stage: EdgeRankRegressor | None, specs: dict[str, A
         raise ValueError("impressions must name the columns of impressions, one for each bin.")
     if specs["post"] is not None:
         first = first._replace(post=table.select_one(specs["post"], "post"))
-    cluster = table.select_one(specs["cluster"], "cluster")
-    controls = table.select(_resolve_page(specs["controls"], table, first.page), "controls")
-    if not named and table.positions.get("page") in controls:
-        first = first._replace(page=table.positions["page"])
+    cluster = table.select(specs["cluster"], "cluster")
+    if len(cluster) > 2:
+        raise ValueError(f"cluster must name one column or two, not {specs['cluster']!r}.")
+    controls = table.select(specs["controls"], "controls")
 
-    taken = {i: "an id" for i in (first.post, cluster) if i is not None} | dict.fromkeys(
-        controls, "a control"
-    )
+    taken = {i: "an id" for i in (first.post, *cluster) if i is not None}
+    taken |= dict.fromkeys(controls, "a control")
     taken |= dict.fromkeys(first.positions(), "in the first stage")
     _refuse_overlap(table, impressions, "impressions", taken)
     taken |= dict.fromkeys(impressions, "impressions")
@@ -78,16 +88,6 @@ def find_roles(table: Table, stage: EdgeRankRegressor | None, specs: dict[str, A
     return Roles(first, impressions, content, controls, cluster)
 
 
-def _resolve_page(controls: Any, table: Table, page: int | None) -> Any:
-    """Let "page" stand for the first stage's page column, whatever that is called."""
-    if page is None or "page" in table.positions or not isinstance(controls, str | list | tuple):
-        return controls
-    return [
-        page if key == "page" else key
-        for key in ([controls] if isinstance(controls, str) else controls)
-    ]
-
-
 def _refuse_overlap(table: Table, positions: list[int], role: str, taken: dict[int, str]) -> None:
     for i in positions:
         if i in taken:
@@ -97,73 +97,93 @@ def _refuse_overlap(table: Table, positions: list[int], role: str, taken: dict[i
             )
 
 
-def read_controls(
-    table: Table, roles: Roles, first: reach.Columns, weights: Array | None
-) -> dict[int, Term]:
-    """Encode the fixed effects by position: type and age, a few pages, and those named."""
-    always = [i for i in (roles.first.post_type, roles.first.post_age) if i is not None]
-    controls = dict(zip(always, first.terms, strict=False))
-    page, pages = roles.first.page, first.levels["pages"]
-    if page is not None and (page in roles.controls or 1 < len(pages) < MANY_PAGES):
-        controls[page] = Term(term_name(table.names[page]), first.page, pages)
-    for position in roles.controls:
-        if position not in controls:
-            column = table.column(position)
-            codes, levels = read_labels(column)
-            if levels.dtype.kind == "f":
-                refuse(
-                    column,
-                    (levels % 1 != 0)[codes],
-                    "fractions",
-                    "A control is a category. List a number in content.",
-                )
-            refuse_ids(column.name, levels, count_rows(table.n_rows, weights))
-            controls[position] = Term(term_name(column.name), codes, levels)
-    return controls
-
-
-def read_first_stage(sample: Sample, roles: Roles, exposure: str) -> reach.Columns:
+def read_first_stage(sample: Sample, roles: Roles, is_fitted: bool) -> reach.Columns:
     """Encode the first stage's columns: all of them, or those that the second stage needs."""
-    used = roles.first
-    if exposure != "predicted":
-        used = used._replace(audience=[], covariates=[])
+    used = roles.first if is_fitted else roles.first._replace(audience=[], covariates=[])
     return reach.read_columns(sample.table, used, sample.weights)
 
 
 def read_clusters(sample: Sample, roles: Roles, first: reach.Columns) -> tuple[Clusters, Clusters]:
     """Return the clusters of the first stage and of the second."""
-    default, chosen = first.clusters(sample), sample.groups
-    if chosen is None and roles.cluster is not None:
-        chosen = read_labels(sample.table.column(roles.cluster)).codes
-    return default, default if chosen is None else Clusters.of(chosen, "cluster")
+    default = first.clusters(sample)
+    if sample.groups is not None:
+        return default, Clusters.of(sample.groups, "cluster")
+    if not roles.cluster:
+        return default, default
+    codes, *crossed = (read_labels(sample.table.column(i)).codes for i in roles.cluster)
+    return default, Clusters.of(codes, "cluster")._replace(crossed=next(iter(crossed), None))
 
 
-def check_content(
-    content: Content, outcomes: dict[Any, Array], alpha: float, is_implicit: bool
-) -> None:
-    """Refuse content that is the answer itself or too wide to fit, and warn of ids among it."""
-    if content.sparse is not None and alpha == 0:
-        raise ValueError(
-            f"{content.sparse.shape[1]:,} sparse content columns need a ridge. Set alpha above "
-            "zero, such as 10."
-        )
+class Terms(NamedTuple):
+    """The encoded content and controls. ``stacked`` holds the dense content."""
+
+    content: Content
+    stacked: Columns
+    controls: Controls
+    first_stage: Controls
+    pages: Pages | None
+
+    def design(self, n_intercepts: int, controls: list[Term]) -> Design:
+        """Lay out the content with some controls."""
+        sparse, order = self.content.sparse, self.content.spec.order
+        return build_design(n_intercepts, self.stacked, sparse, controls, order)
+
+    def reach_problem(self, observed: Array, expected: Array, alpha: float) -> ReachProblem:
+        """Set up the regression of observed on expected total impressions."""
+        own, others = self.first_stage.terms, self.controls.terms
+        design = self.design(1, [*(others | own).values(), Term("reach", np.log(expected), None)])
+        return ReachProblem(design, list(own.values()), self.first_stage.specs(), observed, alpha)
+
+
+def read_terms(
+    sample: Sample,
+    roles: Roles,
+    first: reach.Columns,
+    counts: dict[Any, Array],
+    clusters: Clusters,
+    specs: dict[str, Any],
+) -> Terms:
+    """Encode the content and the controls."""
+    table, weights = sample.table, sample.weights
+    content = read_content(
+        table,
+        roles.content,
+        specs["interactions"],
+        specs["reference"],
+        weights,
+        default_reference=partial(_first_that_serves, list(counts.values()), clusters),
+        has_ridge=specs["alpha"] > 0,
+    )
+    _refuse_the_answer(content, counts)
+    first_stage = Controls.of_first_stage(table, first)
+    by_page = specs["within_page"] or roles.first.page in roles.controls
+    controls = first_stage.only(["post_type", "post_age", *["page"] * by_page])
+    stacked = Columns.of(content.dense_columns(), table.n_rows)
+    pages = None
+    if roles.first.page in controls.terms and roles.first.page not in roles.controls:
+        post = None if roles.first.post is None else read_labels(table.column(roles.first.post))
+        pages = Pages(list(controls.terms).index(roles.first.page), post and post.codes)
+    return Terms(
+        content, stacked, controls.plus(table, roles.controls, weights), first_stage, pages
+    )
+
+
+def _first_that_serves(outcomes: list[Array], clusters: Clusters, levels: Array) -> int:
+    """Pick the first level that has engagement and, if any such does, several clusters."""
+    n_engaged = np.sum([np.bincount(levels, counts) > 0 for counts in outcomes], axis=0)
+    return int(np.argmax(2 * n_engaged + clusters.spanned_by(levels)))
+
+
+def _refuse_the_answer(content: Content, outcomes: dict[Any, Array]) -> None:
     for name, values, levels in content.terms:
-        if levels is not None:
-            continue
         for outcome, counts in outcomes.items():
             if (
-                counts.any()
+                levels is None
                 and np.array_equal(values[:100], counts[:100])
                 and np.array_equal(values, counts)
+                and counts.any()
             ):
                 raise ValueError(
                     f"Column {name!r} equals the outcome {outcome!r}. Drop it from X, or name "
                     "the content."
                 )
-        words = re.split(r"[\W_]+", name.lower())
-        if is_implicit and (words[-1] == "id" or words[0] == "unnamed"):
-            warnings.warn(
-                f"Column {name!r}, with values such as {values[0]}, looks like an id but enters as "
-                "a number, since it has no other role. Name the content, or give it as post=.",
-                stacklevel=2,
-            )

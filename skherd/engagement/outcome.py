@@ -1,121 +1,178 @@
 """Fitting one outcome, from the checks on its terms to effects in the caller's units."""
 
 from dataclasses import replace
-from functools import partial
-from typing import NamedTuple, TypedDict
+from typing import NamedTuple
 
 import numpy as np
 
-from skherd._clusters import Clusters
+from skherd._core.expansion import ClusterSums, Expansion
+from skherd._core.system import System
 from skherd._fitting import FitFailed
+from skherd._summary import Estimates
 from skherd._typing import Array
-from skherd.engagement.cluster_sums import ClusterSums, is_worthwhile
-from skherd.engagement.covariance import cluster_errors
-from skherd.engagement.identification import refuse_collinear, refuse_unbounded
-from skherd.engagement.information import Information
-from skherd.engagement.likelihood import Likelihood
-from skherd.engagement.solver import maximise, maximise_with_dispersion, overall_rate, rough_fit
+from skherd.engagement.identification import at_the_limit, refuse_collinear, separated_rows
+from skherd.engagement.pages import Pages
+from skherd.engagement.result import OutcomeFit, Predictor
+from skherd.engagement.solver import (
+    LONGEST_FIRST_STEP,
+    Likelihood,
+    Solution,
+    Tuning,
+    flat_start,
+    solve,
+    solve_replicate,
+)
 
-# The last step is taken unchecked, so the error that remains is well below each tolerance.
-_TOLERANCE = 1e-8
-_LARGE_DATA_TOLERANCE = 1e-4
-_REPLICATE_TOLERANCE = 1e-3
-_LARGE_DATA_ROWS = 200_000
+_NEAR = 0.03  # in log odds; over this distance, the errors move by a fraction of a percent
+_WEAK_PRIOR = 2.5  # the standard deviation that keeps predictions of an infinite effect finite
 
 
-class OutcomeModel(TypedDict):
-    """One outcome's fit, as it is saved. Each control's effects average zero over impressions."""
+class Outcome(NamedTuple):
+    """An outcome's name and its content terms'. ``pages`` is there if ``within_page`` adds them."""
 
-    intercept: Array
-    content: Array
-    controls: list[Array]
-    dispersion: float
-    std_err: Array
-    dof: Array
+    name: object
+    terms: list[str]
+    pages: Pages | None
+
+
+class Start(NamedTuple):
+    """Where replicates of an outcome start: the original fit, and its sums by cluster."""
+
+    fit: OutcomeFit
+    coef: Array
+    sums: ClusterSums | None
+
+
+class Fitted(NamedTuple):
+    """An outcome's fit, as yet without errors, and what they are worked out from."""
+
+    fit: OutcomeFit
+    likelihood: Likelihood
+    near: Expansion
+    coef: Array
+    rate: Array
     converged: bool
 
 
-class WarmStart(NamedTuple):
-    """The solver's own coefficients, the dispersion, and the information there if it is known."""
-
-    coef: Array
-    dispersion: float
-    information: Information | None = None
-
-
 def fit_outcome(
-    likelihood: Likelihood,
-    name: object,
-    terms: list[str],
-    *,
-    estimate_dispersion: bool,
-    clusters: Clusters | None = None,
-    start: WarmStart | None = None,
-) -> tuple[OutcomeModel, WarmStart]:
-    """Fit one outcome; with clusters, also its errors. A warm start marks a replicate."""
-    if not likelihood.counts.any():
-        raise FitFailed(f"Column {name!r} is 0 in every row, so nothing can explain it. Drop it.")
-    design, everything = likelihood.design, likelihood
-    silent = [np.bincount(c.codes, likelihood.counts, c.n_levels) == 0 for c in design.controls]
-    likelihood = _without_silent_levels(likelihood, silent)
-    sums, borrowed = None, None
-    if start is not None:
-        coef, tolerance, borrowed = start.coef, _REPLICATE_TOLERANCE, start.information
-        likelihood = replace(likelihood, dispersion=start.dispersion)
-    elif len(likelihood.counts) < _LARGE_DATA_ROWS:
-        coef, tolerance = overall_rate(likelihood), _TOLERANCE
+    everything: Likelihood, outcome: Outcome, tuning: Tuning, clusters: Array | None
+) -> Fitted:
+    """Fit one outcome. Its sums are taken by ``clusters``, where that pays."""
+    solution = solve(_without_silent_levels(everything, outcome), tuning, clusters)
+    likelihood, (coef, point, _, converged) = _without_separated(solution), solution.optimum
+    sums = solution.sums if likelihood is solution.likelihood else None
+    if sums is not None and np.abs((coef - sums.coef) * likelihood.design.sizes).max() < _NEAR:
+        near = Expansion.of_sums(likelihood, sums)
     else:
-        coef, tolerance = rough_fit(likelihood), _LARGE_DATA_TOLERANCE
-        if clusters is not None and is_worthwhile(design, clusters.codes):
-            sums = ClusterSums.of(likelihood, coef, clusters.codes)
-            coef, borrowed = sums.step(design)
-
-    is_free = likelihood.alpha == 0  # a ridge identifies every term
-    inspect = partial(refuse_collinear, terms) if is_free else None
-    optimum = maximise(likelihood, coef, tolerance, inspect, borrowed)
-    if estimate_dispersion:
-        likelihood, optimum = maximise_with_dispersion(likelihood, optimum, tolerance)
-        sums = None
-    if is_free:
-        refuse_unbounded(name, terms, optimum.runaway, optimum.information)
-    std_err = dof = np.full(len(terms), np.nan)
-    if clusters is not None and terms:
-        std_err, dof = cluster_errors(likelihood, optimum.coef, clusters, sums)
-
-    intercept, controls = _centred_effects(everything, optimum.coef, silent)
-    model = OutcomeModel(
-        intercept=intercept,
-        content=optimum.coef[design.all_content],
-        controls=controls,
-        dispersion=likelihood.dispersion,
-        std_err=std_err,
-        dof=dof,
-        converged=optimum.converged,
-    )
-    return model, WarmStart(optimum.coef, likelihood.dispersion)
+        near = Expansion.of(likelihood, coef, clusters)
+    is_lost = _unidentified(near.system)
+    if is_lost.any():
+        flat = replace(everything, penalty=likelihood.penalty)
+        refuse_collinear(
+            outcome.terms,
+            flat.linearise(flat_start(flat))[1],
+            outcome.pages and outcome.pages.control,
+        )
+    fit = _describe(everything, outcome, solution, is_lost)
+    return Fitted(fit, likelihood, near, coef, point.mean, converged)
 
 
-def _without_silent_levels(likelihood: Likelihood, silent: list[Array]) -> Likelihood:
+def refit_outcome(
+    everything: Likelihood, outcome: Outcome, tuning: Tuning, start: Start, draws: Array | None
+) -> OutcomeFit:
+    """Fit one outcome of a replicate, which counts each cluster ``draws`` times."""
+    likelihood, coef, borrowed = _without_silent_levels(everything, outcome), start.coef, None
+    if start.sums is not None:
+        near = Expansion.of_sums(likelihood, start.sums, draws)
+        coef, borrowed = near.step(LONGEST_FIRST_STEP), near.system
+    solution = solve_replicate(likelihood, tuning, coef, borrowed)
+    if not solution.optimum.converged:
+        raise FitFailed(not_converged([outcome.name]))
+    likelihood, system = _without_separated(solution), solution.optimum.system
+    if likelihood is not solution.likelihood:
+        system = likelihood.linearise(solution.optimum.coef)[1]
+    is_lost = _unidentified(system)
+    for term in np.flatnonzero(is_lost & np.isfinite(start.fit.effects.coef)):
+        raise FitFailed(f"Term {outcome.terms[term]!r} has no finite estimate in this sample.")
+    return _describe(everything, outcome, solution, is_lost)
+
+
+def not_converged(outcomes: list[object]) -> str:
+    """Say that some outcomes' fits did not converge."""
+    return f"The fit of {outcomes} did not converge. Raise bin_alpha, or merge rare bins."
+
+
+def _silent_levels(likelihood: Likelihood) -> list[Array]:
+    """Mark each control's levels that have no engagement."""
+    counts = likelihood.model.counts
+    return [
+        np.zeros(1, dtype=bool) if codes is None else np.bincount(codes, counts, n_levels) == 0
+        for _, codes, n_levels, _ in likelihood.design.controls
+    ]
+
+
+def _without_silent_levels(likelihood: Likelihood, outcome: Outcome) -> Likelihood:
     """Give no weight to a control's levels that have no engagement, as their own effect would."""
-    pairs = zip(likelihood.design.controls, silent, strict=True)
-    dropped = [is_silent.take(control.codes) for control, is_silent in pairs if is_silent.any()]
-    if not dropped:
-        return likelihood
-    return replace(likelihood, weights=likelihood.weigh(1.0 - np.any(dropped, axis=0)))
+    if not likelihood.model.counts.any():
+        raise FitFailed(
+            f"Column {outcome.name!r} is 0 in every row, so nothing can explain it. Drop it."
+        )
+    pairs = zip(likelihood.design.controls, _silent_levels(likelihood), strict=True)
+    marks = [is_silent[control.codes] for control, is_silent in pairs if is_silent.any()]
+    return _without(likelihood, np.any(marks, axis=0))
 
 
-def _centred_effects(
-    likelihood: Likelihood, coef: Array, silent: list[Array]
-) -> tuple[Array, list[Array]]:
-    design, trials = likelihood.design, likelihood.weigh(likelihood.trials)
-    intercept = coef[: design.n_bins] - coef[design.dense_content] @ design.centres
-    typical_rate = likelihood.weigh(likelihood.counts).sum() / trials.sum()
-    controls = []
-    for control, is_silent in zip(design.controls, silent, strict=True):
-        effects = coef[control.place] if control.is_wide else np.append(0, coef[control.place])
+def _without_separated(solution: Solution) -> Likelihood:
+    """Give no weight to the rows whose fit has run off, since they say nothing of the rest."""
+    likelihood = solution.likelihood
+    return _without(likelihood, separated_rows(likelihood.model, solution.optimum.point.mean))
+
+
+def _without(likelihood: Likelihood, rows: Array) -> Likelihood:
+    return replace(likelihood, weights=likelihood.weigh(1.0 - rows)) if rows.any() else likelihood
+
+
+def _unidentified(system: System) -> Array:
+    design = system.design
+    if system.penalty.ridge[design.content].all():
+        return np.zeros(len(design.content), dtype=bool)
+    return system.unidentified(design.content_targets)
+
+
+def _describe(
+    everything: Likelihood, outcome: Outcome, solution: Solution, is_lost: Array
+) -> OutcomeFit:
+    likelihood, optimum = solution.likelihood, solution.optimum
+    coef = optimum.coef
+    content, sizes = likelihood.design.content, likelihood.design.sizes
+    effects = np.where(is_lost, at_the_limit((coef * sizes)[content]), coef[content])
+    if is_lost.any():
+        ridge = likelihood.penalty.ridge.copy()
+        ridge[content[is_lost]] = (sizes[content[is_lost]] / _WEAK_PRIOR) ** 2
+        held = replace(likelihood, penalty=likelihood.penalty._replace(ridge=ridge))
+        optimum = solve(held, Tuning()).optimum
+    predictor = _predictor(everything, optimum.coef)
+    if outcome.pages is not None:
+        weighted = replace(likelihood, weights=everything.weights)
+        predictor = outcome.pages.shrink(predictor, weighted, optimum.point.mean)
+    settings = likelihood.model.dispersion, likelihood.penalty.spread
+    return OutcomeFit(predictor, Estimates.without_errors(effects), None, None, *settings)
+
+
+def _predictor(likelihood: Likelihood, coef: Array) -> Predictor:
+    design, trials = likelihood.design, likelihood.weigh(likelihood.model.trials)
+    intercept = coef[: design.n_intercepts] - coef @ design.centres
+    typical_rate = likelihood.weigh(likelihood.model.counts).sum() / trials.sum()
+    controls = design.control_effects(coef)
+    for i, (control, is_silent) in enumerate(
+        zip(design.controls, _silent_levels(likelihood), strict=True)
+    ):
+        if control.codes is None:
+            continue
         exposure = np.bincount(control.codes, trials, control.n_levels)
-        mean = np.average(effects, weights=exposure * ~is_silent)
+        mean = np.average(controls[i], weights=exposure * ~is_silent)
         intercept = intercept + mean
         # A silent level has no finite effect, so it is predicted at most half an event in all.
-        controls.append(np.where(is_silent, -np.log1p(2 * exposure * typical_rate), effects - mean))
-    return intercept, controls
+        silent_effect = -np.log1p(2 * exposure * typical_rate)
+        controls[i] = np.where(is_silent, silent_effect, controls[i] - mean)
+    return Predictor(intercept, coef[design.content], controls)

@@ -1,207 +1,205 @@
-"""Maximising the engagement likelihood.
+"""Maximising one outcome's likelihood, with the dispersion and the bins' penalty that suit it."""
 
-Fisher scoring gives the step. The information costs more than the gradient and changes slowly,
-so it is reused while the coefficients stay near, with L-BFGS updates for what it misses.
-"""
-
-from collections.abc import Callable
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from scipy.optimize import brentq
 from scipy.special import expit, logit
 
+from skherd._core import newton
+from skherd._core.expansion import ClusterSums, Expansion
+from skherd._core.objective import Evaluation, Objective
+from skherd._core.system import Penalty, System
 from skherd._groups import ratio
 from skherd._typing import Array
-from skherd.engagement.design import Design
-from skherd.engagement.information import Information
-from skherd.engagement.likelihood import Evaluation, Likelihood
+from skherd.engagement.exposure import NO_TRIALS
+from skherd.engagement.model import Engagement
 
-MAX_ITERATIONS = 300
-_LARGEST_STEP = 3.0  # all distances are in log odds
-_STALE_DISTANCE = 0.5
+Likelihood: TypeAlias = Objective[Engagement]
+Optimum: TypeAlias = newton.Optimum[Evaluation, System]
+
+BIN_SPREAD = 0.5  # the prior standard deviation of the bins' log odds
+LONGEST_FIRST_STEP = 0.5
+
+# The last step is taken unchecked, so the error that remains is well below each tolerance.
+_TOLERANCE = 1e-8
+_LARGE_DATA_TOLERANCE = 1e-4
+_REPLICATE_TOLERANCE = 1e-3
+_ROUGH_TOLERANCE = 3e-2
+_LARGE_DATA_ROWS = 200_000
 _SUBSAMPLE_ROWS = 100_000
-_MAX_DISPERSION_ROUNDS = 50
+_MAX_ROUNDS = 200
 
 
-class Optimum(NamedTuple):
-    """Where the search ended, and the last information.
+class Tuning(NamedTuple):
+    """Which settings are estimated along with the coefficients."""
 
-    ``runaway`` marks coefficients that would move on without end.
-    """
-
-    coef: Array
-    rate: Array
-    converged: bool
-    runaway: Array
-    information: Information
+    dispersion: bool = False
+    bin_alpha: bool = False
 
 
-def overall_rate(likelihood: Likelihood) -> Array:
+class Solution(NamedTuple):
+    """The likelihood as tuned and its optimum. ``sums`` may hold its sums from near there."""
+
+    likelihood: Likelihood
+    optimum: Optimum
+    sums: ClusterSums | None = None
+
+
+def solve(likelihood: Likelihood, tuning: Tuning, clusters: Array | None = None) -> Solution:
+    """Fit from nothing."""
+    coef, is_large = flat_start(likelihood), likelihood.n_rows >= _LARGE_DATA_ROWS
+    if is_large:
+        coef = _rough_fit(likelihood, coef)
+    if tuning.bin_alpha:
+        rate = likelihood(coef).mean
+        likelihood = _with_bin_alpha(likelihood, _pearson_dispersion(likelihood, rate, 1))
+    if not is_large:
+        return _tune(likelihood, _maximise(likelihood, coef, _TOLERANCE), tuning, _TOLERANCE)
+    near = Expansion.of(likelihood, coef, clusters)
+    coef = near.step(LONGEST_FIRST_STEP)
+    optimum = _maximise(likelihood, coef, _LARGE_DATA_TOLERANCE, near.system)
+    solution = _tune(likelihood, optimum, tuning, _LARGE_DATA_TOLERANCE)
+    return solution if tuning.dispersion else solution._replace(sums=near.sums)
+
+
+def solve_replicate(
+    likelihood: Likelihood, tuning: Tuning, coef: Array, borrowed: System | None
+) -> Solution:
+    """Fit resampled rows, from near the answer."""
+    optimum = _maximise(likelihood, coef, _REPLICATE_TOLERANCE, borrowed)
+    return _tune(likelihood, optimum, tuning, _REPLICATE_TOLERANCE)
+
+
+def flat_start(likelihood: Likelihood) -> Array:
     """Return the coefficients that give every row the same rate."""
-    coef = np.zeros(likelihood.design.n_coefficients)
-    rate = likelihood.weigh(likelihood.counts).sum() / likelihood.weigh(likelihood.trials).sum()
-    coef[: likelihood.design.n_bins] = logit(np.clip(rate, 1e-12, 0.99))
+    coef, model = np.zeros(likelihood.design.n_coefficients), likelihood.model
+    rate = likelihood.weigh(model.counts).sum() / likelihood.weigh(model.trials).sum()
+    coef[: likelihood.design.n_intercepts] = logit(np.clip(rate, 1e-12, 0.99))
     return coef
 
 
-def rough_fit(likelihood: Likelihood) -> Array:
+def _rough_fit(likelihood: Likelihood, coef: Array) -> Array:
     """Come close to the answer on large data, with the fit and the information of a subsample."""
-    coef, trials = overall_rate(likelihood), likelihood.trials
-    if likelihood.design.wide is not None:
+    model, design = likelihood.model, likelihood.design
+    if design.n_formed > design.n_dense:
         return coef
     # Large rows carry most of the information, so draw in proportion to it, and weight back.
-    size = trials / (1 + likelihood.dispersion * expit(coef[0]) * trials)
+    size = model.trials / (1 + model.dispersion * expit(coef[0]) * model.trials)
     cumulative = np.cumsum(likelihood.weigh(size))
     spacing = cumulative[-1] / _SUBSAMPLE_ROWS
     drawn = np.searchsorted(cumulative, (np.arange(_SUBSAMPLE_ROWS) + 0.5) * spacing)
     rows, draws = np.unique(drawn, return_counts=True)
     # A slight ridge keeps every term finite, so that the exact fit can name those that are not.
-    held = replace(
-        likelihood, alpha=max(likelihood.alpha, 1), bin_alpha=max(likelihood.bin_alpha, 1)
-    )
-    rough = maximise(held.take(rows, draws * spacing / size[rows]), coef, 3e-2)
-    if rough.runaway.any() or not rough.converged:
+    ridge = np.maximum(likelihood.penalty.ridge, np.arange(len(coef)) >= design.n_intercepts)
+    held = replace(likelihood, penalty=Penalty(ridge, max(likelihood.penalty.spread, 1)))
+    weights = draws * spacing / size[rows]
+    sample = replace(held, model=model.take(rows), design=design.take(rows), weights=weights)
+    rough = _maximise(sample, coef, _ROUGH_TOLERANCE)
+    if not rough.converged:
         return coef
-    return maximise(held, rough.coef, 3e-2, borrowed=rough.information).coef
+    if (levels := design.absorbed_codes) is None:
+        return _maximise(held, rough.coef, _ROUGH_TOLERANCE, rough.system).coef
+    # The subsample misses small levels, so match each level's total instead.
+    coef, mean = rough.coef.copy(), model.trials * likelihood(rough.coef).mean
+    found, expected = (np.bincount(levels, likelihood.weigh(x)) + 0.5 for x in (model.counts, mean))
+    coef[design.n_formed :] += np.log(found / expected)
+    return coef
 
 
-def maximise(
-    likelihood: Likelihood,
-    coef: Array,
-    tolerance: float,
-    inspect: Callable[[Information], None] | None = None,
-    borrowed: Information | None = None,
+def _maximise(
+    likelihood: Likelihood, coef: Array, tolerance: float, borrowed: System | None = None
 ) -> Optimum:
-    """Climb until a step would move no term by more than ``tolerance``, then take that step.
+    def evaluate(coef: Array, with_system: bool) -> Evaluation:
+        point = likelihood(coef, with_system)
+        return point._replace(system=point.system and _with_curvature(point, point.system, coef))
 
-    ``borrowed`` is information from similar data, which saves computing it at the start.
-    """
-    point = likelihood(coef, with_information=borrowed is None)
-    information, anchor = borrowed or point.information, coef
-    assert information is not None
-    if inspect is not None:
-        inspect(information)
-    reach = _typical_sizes(likelihood.design)
-    pairs: list[tuple[Array, Array]] = []
-    for _ in range(MAX_ITERATIONS):
-        curvature = _curvature(information, coef, point.gradient, likelihood.bin_alpha)
-        step = _quasi_newton_step(curvature, pairs, point.gradient)
-        moves = np.abs(step) * reach
-        if moves.max() < tolerance or step @ point.gradient < 1e-14 + 1e-20 * abs(point.value):
-            return Optimum(coef + step, point.rate, True, moves > 0.05, information)
-        step /= max(1, moves.max() / _LARGEST_STEP)
-        is_stale = (
-            len(pairs) >= 10 or (np.abs(coef + step - anchor) * reach).max() > _STALE_DISTANCE
-        )
-        step, new = _backtrack(likelihood, coef, step, point, information, is_stale)
-        coef = coef + step
-        if new.information is not None:
-            information, anchor, pairs = new.information, coef, []
-        elif step @ (change := point.gradient - new.gradient) > 0:
-            pairs.append((step, change))
-        point = new
-    return Optimum(coef, point.rate, False, np.zeros(len(coef), dtype=bool), information)
+    sizes = likelihood.design.sizes
+    return newton.maximise(evaluate, coef, tolerance, sizes=sizes, borrowed=borrowed, bend=_bend)
 
 
-def _curvature(
-    information: Information, coef: Array, gradient: Array, bin_alpha: float
-) -> Information:
+def _with_curvature(point: Evaluation, system: System, coef: Array) -> System:
     """Add to the information what it misses of the curvature between intercepts.
 
-    A bin's odds are exponential in its intercept, so their second derivative is their first. That
-    matters for a bin that the data would push to zero, whose information vanishes.
+    A bin's odds are exponential in its intercept, so their second derivative is their first,
+    ``g``. That adds ``diag(|g|)``, less the common shift's part. It matters for a bin that the data
+    would push to zero, whose information vanishes.
     """
-    bins = slice(information.design.n_bins)
-    slopes = np.abs(gradient[bins] + bin_alpha * (coef[bins] - coef[bins].mean()))
-    dense = information.dense.copy()
-    dense[bins, bins] += np.diag(slopes) - np.outer(slopes, slopes) / (slopes.sum() or 1)
-    return replace(information, dense=dense)
+    n = system.design.n_intercepts
+    slopes = np.abs(point.gradient + system.penalty.pull(coef, n))[:n]
+    dense = system.dense.copy()
+    dense[:n, :n] += np.diag(slopes) - np.outer(slopes, slopes) / (slopes.sum() or 1)
+    return replace(system, dense=dense)
 
 
-def _typical_sizes(design: Design) -> Array:
-    """Return how far a unit of each coefficient moves a row that has its term."""
-    sizes = np.ones(design.n_coefficients)
-    if design.content.dtype != np.uint8:
-        sizes[design.dense_content] = np.sqrt(
-            np.einsum("ij,ij->i", design.content, design.content) / design.content.shape[1]
-        )
-    return sizes
-
-
-def _quasi_newton_step(
-    information: Information, pairs: list[tuple[Array, Array]], gradient: Array
-) -> Array:
-    if not pairs:
-        return information.solve(gradient)
-    step, change = pairs[-1]
-    along = step @ gradient / (step @ change)
-    rest = _quasi_newton_step(information, pairs[:-1], gradient - along * change)
-    return rest + (along - change @ rest / (step @ change)) * step
-
-
-def _backtrack(
-    likelihood: Likelihood,
-    coef: Array,
-    direction: Array,
-    point: Evaluation,
-    information: Information,
-    refresh: bool,
-) -> tuple[Array, Evaluation]:
-    rounding = 1e-13 * abs(point.value)
-    for _ in range(30):
-        step = _bend(direction, information)
-        new = likelihood(coef + step, with_information=refresh)
-        if new.value >= point.value + 1e-4 * (direction @ point.gradient) - rounding:
-            break
-        direction = direction / 2
-    return step, new
-
-
-def _bend(step: Array, information: Information) -> Array:
+def _bend(step: Array, system: System) -> Array:
     """Let an absorbed control offset what moving the intercepts apart does to its levels' totals.
 
     Those totals are known very exactly, so the likelihood is a curved ridge that a straight step
-    falls off.
+    falls off. With bins' shares ``s``, a total's log moves by ``log(s @ exp(step))``, where the
+    straight step allowed for ``s @ step``.
     """
-    design = information.design
+    design = system.design
     if design.absorbed is None:
         return step
-    moves = step[: design.n_bins]
-    shares = ratio(information.cross[:, : design.n_bins], information.diagonal[:, None])
+    moves, levels = step[: design.n_intercepts], slice(design.n_formed - design.n_dense, None)
+    shares = ratio(system.cross[levels, : design.n_intercepts], system.level_weights[:, None])
     bent = step.copy()
-    bent[design.absorbed.place] -= np.log1p(shares @ np.expm1(moves)) - shares @ moves
+    bent[design.n_formed :] -= np.log1p(shares @ np.expm1(moves)) - shares @ moves
     return bent
 
 
-def maximise_with_dispersion(
-    likelihood: Likelihood, optimum: Optimum, tolerance: float
-) -> tuple[Likelihood, Optimum]:
-    """Estimate the dispersion and the coefficients in turn, until both settle."""
-    for _ in range(_MAX_DISPERSION_ROUNDS):
-        dispersion = estimate_dispersion(likelihood, optimum.rate)
-        if (
-            abs(dispersion - likelihood.dispersion) <= 10 * tolerance * dispersion
-            or optimum.runaway.any()
-        ):
-            return likelihood, optimum
-        likelihood = replace(likelihood, dispersion=dispersion)
-        optimum = maximise(likelihood, optimum.coef, tolerance)
-    return likelihood, optimum._replace(converged=False)
+def _tune(likelihood: Likelihood, optimum: Optimum, tuning: Tuning, tolerance: float) -> Solution:
+    """Estimate the settings and the coefficients in turn, until both settle."""
+    for _ in range(_MAX_ROUNDS):
+        tuned, rate = likelihood, optimum.point.mean
+        if tuning.dispersion:
+            counts, mean = likelihood.model.counts, likelihood.model.trials * rate
+            excess = (counts - mean) ** 2 - mean * (1 - rate)
+            dispersion = estimate_dispersion(excess, mean, likelihood.weights)
+            tuned = replace(tuned, model=tuned.model._replace(dispersion=dispersion))
+        if tuning.bin_alpha:
+            n_bins = optimum.system.intercept_degrees_of_freedom()
+            tuned = _with_bin_alpha(tuned, _pearson_dispersion(tuned, rate, n_bins))
+        old, new = ([x.model.dispersion, x.penalty.spread] for x in (likelihood, tuned))
+        if not optimum.converged or np.allclose(old, new, rtol=100 * tolerance, atol=0):
+            return Solution(likelihood, optimum)
+        can_borrow = likelihood.n_rows >= _LARGE_DATA_ROWS and not tuning.dispersion
+        borrowed = replace(optimum.system, penalty=tuned.penalty) if can_borrow else None
+        likelihood, optimum = tuned, _maximise(tuned, optimum.coef, tolerance, borrowed)
+    return Solution(likelihood, optimum._replace(converged=False))
 
 
-def estimate_dispersion(likelihood: Likelihood, rate: Array) -> float:
-    """Match squared residuals to their variance, weighting each row by its precision."""
-    mean = likelihood.trials * rate
-    excess = likelihood.weigh((likelihood.counts - mean) ** 2 - mean * (1 - rate))
-    square = likelihood.weigh(mean * mean)
+def _with_bin_alpha(likelihood: Likelihood, pearson: float) -> Likelihood:
+    """Noise beyond the model's inflates the likelihood, so the prior is inflated alike."""
+    return replace(likelihood, penalty=likelihood.penalty._replace(spread=pearson / BIN_SPREAD**2))
+
+
+def _pearson_dispersion(likelihood: Likelihood, rate: Array, n_bins: float) -> float:
+    """Return the Pearson statistic per degree of freedom, and at least one."""
+    design, model = likelihood.design, likelihood.model
+    weights = likelihood.weigh(1.0 * (model.trials > NO_TRIALS))
+    n_terms = n_bins + np.count_nonzero(likelihood.penalty.ridge[design.content] == 0)
+    for control in design.controls:
+        codes = control.codes
+        n_terms += 1 if codes is None else np.count_nonzero(np.bincount(codes, weights)) - 1
+    squares = weights @ model.pearson_residuals(rate) ** 2
+    return max(float(squares / max(weights.sum() - n_terms, 1)), 1.0)
+
+
+def estimate_dispersion(excess: Array, mean: Array, weights: Array | None) -> float:
+    """Match squared residuals' ``excess`` over counting noise to ``dispersion * mean**2``.
+
+    Each row is weighted by its precision.
+    """
+    excess, square = (x if weights is None else weights * x for x in (excess, mean * mean))
 
     def imbalance(log_dispersion: float) -> float:
         weight = 1 / (1 + np.exp(log_dispersion) * mean) ** 2
         return float(np.log(max(excess @ weight / (square @ weight), 1e-300)) - log_dispersion)
 
     low, high = np.log([1e-8, 1e3])
-    if imbalance(low) <= 0:
+    if not square.any() or imbalance(low) <= 0:
         return 0.0
     return float(np.exp(high if imbalance(high) >= 0 else brentq(imbalance, low, high, xtol=1e-10)))

@@ -1,109 +1,148 @@
 """Fitting all outcomes on encoded rows, with the original weights or with a replicate's."""
 
+import warnings
 from typing import Any, NamedTuple
 
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+
 from skherd._clusters import Clusters
-from skherd._groups import one_row_each
+from skherd._core.design import Design
+from skherd._core.jackknife import Jackknife
+from skherd._core.objective import Objective
+from skherd._core.system import Penalty
 from skherd._typing import Array
-from skherd.engagement.cluster_sums import ClusterSums, is_worthwhile
-from skherd.engagement.design import Design
 from skherd.engagement.exposure import Exposure
-from skherd.engagement.likelihood import Likelihood
-from skherd.engagement.outcome import OutcomeModel, WarmStart, fit_outcome
+from skherd.engagement.inference import with_errors
+from skherd.engagement.model import Engagement
+from skherd.engagement.outcome import (
+    Fitted,
+    Outcome,
+    Start,
+    fit_outcome,
+    not_converged,
+    refit_outcome,
+)
+from skherd.engagement.pages import Pages
+from skherd.engagement.reach_effect import ReachProblem
+from skherd.engagement.result import OutcomeFit, ReachFit
+from skherd.engagement.solver import Likelihood, Tuning
 
 
-class _ByCluster(NamedTuple):
-    """Each outcome's sums, and one row of each cluster with its original weight."""
+class Settings(NamedTuple):
+    """The estimator's parameters of the same names."""
 
-    sums: list[ClusterSums]
-    rows: Array
-    weights: Array | float
-
-
-class Training(NamedTuple):
-    """The encoded rows and the settings. For replicates, also where each outcome starts from."""
-
-    design: Design
-    outcomes: dict[Any, Array]
-    terms: list[str]
     dispersion: float | str
     alpha: float
-    bin_alpha: float
-    starts: list[WarmStart] | None = None
-    by_cluster: _ByCluster | None = None
+    bin_alpha: float | str
 
-    def likelihood(
+
+class EngagementProblem(NamedTuple):
+    """The encoded rows and the settings."""
+
+    design: Design
+    counts: dict[Any, Array]
+    terms: list[str]
+    pages: Pages | None
+    reach: ReachProblem | None
+    settings: Settings
+
+    def fit(
         self,
-        counts: Array,
+        exposure: Exposure,
+        expected: Array | None,
+        weights: Array | None,
+        clusters: Clusters,
+        n_jobs: int | None,
+    ) -> tuple[list[Fitted], ReachFit | None]:
+        """Fit each outcome, and the effects on reach given the ``expected`` total impressions."""
+        jackknife = None if clusters.objection else self._jackknife(clusters, exposure, weights)
+        dispersion, _, bin_alpha = (0.0 if value == "auto" else value for value in self.settings)
+        tuning = Tuning(
+            self.settings.dispersion == "auto",
+            self.settings.bin_alpha == "auto" and self.design.n_intercepts > 1,
+        )
+        outcomes = [
+            fit_outcome(
+                self._likelihood(name, exposure, weights, dispersion, bin_alpha, n_jobs),
+                Outcome(name, self.terms, self.pages),
+                tuning,
+                jackknife and jackknife.codes,
+            )
+            for name in self.counts
+        ]
+        self._warn_of_failures(outcomes)
+        reach, on_reach = None, None
+        if self.reach is not None and expected is not None:
+            reach, shifts = self.reach.fit(expected, weights, jackknife, n_jobs)
+            on_reach = reach.effects.coef, shifts
+        if jackknife is not None:
+            for i, (fit, likelihood, near, coef, *_) in enumerate(outcomes):
+                fit = with_errors(fit, likelihood, near, coef, exposure.mix, jackknife, on_reach)
+                outcomes[i] = outcomes[i]._replace(fit=fit)
+        return outcomes, reach
+
+    def refit(
+        self, exposure: Exposure, weights: Array, starts: list[Start], draws: Array | None
+    ) -> list[OutcomeFit]:
+        """Fit each outcome of a replicate. The bins' penalty stays as it was chosen."""
+        return [
+            refit_outcome(
+                self._likelihood(
+                    name, exposure, weights, start.fit.dispersion, start.fit.bin_alpha
+                ),
+                Outcome(name, self.terms, self.pages),
+                Tuning(dispersion=self.settings.dispersion == "auto"),
+                start,
+                draws,
+            )
+            for name, start in zip(self.counts, starts, strict=True)
+        ]
+
+    def take(self, rows: Array) -> "EngagementProblem":
+        """Keep the given rows."""
+        return self._replace(
+            design=self.design.take(rows),
+            counts={name: counts.take(rows) for name, counts in self.counts.items()},
+            pages=self.pages and self.pages.take(rows),
+            reach=self.reach and self.reach.take(rows),
+        )
+
+    def _likelihood(
+        self,
+        name: object,
         exposure: Exposure,
         weights: Array | None,
-        dispersion: float,
+        dispersion: float | str,
+        bin_alpha: float | str,
         n_jobs: int | None = None,
     ) -> Likelihood:
-        """Return one outcome's likelihood."""
-        trials = exposure.trials(counts)
-        return Likelihood(
-            self.design,
-            exposure.shares,
-            trials,
-            counts,
-            weights,
-            dispersion,
-            self.alpha,
-            self.bin_alpha,
-            n_jobs,
+        counts = self.counts[name]
+        model = Engagement(exposure.shares, exposure.trials(counts), counts, float(dispersion))
+        penalty = Penalty.of(self.design, self.settings.alpha, float(bin_alpha))
+        return Objective(model, self.design, weights, penalty, n_jobs)
+
+    def _jackknife(
+        self, clusters: Clusters, exposure: Exposure, weights: Array | None
+    ) -> Jackknife:
+        if self.design.can_be_formed and (self.reach is None or self.reach.design.can_be_formed):
+            return Jackknife(clusters.ways(), None)
+        keys = [exposure.total, *self.counts.values()]
+        return Jackknife(
+            clusters.ways(), [key if weights is None else key * weights for key in keys]
         )
 
-    def for_resampling(
-        self, exposure: Exposure, weights: Array | None, clusters: Array | None
-    ) -> "Training":
-        """Take sums by cluster, where they save time."""
-        if clusters is None or self.starts is None or not is_worthwhile(self.design, clusters):
-            return self
-        sums = [
-            ClusterSums.of(
-                self.likelihood(counts, exposure, weights, start.dispersion), start.coef, clusters
-            )
-            for counts, start in zip(self.outcomes.values(), self.starts, strict=True)
-        ]
-        rows = one_row_each(clusters)
-        return self._replace(
-            by_cluster=_ByCluster(sums, rows, 1.0 if weights is None else weights[rows])
-        )
-
-    def take(self, rows: Array, weights: Array) -> "Training":
-        """Keep a replicate's rows, given its weights for all the original ones."""
-        design = self.design.take(rows)
-        outcomes = {name: counts.take(rows) for name, counts in self.outcomes.items()}
-        starts = self.starts
-        if self.by_cluster is not None and starts is not None:
-            draws = weights.take(self.by_cluster.rows) / self.by_cluster.weights
-            steps = [sums.step(design, draws) for sums in self.by_cluster.sums]
-            starts = [
-                WarmStart(coef, start.dispersion, information)
-                for start, (coef, information) in zip(starts, steps, strict=True)
-            ]
-        return self._replace(design=design, outcomes=outcomes, starts=starts)
-
-
-def fit_outcomes(
-    training: Training,
-    exposure: Exposure,
-    weights: Array | None,
-    clusters: Clusters | None = None,
-    n_jobs: int | None = None,
-) -> tuple[list[OutcomeModel], list[WarmStart]]:
-    """Fit each outcome on the same exposure and terms."""
-    dispersion = 0.0 if isinstance(training.dispersion, str) else training.dispersion
-    fits = [
-        fit_outcome(
-            training.likelihood(counts, exposure, weights, dispersion, n_jobs),
-            name,
-            training.terms,
-            estimate_dispersion=training.dispersion == "auto",
-            clusters=clusters,
-            start=None if training.starts is None else training.starts[number],
-        )
-        for number, (name, counts) in enumerate(training.outcomes.items())
-    ]
-    return [model for model, _ in fits], [start for _, start in fits]
+    def _warn_of_failures(self, outcomes: list[Fitted]) -> None:
+        by_name = dict(zip(self.counts, outcomes, strict=True))
+        if failed := [name for name, outcome in by_name.items() if not outcome.converged]:
+            warnings.warn(not_converged(failed), ConvergenceWarning, stacklevel=5)
+        for name, outcome in by_name.items():
+            if marked := [
+                self.terms[j] for j in np.flatnonzero(~np.isfinite(outcome.fit.effects.coef))
+            ]:
+                warnings.warn(
+                    f"The effect of {marked!r:.300} on {name!r} has no finite estimate: the rows "
+                    "with or without it have no engagement at all, or nothing else. It is marked "
+                    "as infinite or NaN. Merge rare levels, or set alpha above zero.",
+                    stacklevel=5,
+                )

@@ -1,0 +1,148 @@
+"""An objective's gradient and information at one point, cluster by cluster where those are large.
+
+One pass then serves the last Newton step, the jackknife, and every replicate's first step.
+"""
+
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from skherd._core.design import Design
+from skherd._core.objective import BLOCK_ROWS, Objective
+from skherd._core.system import Penalty, System
+from skherd._groups import (
+    dot,
+    is_constant_within,
+    is_sorted,
+    one_row_each,
+    ratio,
+    stable_order,
+    summing_matrix,
+)
+from skherd._threads import map_threads
+from skherd._typing import Array, Rows
+
+_LARGE_CLUSTER = 50
+
+
+class WholeClusters(NamedTuple):
+    """A block of whole clusters: its rows, and where each cluster starts and ends among them."""
+
+    rows: Rows
+    edges: Array
+
+
+def whole_clusters(clusters: Array) -> Iterator[WholeClusters]:
+    """Split the rows into blocks of whole clusters, in the clusters' order."""
+    order = None if is_sorted(clusters) else stable_order(clusters)
+    starts = np.append(0, np.bincount(clusters).cumsum())
+    cuts = np.searchsorted(
+        starts, np.append(np.arange(0, len(clusters), BLOCK_ROWS), len(clusters))
+    )
+    for first, last in pairwise(np.unique(cuts)):
+        rows = slice(starts[first], starts[last])
+        edges = starts[first : last + 1] - starts[first]
+        yield WholeClusters(rows if order is None else order[rows], edges)
+
+
+def cells_of(clusters: Array, levels: Array) -> tuple[Array, Array, Array]:
+    """Cross clusters with levels. Return each row's cell, and each cell's cluster and level."""
+    size = int(levels.max()) + 1
+    cells, of_row = np.unique(clusters * size + levels, return_inverse=True)
+    return of_row, *np.divmod(cells, size)
+
+
+class ClusterSums(NamedTuple):
+    """Each cluster's dense gradient and information at ``coef``, within the absorbed levels.
+
+    Each of those levels lies in one cluster, its ``owner``. ``levels`` holds a row for each: its
+    cross-products with the dense terms, its own information, and its own gradient.
+    """
+
+    coef: Array
+    gradients: Array
+    informations: Array
+    levels: Array
+    owner: Array
+
+    @staticmethod
+    def suit(design: Design, clusters: Array) -> bool:
+        """Tell whether the sums can be taken, and take less room than the rows."""
+        n_clusters, levels = int(clusters.max()) + 1, design.absorbed_codes
+        return (
+            design.n_formed == design.n_dense
+            and n_clusters * max(_LARGE_CLUSTER, design.n_dense**2 / 4) < len(clusters)
+            and (levels is None or is_constant_within(clusters, levels, one_row_each(levels)))
+        )
+
+    @classmethod
+    def of(cls, objective: Objective, coef: Array, clusters: Array) -> "ClusterSums":
+        """Take the sums."""
+        design, wide_part = objective.design, objective.wide_part(coef)
+        p, codes, n_clusters = design.n_dense, design.absorbed_codes, int(clusters.max()) + 1
+        gradients, informations = np.empty((n_clusters, p)), np.empty((n_clusters, p, p))
+        levels, owner = np.zeros((len(coef) - p, p + 2)), np.zeros(len(coef) - p, dtype=np.intp)
+
+        def add_up(part: WholeClusters) -> None:
+            jacobian, residual, scale = objective.block(part.rows, coef, wide_part).least_squares()
+            members = clusters[part.rows]
+            for start, stop in pairwise(part.edges):
+                own, g = jacobian[:, start:stop], members[start]
+                gradients[g], informations[g] = dot(own, residual[start:stop]), dot(own, own.T)
+            if codes is None:
+                return
+            of_row, owners, found = cells_of(members, codes[part.rows])
+            adding = summing_matrix(of_row, len(found), scale)
+            cross, weight, score = adding @ jacobian.T, adding @ scale, adding @ residual
+            levels[found], owner[found] = np.column_stack([cross, weight, score]), owners
+            means = ratio(cross, weight[:, None])
+            for g in members[part.edges[:-1]]:
+                mine = owners == g
+                gradients[g] -= score[mine] @ means[mine]
+                informations[g] -= cross[mine].T @ means[mine]
+
+        map_threads(add_up, list(whole_clusters(clusters)), objective.n_jobs)
+        return cls(coef, gradients, informations, levels, owner)
+
+    def linearise(
+        self, design: Design, penalty: Penalty, draws: Array | None = None
+    ) -> tuple[Array, System]:
+        """Return the gradient and information, with each cluster counted ``draws`` times."""
+        draws = np.ones(len(self.gradients)) if draws is None else draws
+        levels = self.levels * draws[self.owner, None]
+        cross, weight, score = levels[:, :-2], levels[:, -2], levels[:, -1]
+        means = ratio(cross, weight[:, None])
+        gradient = np.append(draws @ self.gradients + score @ means, score)
+        dense = np.tensordot(draws, self.informations, 1) + cross.T @ means
+        system = System(design, penalty, dense, cross, weight, np.empty(0))
+        return gradient - penalty.pull(self.coef, design.n_intercepts), system
+
+
+class Expansion(NamedTuple):
+    """The gradient and information at ``coef``, and their parts by cluster where those pay."""
+
+    coef: Array
+    gradient: Array
+    system: System
+    sums: ClusterSums | None
+
+    @classmethod
+    def of(cls, objective: Objective, coef: Array, clusters: Array | None) -> "Expansion":
+        """Pass over the rows once."""
+        if clusters is None or not ClusterSums.suit(objective.design, clusters):
+            return cls(coef, *objective.linearise(coef), None)
+        return cls.of_sums(objective, ClusterSums.of(objective, coef, clusters))
+
+    @classmethod
+    def of_sums(
+        cls, objective: Objective, sums: ClusterSums, draws: Array | None = None
+    ) -> "Expansion":
+        """Add up sums that are at hand, with each cluster counted ``draws`` times."""
+        return cls(sums.coef, *sums.linearise(objective.design, objective.penalty, draws), sums)
+
+    def step(self, longest: float = np.inf) -> Array:
+        """Return where one Newton step ends."""
+        step = self.system.solve(self.gradient)
+        return self.coef + step / max(1, np.abs(step * self.system.design.sizes).max() / longest)

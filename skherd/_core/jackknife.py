@@ -1,0 +1,200 @@
+"""The cluster jackknife: how far estimates shift when a cluster is left out.
+
+With ``H`` the information, and ``H_g`` and ``s_g`` a cluster's part of it and of the gradient, the
+shift is one Newton step from the full fit: ``(H - H_g)^-1 s_g``.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from skherd._clusters import Clusters
+from skherd._core.expansion import Expansion, WholeClusters, cells_of, whole_clusters
+from skherd._core.objective import Objective
+from skherd._core.system import System, arbitrary_direction
+from skherd._groups import ratio, summing_matrix
+from skherd._summary import jackknife_errors
+from skherd._threads import map_threads
+from skherd._typing import Array
+
+N_GROUPS = 30
+_DAMPING = 1e-9
+
+
+class Shifts(NamedTuple):
+    """A row of shifts for each cluster, how often each occurs, and the estimates that rest on one.
+
+    The shifts of a sum of estimates are the sums of theirs.
+    """
+
+    values: Array
+    copies: Array
+    is_lost: Array
+
+    def select(self, estimates: slice) -> "Shifts":
+        """Keep some of the estimates."""
+        return Shifts(self.values[:, estimates], self.copies, self.is_lost[estimates])
+
+    def plus(self, other: "Shifts") -> "Shifts":
+        """Return the shifts of each estimate plus its counterpart."""
+        return Shifts(self.values + other.values, self.copies, self.is_lost | other.is_lost)
+
+
+def standard_errors(ways: Sequence[Shifts]) -> tuple[Array, Array]:
+    """Return errors and degrees of freedom, from one way of clustering or from two and their cells.
+
+    Two ways have the variance ``V_a + V_b - V_ab`` (Cameron, Gelbach and Miller, 2011), which is
+    noisy, and so is never taken below either way's own.
+    """
+    errors, dofs = np.array([jackknife_errors(w.values, w.copies) for w in ways]).swapaxes(0, 1)
+    std_err, dof = errors[0], dofs[0]
+    if len(ways) > 1:
+        first, second, cells = errors**2
+        std_err = np.sqrt(np.max([first, second, first + second - cells], axis=0))
+        dof = np.where(first > second, dofs[0], dofs[1])
+    # Under a ridge, a term that no row has does not move at all.
+    is_lost = np.any([way.is_lost for way in ways], axis=0) | (std_err == 0)
+    return np.where(is_lost, np.inf, std_err), dof
+
+
+class Jackknife(NamedTuple):
+    """The ways of clustering, and how their clusters are left out.
+
+    Where each solve is long, clusters are dealt into a few groups in the order of their totals of
+    ``keys``, and the groups are left out. With no keys, each cluster is.
+    """
+
+    ways: list[Clusters]
+    keys: list[Array] | None
+
+    @property
+    def codes(self) -> Array | None:
+        """The clusters whose sums are all that is needed, if there are such."""
+        [first, *others] = self.ways
+        return None if others or self.keys or first.kind == "row" else first.codes
+
+    def shifts(
+        self, objective: Objective, near: Expansion, coef: Array, targets: sparse.csr_array
+    ) -> list[Shifts]:
+        """Return each way's shifts of ``targets @ coef``, given an expansion at or near it."""
+        if self.keys:
+            return [_by_group(objective, coef, way, self.keys, targets) for way in self.ways]
+        leave = _LeaveOut(near.system, targets)
+        if near.sums is None:
+            return [leave.by_rows(objective, coef, way) for way in self.ways]
+        sums, root = near.sums, leave.root
+        gradients = sums.gradients - sums.informations @ (coef - sums.coef)[: len(root)]
+        solved = leave.by_sums(gradients @ root, root.T @ sums.informations @ root)
+        return [leave.collect([solved], self.ways[0])]
+
+
+class _LeaveOut:
+    """Leaves each cluster out, in units where the whole information is the identity.
+
+    Beside each shift goes a probe: an arbitrary direction, which blows up wherever nothing is
+    left to estimate a term from.
+    """
+
+    def __init__(self, system: System, targets: sparse.csr_array) -> None:
+        self.system, self.root = system, system.inverse.root
+        self.targets = targets[:, : len(self.root)] @ self.root
+        self.probe = arbitrary_direction(self.root.shape[1])
+
+    def by_sums(self, gradients: Array, informations: Array) -> Array:
+        right = np.dstack([gradients, np.broadcast_to(self.probe, gradients.shape)])
+        return self._to_targets(_solve_rest(informations, right))
+
+    def by_rows(self, objective: Objective, coef: Array, clusters: Clusters) -> Shifts:
+        design, wide_part = objective.design, objective.wide_part(coef)
+
+        def leave_out(part: WholeClusters) -> Array:
+            jacobian, residual, scale = objective.block(part.rows, coef, wide_part).least_squares()
+            if clusters.kind == "row":  # leave out one copy of a weighted row
+                share = 1 / np.sqrt(clusters.copies[part.rows])
+                jacobian, residual, scale = jacobian * share, residual * share, scale * share
+            white = jacobian.T @ self.root[: design.n_dense]
+            if design.wide is not None and design.n_formed > design.n_dense:
+                formed = design.wide[part.rows][:, : design.n_formed - design.n_dense]
+                white += formed @ self.root[design.n_dense :] * scale[:, None]
+            if (levels := design.absorbed_codes) is not None:
+                self._absorb(levels[part.rows], clusters.codes[part.rows], white, residual, scale)
+            return self._by_size(part.edges, white, residual)
+
+        parts = list(whole_clusters(clusters.codes))
+        return self.collect(map_threads(leave_out, parts, objective.n_jobs), clusters)
+
+    def collect(self, solved: list[Array], clusters: Clusters) -> Shifts:
+        probes = np.max([np.abs(part[:, :, 1]).max(axis=0) for part in solved], axis=0)
+        is_lost = probes > 1e6 * np.linalg.norm(self.targets, axis=1)
+        return Shifts(np.vstack([part[:, :, 0] for part in solved]), clusters.copies, is_lost)
+
+    def _by_size(self, edges: Array, white: Array, residual: Array) -> Array:
+        """Solve for all clusters of one size at once."""
+        sizes = np.diff(edges)
+        solved = np.empty((len(sizes), len(self.targets), 2))
+        for size in np.unique(sizes):
+            index = edges[:-1][sizes == size, None] + np.arange(size)
+            part = white[index]
+            turned = part.transpose(0, 2, 1)
+            if size > white.shape[1]:
+                gradients = (turned @ residual[index, None])[:, :, 0]
+                solved[sizes == size] = self.by_sums(gradients, turned @ part)
+            else:
+                # Woodbury's identity: (I - Z'Z)^-1 Z' = Z' (I - ZZ')^-1, a solve of its own size.
+                right = np.dstack([residual[index], part @ self.probe])
+                solved[sizes == size] = self._to_targets(turned @ _solve_rest(part @ turned, right))
+        return solved
+
+    def _to_targets(self, steps: Array) -> Array:
+        return np.tensordot(steps, self.targets, (1, 1)).transpose(0, 2, 1)
+
+    def _absorb(
+        self, levels: Array, clusters: Array, white: Array, residual: Array, scale: Array
+    ) -> None:
+        """Partial the absorbed fixed effect out of some clusters' rows, in place."""
+        cell, _, found = cells_of(clusters, levels)
+        present, level = np.unique(levels, return_inverse=True)
+        white -= (self.system.level_means[present] @ self.root)[level] * scale[:, None]
+        # Where a level spans clusters, its own estimate moves too when one of them is left out.
+        # With h a cell's share of its level, dividing its mean by sqrt(1 - h) allows for that.
+        own = np.bincount(cell, scale * scale)
+        left = 1 - ratio(own, self.system.level_weights[found])
+        stretch = ratio(1 / np.sqrt(np.where(left > _DAMPING, left, 1)) - 1, own)
+        if stretch.any():
+            adding = summing_matrix(cell, len(found), scale)
+            white += (adding @ white * stretch[:, None])[cell] * scale[:, None]
+            residual += (adding @ residual * stretch)[cell] * scale
+
+
+def _solve_rest(own: Array, right: Array) -> Array:
+    """Solve with the information that is left, in units where all of it is the identity."""
+    left = (1 + _DAMPING) * np.eye(own.shape[-1]) - own
+    return right / left if own.shape[-1] == 1 else np.linalg.solve(left, right)
+
+
+def _by_group(
+    objective: Objective,
+    coef: Array,
+    clusters: Clusters,
+    keys: list[Array],
+    targets: sparse.csr_array,
+) -> Shifts:
+    """Deal the clusters' copies into groups, like cards, and leave out each group."""
+    order = np.lexsort([np.bincount(clusters.codes, key) / clusters.copies for key in keys])
+    copies, ends = np.rint(clusters.copies), np.empty(len(order))
+    ends[order] = np.cumsum(copies[order])
+    n_groups, content = int(min(N_GROUPS, copies.sum())), objective.design.content
+    is_free = not objective.penalty.ridge[content].all()
+
+    def shift(group: int) -> tuple[Array, Array]:
+        inside = np.ceil((ends - group) / n_groups) - np.ceil((ends - copies - group) / n_groups)
+        weights = objective.weigh((1 - inside / copies).take(clusters.codes))
+        gradient, system = replace(objective, weights=weights, n_jobs=None).linearise(coef)
+        is_lost = system.unidentified(targets) if is_free else np.zeros(targets.shape[0], bool)
+        return -(targets @ system.solve(gradient)), is_lost
+
+    shifts, lost = zip(*map_threads(shift, range(n_groups), objective.n_jobs), strict=True)
+    return Shifts(np.array(shifts), np.ones(n_groups), np.any(lost, axis=0))

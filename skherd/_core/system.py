@@ -1,0 +1,192 @@
+"""A regression's penalised information, and solving with it.
+
+With ``A`` the block of the formed coefficients, ``D`` the diagonal block of the absorbed fixed
+effect and ``C`` their cross block, a solve needs only the Schur complement ``A - C' D^-1 C``.
+Where that is too large to form, conjugate gradients run on all the wide terms instead.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse.linalg import LinearOperator, cg
+
+from skherd._core.design import Design
+from skherd._fitting import FitFailed
+from skherd._groups import ratio
+from skherd._typing import Array
+
+_UNSEEN = 1e-11  # a direction with this share of its terms' information holds only rounding error
+_DAMPING = 1e-10
+
+
+class Penalty(NamedTuple):
+    """Takes ``ridge / 2 * coef**2`` off the log-likelihood, for each coefficient.
+
+    ``spread`` does the same for each intercept's distance from the intercepts' mean.
+    """
+
+    ridge: Array
+    spread: float
+
+    @classmethod
+    def of(cls, design: Design, on_content: Array | float, spread: float = 0.0) -> "Penalty":
+        """Penalise the content and the intercepts' spread."""
+        ridge = np.zeros(design.n_coefficients)
+        ridge[design.content] = on_content
+        return cls(ridge, spread)
+
+    def on_intercepts(self, n_intercepts: int) -> Array:
+        """Return the curvature between the intercepts."""
+        return self.spread * (np.eye(n_intercepts) - 1 / n_intercepts)
+
+    def pull(self, coef: Array, n_intercepts: int) -> Array:
+        """Return the penalty's gradient."""
+        pull = self.ridge * coef
+        pull[:n_intercepts] += self.on_intercepts(n_intercepts) @ coef[:n_intercepts]
+        return pull
+
+
+class Inverse(NamedTuple):
+    """``root @ root.T`` inverts a matrix in each direction but those that ``null`` spans.
+
+    ``null`` is orthonormal in the scale where a step of ``unit`` in each coefficient is one.
+    """
+
+    root: Array
+    null: Array
+    unit: Array
+
+    @classmethod
+    def of(cls, matrix: Array, scale: Array) -> "Inverse":
+        """Invert a matrix, given its diagonal from before anything was partialled out of it."""
+        unit = 1 / np.sqrt(np.where(scale > 0, scale, 1))
+        sizes, axes = np.linalg.eigh(matrix * unit * unit[:, None])
+        seen = sizes > _UNSEEN
+        return cls(unit[:, None] * axes[:, seen] / np.sqrt(sizes[seen]), axes[:, ~seen], unit)
+
+    def __call__(self, vector: Array) -> Array:
+        """Multiply a vector by the inverse."""
+        return self.root @ (vector @ self.root)
+
+
+@dataclass(frozen=True)
+class System:
+    """The information and its penalty.
+
+    ``dense`` is the dense terms' block and ``cross`` the wide terms' against them. The wide
+    terms' own block stays implicit in ``row_weights``, but for its ``diagonal``.
+    """
+
+    design: Design
+    penalty: Penalty
+    dense: Array
+    cross: Array
+    diagonal: Array
+    row_weights: Array
+
+    def solve(self, gradient: Array) -> Array:
+        """Return the Newton step for a gradient."""
+        design = self.design
+        if design.can_be_formed:
+            formed, levels = gradient[: design.n_formed], gradient[design.n_formed :]
+            step = self.inverse(formed - levels @ self.level_means)
+            return np.append(step, ratio(levels, self.level_weights) - self.level_means @ step)
+        dense, wide = gradient[: design.n_dense], gradient[design.n_dense :]
+        step = self._solve_wide(wide - self.cross @ self.inverse(dense))
+        return np.append(self.inverse(dense - step @ self.cross), step)
+
+    @property
+    def level_weights(self) -> Array:
+        """``D``: the information on each level of the absorbed fixed effect."""
+        return self.diagonal[self.design.n_formed - self.design.n_dense :]
+
+    @cached_property
+    def level_means(self) -> Array | sparse.csr_array:
+        """``D^-1 C``: each formed column's weighted mean, within each absorbed level."""
+        n_sparse = self.design.n_formed - self.design.n_dense
+        shrink = ratio(np.ones(1), self.level_weights)[:, None]
+        if not n_sparse:
+            return self.cross * shrink
+        parts = [sparse.csr_array(self.cross[n_sparse:]), self._wide_block[n_sparse:, :n_sparse]]
+        return sparse.csr_array(sparse.hstack(parts) * shrink)
+
+    @cached_property
+    def inverse(self) -> Inverse:
+        """The inverse of the Schur complement; if that cannot be formed, of the dense block."""
+        design, matrix = self.design, self.dense.copy()
+        n_sparse, first = design.n_formed - design.n_dense, slice(design.n_intercepts)
+        if design.can_be_formed and n_sparse:
+            cross, own = self.cross[:n_sparse], self._wide_block[:n_sparse, :n_sparse]
+            matrix = np.block([[matrix, cross.T], [cross, own.toarray()]])
+        matrix += np.diag(self.penalty.ridge[: len(matrix)])
+        matrix[first, first] += self.penalty.on_intercepts(design.n_intercepts)
+        scale = matrix.diagonal().copy()
+        if design.can_be_formed:
+            matrix -= self.level_means.T @ (self.level_means * self.level_weights[:, None])
+        return Inverse.of(matrix, scale)
+
+    def unseen_part(self, direction: Array) -> Array:
+        """Return the part of a gradient's direction along which no row's fit changes."""
+        inverse, unit = self.inverse, self._unit
+        n = len(inverse.unit)
+        part = inverse.unit * (inverse.null @ ((direction * unit)[:n] @ inverse.null))
+        if self.design.can_be_formed:
+            return np.append(part, -self.level_means @ part)
+        # Only the damping holds back a solve along such a direction.
+        step = self.solve(direction)
+        is_unseen = np.abs(step / unit) > 1e6 * np.linalg.norm(direction * unit)
+        return np.pad(part, (0, len(step) - n)) + _DAMPING * step * is_unseen
+
+    def unidentified(self, targets: sparse.csr_array) -> Array:
+        """Mark the rows of ``targets @ coef`` that the data cannot tell."""
+        scales = ratio(np.ones(1), np.sqrt(targets.power(2) @ self._unit**2))
+        part = self.unseen_part(scales * arbitrary_direction(len(scales)) @ targets)
+        return np.abs(scales * (targets @ part)) > 1e-6
+
+    def intercept_degrees_of_freedom(self) -> float:
+        """Count the intercepts, each by how little the penalty holds it."""
+        n = self.design.n_intercepts
+        root = self.inverse.root[:n]
+        return float(n - np.vdot(root, self.penalty.on_intercepts(n) @ root))
+
+    @cached_property
+    def _wide_block(self) -> sparse.csr_array:
+        wide = self.design.wide
+        assert wide is not None
+        return sparse.csr_array(wide.T @ (wide * self.row_weights[:, None]))
+
+    @cached_property
+    def _unit(self) -> Array:
+        """The step in each coefficient on which its own information is one."""
+        scale = self.diagonal + self.penalty.ridge[self.design.n_dense :]
+        wide = 1 / np.sqrt(np.where(scale > 0, scale, 1))
+        return np.append(self.inverse.unit[: self.design.n_dense], wide)
+
+    def _solve_wide(self, vector: Array) -> Array:
+        """Run conjugate gradients on the wide block, with the dense one eliminated."""
+        wide, unit = self.design.wide, self._unit[self.design.n_dense :]
+        assert wide is not None
+        transposed, ridge = wide.T, self.penalty.ridge[self.design.n_dense :]
+
+        def apply(scaled: Array) -> Array:
+            x = unit * scaled
+            own = transposed @ (self.row_weights * (wide @ x)) + ridge * x
+            # The damping stops rounding error growing in directions that fixed effects share.
+            return unit * (own - self.cross @ self.inverse(x @ self.cross)) + _DAMPING * scaled
+
+        operator = LinearOperator((len(unit), len(unit)), apply, dtype=float)
+        solution, status = cg(operator, unit * vector, rtol=1e-3)
+        if status != 0:
+            raise FitFailed(
+                f"The solve for {len(unit):,} levels and sparse terms did not converge. Drop a "
+                "control, merge its rare levels, or raise alpha."
+            )
+        return unit * solution
+
+
+def arbitrary_direction(size: int) -> Array:
+    """Return a fixed direction that no pattern in data is orthogonal to."""
+    return 2 + np.cos(np.arange(1, size + 1) ** 2)

@@ -1,0 +1,79 @@
+"""Controls: the columns that a fit holds fixed, as fixed effects or as slopes."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import pandas as pd
+
+from skherd._columns.labels import match_ages, read_labels
+from skherd._columns.numbers import holds_numbers, read_numbers
+from skherd._columns.table import Table
+from skherd._columns.terms import Term, count_rows, match_term, refuse_ids, term_name
+from skherd._typing import Array
+from skherd.reach.inputs import Columns
+
+
+class ControlSpec(NamedTuple):
+    """A control as ``fit`` found it. A slope has no levels. ``role`` is the first stage's."""
+
+    position: int
+    levels: Array | None
+    role: str | None
+
+
+class Controls(NamedTuple):
+    """Some controls of the training rows, by their columns' positions."""
+
+    terms: dict[int, Term]
+    roles: dict[int, str]
+
+    @classmethod
+    def of_first_stage(cls, table: Table, first: Columns) -> "Controls":
+        """Return the first stage's type, age, covariates and page."""
+        named = first.roles
+        roles = {named.post_type: "post_type", named.post_age: "post_age"}
+        roles |= dict.fromkeys(named.covariates, "covariate") | {named.page: "page"}
+        found = {position: role for position, role in roles.items() if position is not None}
+        terms = list(first.terms)
+        if named.page is not None:
+            terms.append(
+                Term(term_name(table.names[named.page]), first.page, first.levels["pages"])
+            )
+        return cls(dict(zip(found, terms, strict=True)), found)
+
+    def only(self, roles: Sequence[str]) -> "Controls":
+        """Keep those with the given roles."""
+        kept = {position: role for position, role in self.roles.items() if role in roles}
+        return Controls({position: self.terms[position] for position in kept}, kept)
+
+    def plus(self, table: Table, positions: list[int], weights: Array | None) -> "Controls":
+        """Add columns of the table, unless they are here already."""
+        new = {i: _read(table.column(i), weights) for i in positions if i not in self.terms}
+        return Controls(self.terms | new, self.roles)
+
+    def specs(self) -> list[ControlSpec]:
+        """Describe them for later predictions."""
+        return [ControlSpec(i, term.levels, self.roles.get(i)) for i, term in self.terms.items()]
+
+
+def _read(column: pd.Series, weights: Array | None) -> Term:
+    """Read fractions as a slope, and everything else as a category."""
+    if holds_numbers(column) and column.dtype.kind not in "biu" and not column.hasnans:
+        values = read_numbers(column)
+        if (values % 1 != 0).any():
+            return Term(term_name(column.name), values, None)
+    codes, levels = read_labels(column)
+    refuse_ids(column.name, levels, count_rows(len(column), weights))
+    return Term(term_name(column.name), codes, levels)
+
+
+def match_controls(table: Table, specs: list[ControlSpec]) -> list[Term]:
+    """Encode new rows as the training rows were. A new level is -1."""
+    terms = []
+    for position, levels, role in specs:
+        column = table.column(position)
+        if role == "post_age" and levels is not None:
+            terms.append(Term(term_name(column.name), match_ages(column, levels), levels))
+        else:
+            terms.append(match_term(column, levels, allow_new=role != "post_type"))
+    return terms

@@ -1,0 +1,67 @@
+"""Signs, in a fit's residuals, that a column means something other than it was taken to."""
+
+import re
+import warnings
+from collections.abc import Iterator
+
+import numpy as np
+
+from skherd._clusters import Clusters, are_correlated, find_unnamed_posts
+from skherd._columns.labels import read_labels
+from skherd._columns.table import Table
+from skherd._groups import distinct_rows
+from skherd._typing import Array
+from skherd.engagement.content import Content
+from skherd.engagement.outcome import Fitted
+
+
+def object_to_rows(
+    table: Table, used: list[int], content: Content, outcomes: list[Fitted]
+) -> str | None:
+    """Say why rows cannot count as independent, if a column without a role shows that."""
+    models = [outcome.likelihood.model for outcome in outcomes]
+    answers = [part for m in models for part in (m.counts, m.counts / m.trials)]
+    terms = [term.values for term in content.terms]
+    if content.sparse is not None:
+        terms.append(content.sparse @ np.cos(np.arange(content.sparse.shape[1])))
+    return find_unnamed_posts(table, used, terms, answers, list(_residuals(outcomes)))
+
+
+def warn_of_ids(table: Table, content: Content, outcomes: list[Fitted], clusters: Clusters) -> None:
+    """Warn of integers that got a slope, but look or behave like labels."""
+    for position, (name, values, levels) in zip(content.spec.dense, content.terms, strict=True):
+        column = table.column(position)
+        if levels is not None or column.dtype.kind not in "iu" or np.ptp(values) < 2:
+            continue
+        codes, found = read_labels(column)
+        if len(found) > 2 and (
+            _look_like_ids(name, found, np.bincount(codes))
+            or _stray_from_line(codes, outcomes, clusters)
+        ):
+            warnings.warn(
+                f"Column {name!r}, with values such as {found[:3].tolist()}, looks like an id but "
+                "gets one slope. If its values are labels, use astype('category') for an effect "
+                "each, or give it as post=. If they are amounts, astype(float) says so.",
+                stacklevel=4,
+            )
+
+
+def _look_like_ids(name: str, levels: Array, counts: Array) -> bool:
+    """Ids are named so, or lie close together far from zero, or are dealt out in turn."""
+    words, span = re.split(r"[\W_]+", name.lower()), int(levels[-1]) - int(levels[0])
+    is_dealt = span == len(levels) - 1 and counts.max() <= 2 * counts.min()
+    return words[-1] == "id" or bool(levels[0] >= max(100, 2 * span) or is_dealt)
+
+
+def _stray_from_line(levels: Array, outcomes: list[Fitted], clusters: Clusters) -> bool:
+    cells, rows = distinct_rows(clusters.codes, [levels])
+    return any(
+        are_correlated(np.bincount(cells, residual), levels[rows])
+        for residual in _residuals(outcomes)
+    )
+
+
+def _residuals(outcomes: list[Fitted]) -> Iterator[Array]:
+    for _, likelihood, _, _, rate, _ in outcomes:
+        root = np.sqrt(likelihood.weigh(np.ones(len(rate))))
+        yield root * likelihood.model.pearson_residuals(rate)

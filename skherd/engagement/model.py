@@ -1,0 +1,73 @@
+"""The engagement model.
+
+A row has ``T`` trials, a share ``s_d`` of them in bin ``d``, and terms that add ``eta`` to the log
+odds. Its total engagement ``Q`` has
+
+    rate     = sum(s_d * logistic(intercept_d + eta))
+    mean     = T * rate
+    variance = mean * (1 - rate) + dispersion * mean**2 = mean * (1 + kappa * mean)
+
+where ``kappa = dispersion - 1 / T``. The quasi-likelihood of that variance is
+``Q * log(rate) - (Q + 1 / kappa) * log(1 + kappa * mean)``: the binomial's, at no dispersion.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from skherd._core.objective import BLOCK_ROWS, RowFit
+from skherd._groups import blocks
+from skherd._typing import Array, Rows
+
+_LOG_ODDS_LIMIT = 150.0
+
+
+def chances(intercepts: Array, eta: Array) -> Array:
+    """Return ``logistic(intercept_d + eta)``, by bin and row, at one exponential for each."""
+    of_bin, of_row = (np.exp(-x.clip(-_LOG_ODDS_LIMIT, _LOG_ODDS_LIMIT)) for x in (intercepts, eta))
+    against = np.multiply.outer(of_bin, of_row)
+    against += 1
+    return np.reciprocal(against, out=against)
+
+
+def mixed_rate(shares: Array, intercepts: Array, eta: Array) -> Array:
+    """Return each row's rate."""
+    parts = blocks(len(eta), BLOCK_ROWS)
+    return np.concatenate(
+        [np.einsum("dn,dn->n", shares[:, rows], chances(intercepts, eta[rows])) for rows in parts]
+    )
+
+
+class Engagement(NamedTuple):
+    """One outcome's data. ``shares`` is ``(n_bins, n_rows)``."""
+
+    shares: Array
+    trials: Array
+    counts: Array
+    dispersion: float
+
+    def __call__(self, rows: Rows, intercepts: Array, eta: Array) -> RowFit:
+        """Evaluate some rows."""
+        trials, counts = self.trials[rows], self.counts[rows]
+        chance = chances(intercepts, eta)
+        by_bin = self.shares[:, rows] * chance
+        rate = np.minimum(by_bin.sum(axis=0), 1 - 1e-12)
+        by_bin *= np.subtract(1, chance, out=chance)  # now the rate's slope in each intercept
+
+        kappa = self.dispersion - 1 / trials
+        kappa[kappa == 0] = 1e-100  # the limit, which is Poisson
+        mean = trials * rate
+        value = counts * np.log(rate) - (counts + 1 / kappa) * np.log1p(kappa * mean)
+        trials_per_variance = 1 / (rate * (1 + kappa * mean))
+        score, precision = (counts - mean) * trials_per_variance, trials * trials_per_variance
+        return RowFit(rate, by_bin, value, score, precision)
+
+    def pearson_residuals(self, rate: Array) -> Array:
+        """Return each row's error, in standard deviations."""
+        mean = self.trials * rate
+        return (self.counts - mean) / np.sqrt(mean * (1 - rate + self.dispersion * mean))
+
+    def take(self, rows: Array) -> "Engagement":
+        """Keep the given rows."""
+        shares, trials, counts = (part.take(rows, axis=-1) for part in self[:3])
+        return Engagement(shares, trials, counts, self.dispersion)

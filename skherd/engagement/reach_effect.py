@@ -1,0 +1,120 @@
+"""The content's effect on reach, beyond what the first stage expects.
+
+With ``N`` a row's impressions and ``E`` the first stage's expectation of them,
+
+    log((N + 1/2) / E) = content @ coef + controls + b * log(E) + noise
+
+by weighted least squares. The first stage was fitted without the content, so its own terms have
+taken up part of the content's effect. They are therefore controls here too, and ``log(E)`` stands
+in for its spline. The half makes the logarithm of a count nearly unbiased.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from skherd._columns.terms import Term
+from skherd._core import newton
+from skherd._core.design import Design
+from skherd._core.expansion import Expansion
+from skherd._core.jackknife import Jackknife, Shifts, standard_errors
+from skherd._core.objective import Objective, RowFit
+from skherd._core.system import Penalty
+from skherd._fitting import FitFailed
+from skherd._groups import ratio
+from skherd._summary import Estimates
+from skherd._typing import Array, Rows
+from skherd.engagement.controls import ControlSpec
+from skherd.engagement.result import Predictor, ReachFit
+
+_FEW_IMPRESSIONS = 10  # below this, the logarithm of a count lags behind its mean's
+
+
+class LogRatio(NamedTuple):
+    """The response of each row, and one over its variance."""
+
+    response: Array
+    precision: Array
+
+    @classmethod
+    def of(cls, observed: Array, expected: Array, weights: Array | None) -> "LogRatio":
+        """Compare impressions with their expectation."""
+        response, noise = np.log((observed + 0.5) / expected), (_FEW_IMPRESSIONS / expected) ** 2
+        trust = (1 if weights is None else weights) / (1 + noise)
+        variance = np.average((response - np.average(response, weights=trust)) ** 2, weights=trust)
+        return cls(response, 1 / (variance + noise))
+
+    def __call__(self, rows: Rows, intercepts: Array, linear: Array) -> RowFit:
+        """Evaluate some rows."""
+        mean, precision = intercepts + linear, self.precision[rows]
+        error = self.response[rows] - mean
+        score = precision * error
+        return RowFit(mean, np.ones((1, len(mean))), -score * error / 2, score, precision)
+
+
+class ReachProblem(NamedTuple):
+    """The regression's terms, and apart from them the first stage's, which ``specs`` describes."""
+
+    design: Design
+    first_stage: list[Term]
+    specs: list[ControlSpec]
+    observed: Array
+    alpha: float
+
+    def take(self, rows: Array) -> "ReachProblem":
+        """Keep the given rows."""
+        terms = [term._replace(values=term.values[rows]) for term in self.first_stage]
+        return self._replace(
+            design=self.design.take(rows), first_stage=terms, observed=self.observed[rows]
+        )
+
+    def fit(
+        self,
+        expected: Array,
+        weights: Array | None,
+        jackknife: Jackknife | None = None,
+        n_jobs: int | None = None,
+    ) -> tuple[ReachFit, list[Shifts]]:
+        """Return the fit, and the jackknife's shifts of its effects."""
+        design, targets = self.design, self.design.content_targets
+        model = LogRatio.of(self.observed, expected, weights)
+        objective = Objective(model, design, weights, Penalty.of(design, self.alpha), n_jobs)
+        start = np.zeros(design.n_coefficients)
+        near = Expansion.of(objective, start, jackknife and jackknife.codes)
+        coef = near.step()
+        if not design.can_be_formed:  # then a solve is only rough
+            optimum = newton.maximise(objective, coef, 1e-8, borrowed=near.system)
+            if not optimum.converged:
+                raise FitFailed("The effects on reach did not converge. Use exposure='observed'.")
+            coef = optimum.coef
+
+        is_lost = near.system.unidentified(targets)
+        effects, shifts = Estimates.without_errors(np.where(is_lost, np.nan, targets @ coef)), []
+        if jackknife is not None:
+            shifts = jackknife.shifts(objective, near, coef, targets)
+            shifts = [way._replace(is_lost=way.is_lost | is_lost) for way in shifts]
+            std_err, dof = standard_errors(shifts)
+            effects = effects._replace(std_err=std_err, dof=dof)
+        predictor = self._predictor(np.nan_to_num(effects.coef), objective.weigh(expected))
+        return ReachFit(effects, predictor, self.specs), shifts
+
+    def _predictor(self, coef: Array, expected: Array) -> Predictor:
+        """Take out of the effects what the first stage's terms already predict of them."""
+        shift = self.design.content_part(coef)
+        offsets = [np.empty(0)] * len(self.first_stage)
+        for i, (_, values, levels) in enumerate(self.first_stage):
+            if levels is None:
+                centred = values - np.average(values, weights=expected)
+                offsets[i] = -ratio((expected * centred) @ shift, expected @ centred**2)[None]
+                shift += offsets[i] * values
+        intercept = shift.max() + np.log(np.average(np.exp(shift - shift.max()), weights=expected))
+        shift -= intercept
+        for i, (_, codes, levels) in enumerate(self.first_stage):
+            if levels is not None:
+                before, after = (
+                    np.bincount(codes, part, len(levels)) + 1e-300
+                    for part in (expected, expected * np.exp(shift))
+                )
+                offsets[i] = np.log(before / after)
+                shift += offsets[i].take(codes)
+        return Predictor(np.array([-intercept]), coef, offsets)

@@ -1,0 +1,116 @@
+"""What a fit of the engagement model leaves, and how earlier formats become it."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from skherd._summary import Estimates
+from skherd._typing import Array
+from skherd.engagement.content import ContentSpec
+from skherd.engagement.controls import ControlSpec
+
+
+class Predictor(NamedTuple):
+    """The finite coefficients that predictions use.
+
+    A new page's effect is ``new_pages`` times its shares of the bins, or else zero.
+    """
+
+    intercept: Array
+    content: Array
+    controls: list[Array]
+    new_pages: Array | None = None
+
+
+class OutcomeFit(NamedTuple):
+    """One outcome's fit, in log odds. Each control's effects average zero over impressions.
+
+    ``total`` adds the effects on reach to ``effects``. ``bins`` holds the bins' log odds.
+    """
+
+    predictor: Predictor
+    effects: Estimates
+    total: Estimates | None
+    bins: Estimates | None
+    dispersion: float
+    bin_alpha: float
+
+
+class ReachFit(NamedTuple):
+    """The content's effects on log impressions, and the factor by which they move a prediction."""
+
+    effects: Estimates
+    predictor: Predictor
+    controls: list[ControlSpec]
+
+
+class Layout(NamedTuple):
+    """What a fit read. ``exposure`` is "observed" where "auto" had no first stage."""
+
+    exposure: str
+    impressions: list[int]
+    content: ContentSpec
+    controls: list[ControlSpec]
+    outcomes: list[Any]
+    is_flat: bool
+
+
+class EngagementFit(NamedTuple):
+    """A whole fit. ``mix`` is the bins' shares of all impressions.
+
+    ``objection`` says why no errors can be given.
+    """
+
+    layout: Layout
+    outcomes: list[OutcomeFit]
+    reach: ReachFit | None
+    mix: Array
+    objection: str | None
+
+
+def from_format_1(saved: dict[str, Any]) -> dict[str, Any]:
+    """Return the attributes of a model saved in format 1, as they are saved now."""
+    saved = dict(saved)
+    old = saved.pop("_state_", None)
+    names = list(saved.get("feature_names_in_", range(saved.get("n_features_in_", 0))))
+    stage = getattr(saved["first_stage"], "estimator", saved["first_stage"])
+    page, controls = getattr(stage, "page", None), saved["controls"]
+    listed = [controls] if isinstance(controls, str) else controls
+    names_page = isinstance(listed, list | tuple) and "page" in listed
+    saved["within_page"] = names_page
+    if old is None:
+        return saved
+
+    if page is not None:
+        page = np.ravel(page)[0]
+        position = names.index(page) if isinstance(page, str) else page % len(names)
+        saved["within_page"] = position in old["controls"]
+        if names_page and "page" not in names:
+            saved["controls"] = [key for key in listed if key != "page"]
+    elif saved["clustered_by_"] == "page":
+        saved["cluster"] = "page"
+    roles = {old["post_type"]: "post_type", old["post_age"]: "post_age"}
+    layout = {key: old[key] for key in ("exposure", "impressions", "content", "is_flat")}
+    layout["outcomes"] = old["names"]
+    layout["controls"] = [
+        {"position": position, "levels": levels, "role": roles.get(position)}
+        for position, levels in old["controls"].items()
+    ]
+    outcomes = [
+        {
+            "predictor": {key: fit[key] for key in ("intercept", "content", "controls")},
+            "effects": {
+                "coef": fit["content"],
+                "std_err": fit["std_err"],
+                "dof": fit["dof"],
+                "bias": np.zeros(len(fit["content"])),
+            },
+            "total": None,
+            "bins": None,
+            "dispersion": fit["dispersion"],
+            "bin_alpha": saved["bin_alpha"],
+        }
+        for fit in old["outcomes"]
+    ]
+    result = {"layout": layout, "outcomes": outcomes, "reach": None}
+    return saved | {"result_": result | {key: old[key] for key in ("mix", "objection")}}

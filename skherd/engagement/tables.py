@@ -1,0 +1,72 @@
+"""The tables that a fit is read through."""
+
+import warnings
+
+import numpy as np
+import pandas as pd
+from scipy.special import expit
+
+from skherd._summary import Estimates, term_index
+from skherd.engagement.result import EngagementFit
+
+_INTERVAL = ["coef", "ci_low", "ci_high"]
+
+
+def summary(fit: EngagementFit, terms: list[str]) -> pd.DataFrame:
+    """Return the content effects in log odds."""
+    table = _table(fit, terms, [outcome.effects for outcome in fit.outcomes])
+    _explain_infinite_errors(table)
+    return table
+
+
+def effects(fit: EngagementFit, terms: list[str]) -> pd.DataFrame:
+    """Return the content effects as ratios: per view, and where known on reach and in all."""
+    own = summary(fit, terms)
+    table = ratios(own, ["odds_ratio", "ci_low", "ci_high"]).assign(p_value=own["p_value"])
+    if fit.reach is not None:
+        reach = _table(fit, terms, [fit.reach.effects] * len(fit.outcomes))
+        total = _table(fit, terms, [outcome.total for outcome in fit.outcomes if outcome.total])
+        for name, part in (("reach", reach), ("total", total)):
+            table = table.join(ratios(part, [f"{name}_{end}" for end in ("ratio", "low", "high")]))
+        if unknown := reach.index[
+            np.isinf(reach["std_err"]) & np.isfinite(own["std_err"])
+        ].tolist():
+            warnings.warn(
+                f"The effect of {unknown!r:.300} on reach has an infinite error: the first stage's "
+                "page, type or covariates leave at most one cluster to tell it from.",
+                stacklevel=3,
+            )
+    return table
+
+
+def ratios(summary: pd.DataFrame, names: list[str]) -> pd.DataFrame:
+    """Return the exponentials of a summary's estimates and intervals."""
+    with np.errstate(over="ignore"):
+        return np.exp(summary[_INTERVAL]).set_axis(names, axis=1)
+
+
+def bin_rates(fit: EngagementFit, bins: list[str]) -> pd.DataFrame:
+    """Return each bin's share of the impressions, and its rate."""
+    parts = [outcome.bins for outcome in fit.outcomes if outcome.bins]
+    if not parts and not fit.objection:
+        raise ValueError("This model holds no errors for its bins. Fit it again.")
+    log_odds = _table(fit, bins, parts).rename_axis(index={"term": "bin"})
+    _explain_infinite_errors(log_odds)
+    table = expit(log_odds[_INTERVAL]).rename(columns={"coef": "rate"})
+    table.insert(0, "share", np.tile(fit.mix, len(parts)))
+    return table
+
+
+def _table(fit: EngagementFit, terms: list[str], parts: list[Estimates]) -> pd.DataFrame:
+    if fit.objection:
+        raise ValueError(fit.objection)
+    return Estimates.joined(parts).table(term_index(terms, "outcome", fit.layout.outcomes))
+
+
+def _explain_infinite_errors(table: pd.DataFrame) -> None:
+    if lone := table.index[np.isinf(table["std_err"]) & np.isfinite(table["coef"])].tolist():
+        warnings.warn(
+            f"The error of {lone!r:.300} is infinite: it rests on at most one cluster, whose luck "
+            "cannot be told from an effect. Merge rare levels, or add more posts.",
+            stacklevel=4,
+        )
