@@ -2,7 +2,7 @@
 
 import copy
 from functools import partial
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -16,7 +16,6 @@ from skherd._columns.sample import Sample, read_sample
 from skherd._columns.table import Table
 from skherd._columns.terms import term_name
 from skherd._fitting import check_columns, check_number, check_option, fitting, read_as_fitted
-from skherd._groups import one_row_each
 from skherd._metrics import mean_poisson_d2
 from skherd._saving import from_plain, to_plain
 from skherd._summary import Estimates, term_index
@@ -24,31 +23,16 @@ from skherd._typing import Array
 from skherd.engagement import inputs, tables
 from skherd.engagement.content import term_names
 from skherd.engagement.diagnostics import object_to_rows, warn_of_ids
-from skherd.engagement.exposure import EXPOSURES, Exposure, split, warn_of_excess
+from skherd.engagement.exposure import EXPOSURES, split, warn_of_excess
 from skherd.engagement.outcome import Start
 from skherd.engagement.prediction import predict_rates, read_impressions
+from skherd.engagement.replicates import FittedRows, with_effects
 from skherd.engagement.result import EngagementFit, Layout, from_format_1
 from skherd.engagement.training import EngagementProblem, Settings
 from skherd.reach.inputs import Columns
 from skherd.reach.regressor import EdgeRankRegressor
 from skherd.reach.training import Training as ReachTraining
 from skherd.resampling.plan import Plan
-
-
-class _Rows(NamedTuple):
-    """What replicates need of a fit.
-
-    ``exposure`` is None where the first stage gives it anew, and ``expected`` holds the total
-    impressions of a first stage that is frozen.
-    """
-
-    weights: Array | None
-    clusters: Clusters
-    problem: EngagementProblem
-    starts: list[Start]
-    first_stage: ReachTraining | None
-    exposure: Exposure | None
-    expected: Array | None
 
 
 class SelectionCorrectedEngagement(RegressorMixin, BaseEstimator):
@@ -324,7 +308,7 @@ class SelectionCorrectedEngagement(RegressorMixin, BaseEstimator):
 
     def _fit(
         self, X: Any, y: Any, sample_weight: Any, groups: Any = None, *, pool: bool = False
-    ) -> _Rows:
+    ) -> FittedRows:
         with fitting(self):
             self._check_parameters()
             sample, specs = read_sample(Table(X), y, sample_weight, groups), self.get_params(False)
@@ -383,7 +367,7 @@ class SelectionCorrectedEngagement(RegressorMixin, BaseEstimator):
             self._store(EngagementFit(layout, fits, reach, exposure.mix, clusters.objection))
             starts = [Start(own.fit, own.coef, own.near.sums) for own in outcomes]
             held = None if is_predicted and source is not None else exposure
-            return _Rows(weights, clusters, problem, starts, source, held, total)
+            return FittedRows(weights, clusters, problem, starts, source, held, total)
 
     def _check_parameters(self) -> None:
         check_option("exposure", self.exposure, EXPOSURES)
@@ -459,32 +443,31 @@ class SelectionCorrectedEngagement(RegressorMixin, BaseEstimator):
     def _fit_for_bootstrap(self, X: Any, y: Any, sample_weight: Any, groups: Any) -> Plan:
         rows = self._fit(X, y, sample_weight, groups)
         codes, weights = rows.clusters.to_resample(), rows.weights
-        if rows.first_stage is not None:
+        if rows.first_stage is not None and rows.clusters.crossed is None:
             rows = rows._replace(first_stage=rows.first_stage.for_resampling(weights, codes))
-        weights = np.ones(len(rows.clusters.codes)) if weights is None else weights
-        one_each = None if codes is None else one_row_each(codes)
-        refit = partial(self._refit, rows, one_each, weights)
         _, std_err, dof, bias = Estimates.joined([own.effects for own in self.result_.outcomes])
-        return Plan(refit, weights, codes, dof, np.isinf(std_err))
+        return Plan(
+            partial(self._refit, rows),
+            np.ones(len(rows.clusters.codes)) if weights is None else weights,
+            codes,
+            dof,
+            np.isinf(std_err),
+            move=partial(self._moved, rows.typical_content()),
+            bias=bias,
+            crossed=rows.clusters.crossed,
+            quick_refit=partial(self._refit, rows.for_effects_alone()),
+        )
 
-    def _refit(self, data: _Rows, one_each: Array | None, original: Array, weights: Array) -> Self:
-        """Fit a copy to a replicate's weights. ``one_each`` holds a row of each cluster."""
-        rows, fitted = np.flatnonzero(weights), copy.copy(self)
-        problem, own_weights = data.problem.take(rows), weights[rows]
-        exposure = data.exposure and data.exposure.take(rows)
-        total = None if data.expected is None else data.expected[rows]
-        if data.first_stage is not None:
-            expected = np.empty((len(data.first_stage.impressions), len(rows)))
-            fitted.first_stage_ = self.first_stage_._refit(data.first_stage, weights, expected)
-            total, exposure = expected.sum(axis=0), exposure or split(expected, own_weights)
-        assert exposure is not None
-        draws = None if one_each is None else weights[one_each] / original[one_each]
-        outcomes = problem.refit(exposure, own_weights, data.starts, draws)
-        reach = None
-        if problem.reach is not None and total is not None:
-            reach, _ = problem.reach.fit(total, own_weights)
-        fitted._store(self.result_._replace(outcomes=outcomes, reach=reach, mix=exposure.mix))
+    def _refit(self, rows: FittedRows, weights: Array) -> Self:
+        fitted = copy.copy(self)
+        result, fitted.first_stage_ = rows.refit(self.result_, self.first_stage_, weights)
+        fitted._store(result)
         return fitted
+
+    def _moved(self, typical: Array, values: Array) -> Self:
+        moved = copy.copy(self)
+        moved._store(with_effects(self.result_, typical, values))
+        return moved
 
     def _statistics(self) -> pd.Series:
         index = term_index(self.terms_.tolist(), "outcome", self.result_.layout.outcomes)

@@ -91,10 +91,7 @@ def refit_outcome(
     likelihood, system = _without_separated(solution), solution.optimum.system
     if likelihood is not solution.likelihood:
         system = likelihood.linearise(solution.optimum.coef)[1]
-    is_lost = _unidentified(system)
-    for term in np.flatnonzero(is_lost & np.isfinite(start.fit.effects.coef)):
-        raise FitFailed(f"Term {outcome.terms[term]!r} has no finite estimate in this sample.")
-    return _describe(everything, outcome, solution, is_lost)
+    return _describe(everything, outcome, solution, _unidentified(system))
 
 
 def not_converged(outcomes: list[object]) -> str:
@@ -146,7 +143,7 @@ def _describe(
     coef = optimum.coef
     content, sizes = likelihood.design.content, likelihood.design.sizes
     effects = np.where(is_lost, at_the_limit((coef * sizes)[content]), coef[content])
-    if is_lost.any():
+    if is_lost.any() and _without_separated(solution) is not likelihood:
         ridge = likelihood.penalty.ridge.copy()
         ridge[content[is_lost]] = (sizes[content[is_lost]] / _WEAK_PRIOR) ** 2
         held = replace(likelihood, penalty=likelihood.penalty._replace(ridge=ridge))

@@ -87,6 +87,8 @@ def bootstrap(
     X = _fit_earlier_steps(whole, X, y, sample_weight)
     with single_threaded_blas():
         plan = final._fit_for_bootstrap(X, y, sample_weight, groups)
+    if statistic is None and plan.quick_refit is not None:
+        plan = plan._replace(refit=plan.quick_refit)
     replicate = _Replicate(plan, statistic, None if statistic is None else whole)
     if replicate.n_clusters < MIN_CLUSTERS:
         raise ValueError(
@@ -108,7 +110,7 @@ def bootstrap(
         errors, term_errors = np.split(spread(rows, confidence_level), [len(estimate)])
         measure = None if plan.move is None else replicate.measure_at
         plan = trace(plan, measure, terms, term_errors, errors)
-    details = plan.dof, plan.unmeasurable, plan.bounds
+    details = plan.dof, plan.unmeasurable, plan.bounds, plan.bias
     return BootstrapResult(
         estimate, samples, failures, replicate.n_clusters, confidence_level, *details
     )
@@ -165,7 +167,8 @@ class _Replicate:
     def n_clusters(self) -> int:
         if self.plan.clusters is None:
             return round(row_copies(self.plan.weights).sum())
-        return int(self.plan.clusters.max()) + 1
+        ways = self.plan.clusters, self.plan.crossed
+        return min(int(codes.max()) + 1 for codes in ways if codes is not None)
 
     def __call__(self, rng: np.random.Generator) -> Array | str:
         """Return the statistics, with the estimator's own after a caller's, or why it failed."""
@@ -186,8 +189,15 @@ class _Replicate:
         if self.plan.clusters is None and (weights != 1).any():
             copies = row_copies(weights)
             return rng.multinomial(n, copies / copies.sum()) * (weights / copies)
-        draws = np.bincount(rng.integers(n, size=n), minlength=n).astype(float)
-        return draws if self.plan.clusters is None else draws.take(self.plan.clusters) * weights
+        if self.plan.clusters is None:
+            return _draw(rng, n)
+        # Two ways are drawn independently: the pigeonhole bootstrap (Owen, 2007).
+        for codes in (self.plan.clusters, self.plan.crossed):
+            if codes is not None:
+                weights = weights * _draw(rng, int(codes.max()) + 1).take(codes)
+        if not weights.any():
+            raise FitFailed("No row lies in the clusters that were drawn in both ways.")
+        return weights
 
     def measure(self, fitted: Resamplable) -> pd.Series:
         if self.statistic is None:
@@ -196,6 +206,10 @@ class _Replicate:
         return pd.Series(
             value if isinstance(value, dict | pd.Series) else np.ravel(value), dtype=float
         )
+
+
+def _draw(rng: np.random.Generator, n: int) -> Array:
+    return np.bincount(rng.integers(n, size=n), minlength=n).astype(float)
 
 
 def _report(failures: dict[int, str], n_resamples: int) -> None:

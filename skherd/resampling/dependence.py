@@ -53,17 +53,19 @@ def trace(
     for sign in (1, -1) if is_lost.any() else ():
         unmeasurable |= change(np.where(is_lost, start + sign * far, terms)) > 0
 
-    explained, excess = np.zeros((2, len(estimate)))
+    explained, excess, bias = np.zeros((3, len(estimate)))
+    bias_in_errors = ratio(np.broadcast_to(plan.bias, terms.shape), term_errors)
     for group in _groups(np.flatnonzero(~is_lost & (term_errors > 0)), dof):
         values = terms.copy()
         values[group] += np.where(sizes[group] < 1.5, 1, -1) * term_errors[group]
         variance = np.minimum(change(values), 1e100) ** 2
         explained += variance
+        bias += np.sqrt(variance) * bias_in_errors[group].max()
         excess += variance * (1 / dof[group].min() - 1 / typical)
     # The inverse degrees of freedom are the terms' own, averaged by their shares of the variance.
     inverse = 1 / typical + ratio(excess, np.fmax(explained, errors**2))
     with np.errstate(divide="ignore"):
-        return traced._replace(dof=1 / np.maximum(inverse, 0), unmeasurable=unmeasurable)
+        return traced._replace(dof=1 / np.maximum(inverse, 0), unmeasurable=unmeasurable, bias=bias)
 
 
 def _groups(positions: Array, dof: Array) -> list[Array]:

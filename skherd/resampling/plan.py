@@ -29,6 +29,12 @@ class Plan(NamedTuple):
     move : callable or None
         Takes other values for those statistics, and returns a copy of the fit that has them, with
         the fit of a typical row unchanged. It shows which terms a caller's statistic depends on.
+    bias : ndarray or float
+        A bound on the bias of each of those statistics, which resampling cannot show.
+    crossed : ndarray or None
+        A second way of clustering, whose clusters are drawn too.
+    quick_refit : callable or None
+        A ``refit`` that leaves out all that those statistics do not depend on.
     """
 
     refit: Callable[[Array], Any]
@@ -38,6 +44,9 @@ class Plan(NamedTuple):
     unmeasurable: Array | bool = False
     bounds: tuple[float, float] = (-np.inf, np.inf)
     move: Callable[[Array], Any] | None = None
+    bias: Array | float = 0.0
+    crossed: Array | None = None
+    quick_refit: Callable[[Array], Any] | None = None
 
 
 @runtime_checkable

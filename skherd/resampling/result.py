@@ -38,6 +38,7 @@ class BootstrapResult:
     _dof: Array | float = field(repr=False)
     _unmeasurable: Array | bool = field(repr=False)
     _bounds: tuple[float, float] = field(repr=False)
+    _bias: Array | float = field(default=0.0, repr=False)
 
     @property
     def n_failed(self) -> int:
@@ -75,7 +76,7 @@ class BootstrapResult:
                 warnings.warn(message, stacklevel=2)
             is_infinite |= marks
         std_err[is_infinite] = np.inf
-        columns = t_columns(np.where(is_unknown, 0, coef), std_err, dof, level)
+        columns = t_columns(np.where(is_unknown, 0, coef), std_err, dof, level, self._bias)
         if np.isfinite(self._bounds).any():
             tail = (1 - level) / 2
             widening = few_clusters * stdtrit(dof, tail) / ndtri(tail)

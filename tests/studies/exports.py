@@ -13,7 +13,11 @@ import statsmodels.api as sm
 from skherd import SelectionCorrectedEngagement
 from tests.support import header, rms, row
 
-CAMPAIGN = "ad_campaign/text breakdown.csv", ["Campaign name", "Ad Set Name", "Text"], ["Age", "Gender"]
+CAMPAIGN = (
+    "ad_campaign/text breakdown.csv",
+    ["Campaign name", "Ad Set Name", "Text"],
+    ["Age", "Gender"],
+)
 DEVICES = "ad_exports/Example_AdsView_Region.csv", ["Ad Name"], ["Impression Device"]
 PEOPLE = "ad_exports/example_PerfClk_AgeGender.csv", ["Ad Set Name"], ["Age", "Gender"]
 TASKS = {
@@ -38,7 +42,9 @@ def measure(name, n_splits):
     """Return each model's RMS distance from the answer, in log odds."""
     file, post, bins, shown, outcome, split_by = TASKS[name]
     export = pd.read_csv(Path(os.environ["SKHERD_DATA"], file)).dropna(subset=bins)
-    export = export.assign(bin=export[bins].agg(" ".join, axis=1), n=export[shown], y=export[outcome])
+    export = export.assign(
+        bin=export[bins].agg(" ".join, axis=1), n=export[shown], y=export[outcome]
+    )
     cells = export.groupby([*post, "bin"], as_index=False)[["n", "y"]].sum()
     wide = cells.pivot(index=post, columns="bin", values="n").fillna(0)
     totals, units, errors = cells.groupby(post)["y"].sum(), cells[split_by].unique(), []
@@ -61,5 +67,8 @@ def geometric_mean(errors):
 def main():
     header("export", *MODELS)
     errors = [measure(name, 100) for name in TASKS]
-    for name, found in [*zip(TASKS, errors, strict=True), ("geometric mean", geometric_mean(errors))]:
+    for name, found in [
+        *zip(TASKS, errors, strict=True),
+        ("geometric mean", geometric_mean(errors)),
+    ]:
         row(name, *(f"{error:.3f}" for error in found))
