@@ -98,13 +98,29 @@ def test_bin_shares_are_the_training_rows(reach, feed):
         assert_allclose(shares[name], feed.frame[columns].sum() / feed.frame[columns].sum().sum())
 
 
-def test_the_forest_plot_shows_each_outcome_corrected_and_not(feed):
-    frame = feed.frame.assign(once=feed.frame["post"] == 7)
-    y, model = frame[["likes", "comments"]], engagement_model(feed, content=["humor", "once"])
+def test_bin_shares_of_observed_exposure_need_no_first_stage(feed):
+    frame, shown = feed.frame, feed.frame[feed.impressions].sum()
+    model = engagement_model(feed, first_stage=None).fit(frame, frame[["likes", "comments"]])
+    shares = BinShareDisplay.from_estimator(model).shares
+    assert_allclose(shares["impressions"], shown / shown.sum())
+    likes = shown * model.bin_rates().loc["likes", "rate"]
+    assert_allclose(shares["likes"], likes / likes.sum())
+
+
+@pytest.mark.filterwarnings("ignore:The error of .*once.* is infinite")
+def test_the_forest_plot_shows_each_kind_of_effect_and_names_the_reference(feed):
+    frame = feed.frame.assign(
+        once=feed.frame["post"] == 7, tone=np.where(feed.frame["price"], "warm", "dry")
+    )
+    y, model = frame[["likes", "comments"]], engagement_model(feed, content=["tone", "once"])
     display = EffectsDisplay.from_estimator(model.fit(frame, y), frame, y)
     points = {line.get_label(): line.get_xdata() for line in display.ax_.lines}
-    assert_allclose(points["comments, corrected"], np.exp(model.coef_[1]))
+    assert_allclose(points["comments, per view"], np.exp(model.coef_[1]))
+    assert_allclose(points["on reach"], np.exp(model.reach_coef_))
+    assert_allclose(points["likes, in all"], np.exp(model.coef_[0] + model.reach_coef_))
     assert_allclose(points["likes, uncorrected"], display.effects.loc["likes", "uncorrected"])
+    labels = [label.get_text() for label in display.ax_.get_yticklabels()]
+    assert labels == ["tone[warm]\nagainst dry", "once"]
 
 
 def test_plots_refuse_several_threads_and_the_wrong_estimator(log, reach):

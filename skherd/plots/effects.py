@@ -1,6 +1,5 @@
 """The forest plot of content effects."""
 
-import textwrap
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -10,10 +9,17 @@ import pandas as pd
 from skherd.engagement.estimator import SelectionCorrectedEngagement
 from skherd.plots.base import MUTED, Display, check_estimator
 
+_PER_VIEW = ["odds_ratio", "ci_low", "ci_high"]
+_UNCORRECTED = ["uncorrected", "uncorrected_low", "uncorrected_high"]
+_REACH = ["reach_ratio", "reach_low", "reach_high"]
+_TOTAL = ["total_ratio", "total_low", "total_high"]
+
 
 @dataclass(eq=False)
 class EffectsDisplay(Display):
-    """Odds ratios with 95% intervals for each outcome, corrected beside uncorrected.
+    """Content effects with 95% intervals: per view, on reach, in all, and uncorrected.
+
+    A dotted line stands for an infinite interval.
 
     Parameters
     ----------
@@ -59,41 +65,16 @@ class EffectsDisplay(Display):
     def _draw(self, ax: Any) -> None:
         from matplotlib.ticker import LogLocator, MaxNLocator
 
-        table = self.effects
-        outcomes = (
-            {"": table}
-            if table.index.nlevels == 1
-            else {f"{name}, ": table.loc[name] for name in table.index.unique(0)}
-        )
-        terms = table.index.unique(-1)
-        kinds = {"corrected": ["odds_ratio", "ci_low", "ci_high"]}
-        if "uncorrected" in table:
-            kinds["uncorrected"] = ["uncorrected", "uncorrected_low", "uncorrected_high"]
-        n_series = len(outcomes) * len(kinds)
-        offsets = iter(0.17 * min(1, 4 / n_series) * (np.arange(n_series) - (n_series - 1) / 2))
-        for number, (outcome, rows) in enumerate(outcomes.items()):
-            for kind, columns in kinds.items():
-                y = terms.get_indexer(rows.index) + next(offsets)
-                centre, low, high = rows[columns].to_numpy().T
-                colour, is_main, is_finite = f"C{number}", kind == "corrected", np.isfinite(high)
-                ax.plot(
-                    centre,
-                    y,
-                    "o",
-                    color=colour,
-                    markerfacecolor=colour if is_main else "white",
-                    label=outcome + kind,
-                )
-                ax.hlines(
-                    y[is_finite],
-                    low[is_finite],
-                    high[is_finite],
-                    color=colour,
-                    alpha=1 if is_main else 0.5,
-                    zorder=1,
-                )
-                for height in y[~is_finite]:
-                    ax.axhline(height, color=colour, linestyle=":", zorder=1)
+        terms, series = self.effects.index.unique(-1), self._series()
+        spacing = 0.17 * min(1, 4.5 / len(series))
+        for number, (label, rows, style) in enumerate(series):
+            y = terms.get_indexer(rows.index) + spacing * (number - (len(series) - 1) / 2)
+            centre, low, high = rows.to_numpy().T
+            colour, is_finite = style["color"], np.isfinite(high)
+            ax.plot(centre, y, linestyle="none", label=label, **style)
+            ax.hlines(y[is_finite], low[is_finite], high[is_finite], color=colour, zorder=1)
+            for height in y[~is_finite]:
+                ax.axhline(height, color=colour, linestyle=":", zorder=1)
         for place in range(1, len(terms), 2):
             ax.axhspan(place - 0.5, place + 0.5, color=MUTED, alpha=0.1, linewidth=0, zorder=0)
         ax.axvline(1, color=MUTED, linewidth=0.8, zorder=0)
@@ -104,8 +85,45 @@ class EffectsDisplay(Display):
         )
         ax.xaxis.set_major_formatter("{x:g}")
         ax.minorticks_off()
-        ax.set_yticks(
-            range(len(terms)), [textwrap.shorten(term, 45, placeholder="…") for term in terms]
+        ax.set_yticks(range(len(terms)), self._term_labels())
+        unit = "ratio" if "reach_ratio" in self.effects else "odds ratio"
+        ax.set(xlabel=f"{unit} (1 is no effect)", ylim=(len(terms) - 0.5, -0.5))
+        n_columns = min(len(series), 4 if self.effects.index.nlevels == 1 else 3)
+        ax.legend(frameon=False, ncols=n_columns, loc="lower center", bbox_to_anchor=(0.5, 1))
+
+    def _series(self) -> list[tuple[str, pd.DataFrame, dict[str, str]]]:
+        """Return each set of points, with its label and its style."""
+        table, has_reach = self.effects, "reach_ratio" in self.effects
+        outcomes = (
+            {"": table}
+            if table.index.nlevels == 1
+            else {f"{name}, ": table.loc[name] for name in table.index.unique(0)}
         )
-        ax.set(xlabel="odds ratio", ylim=(len(terms) - 0.5, -0.5))
-        ax.legend(frameon=False, ncols=2, loc="lower center", bbox_to_anchor=(0.5, 1))
+        kinds = {
+            "uncorrected": (_UNCORRECTED, {"marker": "o", "markerfacecolor": "white"}),
+            "per view" if has_reach else "corrected": (_PER_VIEW, {"marker": "o"}),
+            "in all": (_TOTAL, {"marker": "D", "markersize": "4.5"}),
+        }
+        series = [
+            (outcome + kind, rows[columns], style | {"color": f"C{number}"})
+            for number, (outcome, rows) in enumerate(outcomes.items())
+            for kind, (columns, style) in kinds.items()
+            if columns[0] in table
+        ]
+        if has_reach:  # which is the same for all outcomes
+            rows = pd.concat(outcomes.values()).groupby(level=0, sort=False)[_REACH].first()
+            series.append(("on reach", rows, {"marker": "s", "color": MUTED}))
+        return series
+
+    def _term_labels(self) -> list[str]:
+        table = self.effects.reindex(columns=["reference"])
+        references = table.groupby(level=-1, sort=False)["reference"].first()
+        return [
+            _shorten(term) + (f"\nagainst {_shorten(level)}" if pd.notna(level) else "")
+            for term, level in references.items()
+        ]
+
+
+def _shorten(text: str) -> str:
+    text = " ".join(text.split())
+    return text if len(text) <= 45 else f"{text[:44]}…"

@@ -8,7 +8,7 @@ import pandas as pd
 
 from skherd._fitting import check_option
 from skherd._summary import summary_table, t_columns
-from skherd.plots.base import MAIN, MUTED, Display, check_estimator
+from skherd.plots.base import Display, check_estimator
 from skherd.reach.bins import BinModel
 from skherd.reach.regressor import EdgeRankRegressor
 from skherd.reach.spline import evaluate
@@ -132,55 +132,3 @@ def _levels(summary: pd.DataFrame, state: dict[str, Any], kind: str) -> pd.DataF
     start, own = (len(levels[0]) - 1, levels[1]) if follows_type else (0, levels[0])
     rows = summary.iloc[start : start + len(own) - 1].set_axis(own[1:])
     return rows.reindex(own, fill_value=0.0)
-
-
-@dataclass(eq=False)
-class BinShareDisplay(Display):
-    """Each bin's share of the audience beside its share of impressions: the feed's selection.
-
-    Parameters
-    ----------
-    shares : DataFrame
-        Columns ``audience`` and ``impressions``, indexed by bin.
-    """
-
-    shares: pd.DataFrame
-
-    @classmethod
-    def from_estimator(cls, estimator: EdgeRankRegressor, *, ax: Any = None) -> Self:
-        """Plot the shares in a fitted first stage's training rows.
-
-        Parameters
-        ----------
-        estimator : EdgeRankRegressor
-            A fitted first stage with one audience column per bin.
-        ax : matplotlib Axes, optional
-            Where to draw.
-
-        Returns
-        -------
-        BinShareDisplay
-            The drawn display.
-        """
-        check_estimator(estimator, EdgeRankRegressor)
-        names = estimator._state_["names"]
-        if len(estimator._state_["roles"]["audience"]) != len(names):
-            raise ValueError("Shares of the audience need one audience column for each bin.")
-        means = pd.DataFrame(
-            {key: estimator._by_bin(key) for key in ("audience", "impressions")}, names
-        )
-        return cls(means / means.sum()).plot(ax)
-
-    def _draw(self, ax: Any) -> None:
-        places = np.arange(len(self.shares))
-        for column, offset, colour in (("audience", -0.2, MUTED), ("impressions", 0.2, MAIN)):
-            ax.barh(
-                places + offset,
-                100 * self.shares[column],
-                0.4,
-                color=colour,
-                label=f"of the {column}",
-            )
-        ax.set_yticks(places, self.shares.index)
-        ax.set(xlabel="share (%)", ylim=(len(places) - 0.5, -0.5))
-        ax.legend(frameon=False, ncols=2, loc="lower left", bbox_to_anchor=(0, 1))
