@@ -62,6 +62,10 @@ def _factorize(column: pd.Series) -> tuple[Array, Array]:
         refuse_containers(column)
         raise
     levels = plain_array(found)
+    if levels.dtype.kind == "f" and (is_nan := np.isnan(levels)).any():
+        # Arrow and masked columns tell NaN from a blank.
+        kept = np.append(np.where(is_nan, -1, np.cumsum(~is_nan) - 1), -1)
+        codes, levels = kept.take(codes), levels[~is_nan]
     kind = infer_dtype(levels)
     if kind.startswith("mixed") and any(isinstance(level, str) for level in levels):
         is_text = np.array([isinstance(value, str) for value in column])

@@ -83,8 +83,13 @@ def _to_numbers(column: pd.Series) -> Array:
         column = column.astype(object)
     if not holds_numbers(column):
         _refuse_non_numbers(column)
-    if column.dtype.kind in "iu" and not column.hasnans:
-        return column.to_numpy(dtype=np.int64)
+    if infer_dtype(column) == "integer" and not column.hasnans:
+        # Floats would merge integers of more than 15 digits.
+        low, high = column.min(), column.max()
+        if low >= -(2**63) and high < 2**63:
+            return column.to_numpy(dtype=np.int64)
+        if low >= 0 and high < 2**64:
+            return column.to_numpy(dtype=np.uint64)
     return column.to_numpy(dtype=float, na_value=np.nan)
 
 
@@ -135,7 +140,10 @@ def read_times(column: pd.Series) -> tuple[Array, str]:
     if column.hasnans:
         refuse(column, column.isna().to_numpy(), "a blank time (NaN)", "Fill or drop those rows.")
     if holds_numbers(column):
-        return read_numbers(column), "numbers"
+        times = read_numbers(column)
+        if times.dtype.kind == "f" and column.dtype.kind != "f":
+            _refuse_merged_times(column, times)
+        return times, "numbers"
     if column.dtype.kind == "m":
         return column.to_numpy(dtype="timedelta64[ns]").view(np.int64), "durations"
     if column.dtype.kind != "M" and infer_dtype(column) not in _TIME_KINDS:
@@ -144,3 +152,10 @@ def read_times(column: pd.Series) -> tuple[Array, str]:
     zoned = getattr(column.iloc[0], "tzinfo", None) is not None
     instants = pd.DatetimeIndex(pd.to_datetime(column, utc=True, cache=False)).as_unit("ns")
     return instants.asi8, f"datetimes {'with' if zoned else 'without'} a zone"
+
+
+def _refuse_merged_times(column: pd.Series, times: Array) -> None:
+    merged = pd.Series(times).duplicated().to_numpy() & ~column.duplicated().to_numpy()
+    if merged.any():
+        cure = "Subtract the first time from all, or store them as 64-bit integers."
+        refuse(column, merged, "times too long for floating point, which merges them", cure)
