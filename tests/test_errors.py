@@ -298,7 +298,7 @@ def test_a_fit_that_did_not_converge(case, monkeypatch):
     model, X, y = case
     for name in (
         "herding.solver._MAX_ITERATIONS",
-        "reach.families._MAX_ITERATIONS",
+        "reach.families.MAX_ITERATIONS",
         "engagement.solver.MAX_ITERATIONS",
     ):
         monkeypatch.setattr(f"skherd.{name}", 1)

@@ -1,5 +1,6 @@
 """Columns read as labels: ids, categories and choices."""
 
+import re
 import warnings
 from collections.abc import Iterable
 from typing import Any, NamedTuple
@@ -13,6 +14,8 @@ from skherd._columns.numbers import holds_numbers, read_counts, refuse, refuse_c
 from skherd._columns.table import Table
 from skherd._groups import compact, distinct_rows, is_sorted
 from skherd._typing import Array
+
+_INSTANT = re.compile(r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d:\d\d(\.\d+)?(?P<zone>[-+]\d\d:\d\d|Z)?)?")
 
 
 class Labels(NamedTuple):
@@ -66,6 +69,10 @@ def _factorize(column: pd.Series) -> tuple[Array, Array]:
         # Arrow and masked columns tell NaN from a blank.
         kept = np.append(np.where(is_nan, -1, np.cumsum(~is_nan) - 1), -1)
         codes, levels = kept.take(codes), levels[~is_nan]
+    if levels.dtype.kind in "mM":
+        # One unit, so that the same times have the same names.
+        usual = levels.astype(f"{levels.dtype.kind}8[us]")
+        levels = usual if (usual.astype(levels.dtype) == levels).all() else levels
     kind = infer_dtype(levels)
     if kind.startswith("mixed") and any(isinstance(level, str) for level in levels):
         is_text = np.array([isinstance(value, str) for value in column])
@@ -127,6 +134,8 @@ def warn_of_near_duplicates(name: Any, levels: Array) -> None:
 
 def locate(name: Any, labels: Array, known: Array) -> Array:
     """Find each label among those seen in ``fit``; a new one is -1."""
+    if (positions := _locate_times(name, labels, known)) is not None:
+        return positions
     if len(labels) and (infer_dtype(labels) == "string") != (infer_dtype(known) == "string"):
         raise ValueError(
             f"Column {name!r} holds {labels[:1].tolist()[0]!r}, but in fit it held values such "
@@ -138,6 +147,32 @@ def locate(name: Any, labels: Array, known: Array) -> Array:
     if (positions < 0).any() and known.dtype == object:
         warn_of_near_duplicates(name, np.concatenate([known, labels[positions < 0]]))
     return positions
+
+
+def _locate_times(name: Any, labels: Array, known: Array) -> Array | None:
+    """Match times as instants, whatever their zone or unit. Return ``None`` for other labels."""
+    if (theirs := _as_instants(known)) is None or (ours := _as_instants(labels)) is None:
+        return None
+    if (ours.tz is None) != (theirs.tz is None):
+        here, there = ("without", "with") if ours.tz is None else ("with", "without")
+        raise ValueError(
+            f"Column {name!r} holds times {here} a zone, but in fit it held times {there} one. "
+            "Store both alike, with .dt.tz_localize()."
+        )
+    return theirs.get_indexer(ours) if theirs.is_unique else None
+
+
+def _as_instants(levels: Array) -> pd.DatetimeIndex | None:
+    """Read levels that are times. Those with a zone, and dates, are kept as text."""
+    if levels.dtype.kind == "M":
+        return pd.DatetimeIndex(levels)
+    first = _INSTANT.fullmatch(levels[0]) if len(levels) and isinstance(levels[0], str) else None
+    if first is None:
+        return None
+    instants = pd.to_datetime(levels, format="ISO8601", utc=True, errors="coerce")
+    if instants.hasnans:
+        return None
+    return instants if first["zone"] else instants.tz_localize(None)
 
 
 def match_labels(column: pd.Series, known: Array, *, allow_new: bool = False) -> Array:

@@ -48,7 +48,7 @@ class ReachDisplay(Display):
         estimator : EdgeRankRegressor
             A fitted first stage, such as an engagement model's ``first_stage_``.
         kind : {"audience", "post_age", "post_type"}, default="audience"
-            The term. The spline is centred on its mean, and the others on their first level.
+            The term. The spline is centred on its mean, and the others on their reference level.
         bins : list, optional
             The bins to show, named as the columns of impressions. By default, all.
         ax : matplotlib Axes, optional
@@ -130,5 +130,6 @@ def _levels(summary: pd.DataFrame, state: dict[str, Any], kind: str) -> pd.DataF
         kind == "post_age" and state["roles"]["post_type"] is not None,
     )
     start, own = (len(levels[0]) - 1, levels[1]) if follows_type else (0, levels[0])
-    rows = summary.iloc[start : start + len(own) - 1].set_axis(own[1:])
+    others = np.delete(own, state["references"][1 if follows_type else 0])
+    rows = summary.iloc[start : start + len(own) - 1].set_axis(others)
     return rows.reindex(own, fill_value=0.0)

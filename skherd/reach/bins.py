@@ -1,15 +1,17 @@
 """Fitting one bin."""
 
+from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple, TypedDict
 
 import numpy as np
 
 from skherd._clusters import Clusters
+from skherd._columns.terms import Term
 from skherd._groups import is_constant_within, one_row_each
 from skherd._typing import Array
 from skherd.reach.calibration import Calibration, calibrate
-from skherd.reach.errors import jackknife_factors, robust_errors
+from skherd.reach.errors import jackknife_factors, rest_on_one_cluster, robust_errors
 from skherd.reach.families import COUNT_FAMILIES, FamilyFit, Solver, fit_family, log_scale
 from skherd.reach.new_pages import NewPages, fit_new_pages
 from skherd.reach.panel import Panel
@@ -36,10 +38,15 @@ class Settings(NamedTuple):
 
 
 class BinModel(TypedDict):
-    """One bin's fit, as it is saved. A page without training rows has an effect of NaN."""
+    """One bin's fit, as it is saved.
+
+    A page without training rows has an effect of NaN. ``terms`` are finite, and predict. What is
+    reported is ``terms + limits``, where a term without a finite estimate has -inf, inf or NaN.
+    """
 
     pages: Array
     terms: Array
+    limits: Array
     basis: Curve | None
     spline: Array
     spline_centre: Array
@@ -59,9 +66,11 @@ class BinModel(TypedDict):
 
 
 class Inference(NamedTuple):
-    """The clusters, and their jackknife factors where all bins share them."""
+    """The clusters, the terms that rest on one, and jackknife factors if all bins share them."""
 
     clusters: Clusters
+    terms: Sequence[Term]
+    single: Array
     factors: Array | None
 
 
@@ -105,23 +114,27 @@ def complete_bin(
     inference: Inference | None,
 ) -> BinModel:
     """Add to a regression its calibration, its errors and its model of new pages."""
-    calibration = None
+    calibration, is_calibrated = None, True
     if settings.family not in COUNT_FAMILIES:
         scale = log_scale(settings.family, fit.link)
-        calibration = calibrate(scale, y, age, settings.n_ages, data.weights, settings.monotonic)
+        calibration, is_calibrated = calibrate(
+            scale, y, age, settings.n_ages, data.weights, settings.monotonic
+        )
     std_err, dof, covariance = _errors(fit, inference)
+    limits = np.where(data.identified, fit.separation.limits if fit.separation else 0, np.nan)
     n_rows, smoothed = data.page_weight.sum(), fit.solution.spline
     pages = fit.solution.levels - fit.spline.by_page @ smoothed.coef
     return BinModel(
         pages=np.where(data.page_weight > 0, pages, np.nan),
         terms=fit.solution.terms,
+        limits=limits,
         basis=None if smooth is None else smooth.basis,
         spline=smoothed.coef,
         spline_centre=data.page_weight @ fit.spline.by_page / n_rows,
         spline_covariance=covariance,
         new_pages=_new_pages(data, audience, fit, settings),
         calibration=calibration,
-        std_err=std_err,
+        std_err=np.where(limits == 0, std_err, np.inf),
         dof=dof,
         audience=np.nan if audience is None else float(data.unit_weight @ audience / n_rows),
         impressions=float(np.sum(data.weigh(y), dtype=float) / n_rows),
@@ -130,7 +143,7 @@ def complete_bin(
         r2=float(1 - fit.deviance / fit.null_deviance) if fit.null_deviance > 1e-9 else np.nan,
         smoothing=float(smoothed.smoothing),
         theta=fit.theta,
-        converged=bool(fit.converged),
+        converged=bool(fit.converged and fit.solution.converged and is_calibrated),
     )
 
 
@@ -138,10 +151,13 @@ def _errors(fit: FamilyFit, inference: Inference | None) -> tuple[Array, Array, 
     if inference is None:
         unknown, k = np.full(len(fit.solution.terms), np.nan), len(fit.solution.spline.coef)
         return unknown, unknown, np.full((k, k), np.nan)
-    clusters, factors = inference
-    return robust_errors(
+    clusters, terms, single, factors = inference
+    std_err, dof, covariance = robust_errors(
         fit, clusters, jackknife_factors(fit.data, clusters) if factors is None else factors
     )
+    if fit.separation and fit.separation.cells.any() and not fit.separation.cells.all():
+        single = rest_on_one_cluster(fit.data.panel, terms, clusters, ~fit.separation.cells)
+    return np.where(single, np.inf, std_err), dof, covariance
 
 
 def _new_pages(
@@ -149,9 +165,13 @@ def _new_pages(
 ) -> NewPages:
     solution, present = fit.solution, data.page_weight > 0
     levels = solution.levels
-    if settings.family in COUNT_FAMILIES:
-        # A page with only zeros has no finite level; count it half an impression.
-        lowest = np.log(0.5 / np.maximum(data.page_weight, 1)) - data.page_terms @ solution.terms
-        levels = np.maximum(levels, lowest)
+    if fit.separation and fit.separation.cells.any():
+        # A page with only zeros has no finite level; count it half an impression in all.
+        is_shown, cells = fit.separation.rest.page_weight > 0, data.panel.cells
+        expected = np.bincount(cells.page, cells.total(data.weigh(np.exp(fit.link))), len(levels))
+        raised = levels + np.log(0.5 / np.where(present, expected, 1))
+        # If all its posts are of a kind that is never shown, that says nothing against the page.
+        typical = levels[is_shown].mean() if is_shown.any() else np.inf
+        levels = np.where(is_shown, levels, np.minimum(raised, typical))
     sizes = None if audience is None else (data.unit_mean @ audience)[present]
     return fit_new_pages(levels[present], sizes, settings.monotonic, settings.family != "gaussian")

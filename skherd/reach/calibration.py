@@ -13,9 +13,11 @@ import numpy as np
 from skherd._groups import blocks, ratio
 from skherd._typing import Array
 
+MAX_ITERATIONS = 100
 _GRID = 509  # a prime, so that evenly spaced fits do not land on the grid's edges
 _KNOT_QUANTILES = np.array([0.2, 2, 5, 10, 18, 30, 43, 57, 70, 82, 92, 99]) / 100
 _PRIOR_ROWS = 30.0
+_TOLERANCE = 1e-5
 _TRACE = 1e-3  # impressions added in all, so that an empty bin stays positive
 
 
@@ -30,8 +32,8 @@ class Calibration(TypedDict):
 
 def calibrate(
     fit: Array, y: Array, age: Array, n_ages: int, weights: Array | None, monotonic: bool
-) -> Calibration:
-    """Estimate the mean of ``y`` given the fit and the age."""
+) -> tuple[Calibration, bool]:
+    """Estimate the mean of ``y`` given the fit and the age. Also say whether that converged."""
     low = float(fit.min())
     width = max(float(fit.max()) - low, 1e-6) * (1 + 1e-9) / _GRID
     exposure, observed = sums = np.zeros((2, n_ages, _GRID))
@@ -43,11 +45,11 @@ def calibrate(
             table += np.bincount(index, weighted, table.size).reshape(table.shape)
     observed += _TRACE / exposure.sum() * exposure
     middles = low + width * (np.arange(_GRID) + 0.5)
-    curve, by_age = _poisson_regression(exposure, observed, exposure * np.exp(-middles))
+    curve, by_age, converged = _poisson_regression(exposure, observed, exposure * np.exp(-middles))
     if monotonic:
         curve = np.maximum.accumulate(middles + curve) - middles
         curve += np.log(observed.sum() / (np.exp(by_age) @ exposure @ np.exp(curve)))
-    return Calibration(low=low, width=width, curve=curve, by_age=by_age)
+    return Calibration(low=low, width=width, curve=curve, by_age=by_age), converged
 
 
 def correction(calibration: Calibration, fit: Array, age: Array) -> Array:
@@ -64,7 +66,7 @@ def correction(calibration: Calibration, fit: Array, age: Array) -> Array:
     return place
 
 
-def _poisson_regression(exposure: Array, observed: Array, rows: Array) -> tuple[Array, Array]:
+def _poisson_regression(exposure: Array, observed: Array, rows: Array) -> tuple[Array, Array, bool]:
     by_fit, by_age = observed.sum(axis=0), observed.sum(axis=1)
     hats = _hat_functions(rows.sum(axis=0), by_fit)
     k = len(hats)
@@ -77,7 +79,7 @@ def _poisson_regression(exposure: Array, observed: Array, rows: Array) -> tuple[
 
     coef = np.zeros(len(penalty))
     coef[:k] = np.log(by_fit.sum() / exposure.sum())
-    for _ in range(100):
+    for _ in range(MAX_ITERATIONS):
         age_factor, fit_factor = np.exp(coef[k:]), np.exp(coef[:k] @ hats)
         mean_by_fit, scaled = (age_factor @ exposure) * fit_factor, hats * fit_factor
         cross = scaled @ exposure.T * age_factor
@@ -89,9 +91,9 @@ def _poisson_regression(exposure: Array, observed: Array, rows: Array) -> tuple[
         step = np.linalg.solve(hessian, gradient)
         largest = np.abs(step).max()
         coef += step / max(1, largest)
-        if largest < 1e-5:
+        if largest < _TOLERANCE:
             break
-    return coef[:k] @ hats, coef[k:]
+    return coef[:k] @ hats, coef[k:], bool(largest < _TOLERANCE)
 
 
 def _hat_functions(rows: Array, impressions: Array) -> Array:

@@ -13,6 +13,8 @@ from skherd.reach.families import FamilyFit
 from skherd.reach.panel import Grouping, Panel
 from skherd.reach.solver import Weighted
 
+_NOTHING_LEFT = 1e-6
+
 
 def jackknife_factors(data: Weighted, clusters: Clusters) -> Array:
     """Return ``1 / (1 - leverage)`` of each cluster on each term.
@@ -22,11 +24,12 @@ def jackknife_factors(data: Weighted, clusters: Clusters) -> Array:
     cells = data.panel.cells
     adding = summing_matrix(cells.cluster, len(clusters.copies), data.cell_weight)
     leverage = ratio(adding @ (data.terms @ data.inverse) ** 2, data.inverse.diagonal())
-    left = 1 - leverage / clusters.copies[:, None]
+    is_alone = ratio(adding @ data.terms**2, data.gram.diagonal()) > 1 - 1e-9
+    left = 1 - np.where(is_alone, 1, leverage) / clusters.copies[:, None]
     if clusters.kind != "page":
-        page_share = adding @ (1 / data.page_weight.take(cells.page)) / clusters.copies
+        page_share = adding @ ratio(np.ones(1), data.page_weight).take(cells.page) / clusters.copies
         left *= np.where(page_share < 0.999, 1 - page_share, 1)[:, None]
-    return 1 / np.maximum(left, 1e-6)
+    return 1 / np.maximum(left, _NOTHING_LEFT)
 
 
 def robust_errors(fit: FamilyFit, clusters: Clusters, factors: Array) -> tuple[Array, Array, Array]:
@@ -47,20 +50,28 @@ def robust_errors(fit: FamilyFit, clusters: Clusters, factors: Array) -> tuple[A
         # the clusters set only the scale of its covariance, and the model sets the shape.
         scale = copies @ np.einsum("ij,ij->i", by_spline, spline_shifts)
         covariance = solution.spline.inverse * scale / max(solution.spline.edf - fit.data.rank, 1)
-    return *jackknife_errors(shifts * factors, copies), covariance
+    std_err, dof = jackknife_errors(shifts * factors, copies)
+    # A term may occur in many clusters, and yet differ from the rest of its page in only one.
+    return np.where(factors.max(axis=0) < 1 / _NOTHING_LEFT, std_err, np.inf), dof, covariance
 
 
-def rest_on_one_cluster(panel: Panel, terms: Sequence[Term], clusters: Clusters) -> Array:
-    """Mark the effects of which one side is a single cluster, whose noise cannot be measured."""
+def rest_on_one_cluster(
+    panel: Panel, terms: Sequence[Term], clusters: Clusters, cells: Array | slice = slice(None)
+) -> Array:
+    """Mark the effects of which one side is a single cluster, whose noise cannot be measured.
 
-    def is_single(cells: Array) -> bool:
-        found = panel.cells.cluster[cells]
-        return bool(np.ptp(found) == 0 and clusters.copies[found[0]] <= 1)
+    Only the given ``cells`` count.
+    """
+    cluster, values = panel.cells.cluster[cells], panel.terms[cells]
+
+    def is_single(side: Array) -> bool:
+        found = cluster[side]
+        return bool(len(found) and np.ptp(found) == 0 and clusters.copies[found[0]] <= 1)
 
     single, start = [], 0
     for term in terms:
         width = 1 if term.levels is None else len(term.levels) - 1
-        columns = panel.terms[:, start : start + width]
+        columns = values[:, start : start + width]
         start += width
         if term.levels is None:
             low, high = columns[:, 0] == columns.min(), columns[:, 0] == columns.max()

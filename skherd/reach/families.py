@@ -4,20 +4,20 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
-from scipy.special import digamma, polygamma, xlogy
 
 from skherd._groups import dot
 from skherd._typing import Array
-from skherd.reach.solver import Solution, Spline, Weighted
+from skherd.reach.counts import Counts, mean_of
+from skherd.reach.separation import Separation, separate
+from skherd.reach.solver import Solution, Spline, Weighted, solve
 
 FAMILIES = ["lognormal", "gaussian", "poisson", "negative_binomial"]
 COUNT_FAMILIES = FAMILIES[2:]
 
-_MAX_ITERATIONS = 100
-_SEARCHING_ITERATIONS = 20  # choosing the smoothing anew for ever can cycle
-_LOWEST_LINK = -18.0  # where a page or an age has only zeros, the fit would fall without end
-_THETA_RANGE = np.log([1e-4, 1e6])
+MAX_ITERATIONS = 200
+_SEARCHING_ITERATIONS = 30  # choosing the smoothing anew for ever can cycle
+_MAX_HALVINGS = 40
+_NEVER_SHOWN = -18.0  # stands in for the link of a separated row, so that predictions are finite
 
 Solver = Callable[[Weighted, Spline, Array, float, float | None, float], Solution]
 
@@ -34,6 +34,7 @@ class FamilyFit(NamedTuple):
     null_deviance: float
     theta: float = np.nan
     converged: bool = True
+    separation: Separation | None = None
 
 
 def fit_family(
@@ -73,64 +74,120 @@ def _fit_counts(
     y: Array,
     smoothing: float | None,
 ) -> FamilyFit:
-    counts, n_rows = _Counts(y, prior), prior.page_weight.sum()
-    link, theta = np.log(y + 0.1), 1.0 if dispersed else np.inf
-    for iteration in range(_MAX_ITERATIONS):
-        mean = np.exp(link)
-        weights, error = prior.weigh(mean / (1 + mean / theta)), y / mean - 1
-        data, deviance = Weighted(prior.panel, weights), counts.deviance(link, mean, theta)
-        offset = deviance - float((weights * error) @ error)
-        solution = solver(data, spline, link + error, n_rows, smoothing, offset)
-        fitted = np.maximum(solution.link(prior.panel, spline), _LOWEST_LINK)
-        step = fitted - link
-        link = link + step.clip(-3, 3)
-        previous, theta = theta, counts.better_theta(np.exp(link), theta) if dispersed else theta
-        settled = not dispersed or abs(np.log(theta / previous)) < 1e-6
-        if converged := settled and (weights * step) @ step < 1e-12 * (deviance + n_rows):
+    """Fit the rows that are not separated, and then send those that are towards zero."""
+    separation, n_rows = separate(prior, y), prior.page_weight.sum()
+    if separation.cells.all():
+        nothing = np.zeros(len(y))
+        solution = solve(prior, spline, nothing, n_rows, smoothing, 0.0)
+        fit = FamilyFit(solution, prior, spline, nothing, nothing, 0.0, 0.0)
+    else:
+        fit = _maximise(dispersed, solver, prior, separation.rest, spline, y, smoothing)
+    if separation.cells.any():
+        solution = _lowered(fit, separation)
+        fit = fit._replace(solution=solution, link=solution.link(prior.panel, spline))
+    return fit._replace(separation=separation)
+
+
+def _maximise(
+    dispersed: bool,
+    solver: Solver,
+    prior: Weighted,
+    rest: Weighted,
+    spline: Spline,
+    y: Array,
+    smoothing: float | None,
+) -> FamilyFit:
+    """Take Newton steps on the penalised deviance, each followed by one for theta."""
+    counts, n_rows, panel = Counts(y, rest), prior.page_weight.sum(), prior.panel
+    link, coef = np.log(y + 0.1), None
+    mean, theta, converged = mean_of(link), 1.0 if dispersed else np.inf, False
+
+    def solved(by: Solver, curvature: Array, smoothing: float | None) -> tuple[Solution, Weighted]:
+        """Minimise the quadratic with this curvature that touches the deviance at ``link``."""
+        weights, error = rest.weigh(curvature), counts.score(mean, theta) / curvature
+        data, offset = Weighted(panel, weights), deviance - float((weights * error) @ error)
+        data.rank = prior.rank  # an infinite effect uses up a degree of freedom too
+        return by(data, spline, link + error, n_rows, smoothing, offset), data
+
+    for iteration in range(MAX_ITERATIONS):
+        deviance, chosen = counts.deviance(link, mean, theta), smoothing
+        if dispersed and spline.within.size:
+            # As in mgcv, degrees of freedom come from the expected curvature.
+            expected = solved(solve, mean / (1 + mean / theta), smoothing)[0].spline
+            chosen = expected.smoothing
+        solution, data = solved(solver, counts.curvature(mean, theta), chosen)
+        target, smoothed = solution.link(panel, spline), solution.spline
+        is_still = data.weigh(target - link) @ (target - link) < 1e-12 * (deviance + n_rows)
+        if coef is None or is_still:  # the start is no fit of the model, and so cannot be compared
+            link, coef, mean = target, smoothed.coef, mean_of(target)
+        else:
+            root = np.sqrt(np.nan_to_num(smoothed.smoothing)) * spline.root
+            start, end = _Point(link, coef, mean), (target, smoothed.coef)
+            if (point := _descend(counts, theta, root, start, end, deviance, n_rows)) is None:
+                break
+            link, coef, mean = point
+        previous, theta = theta, counts.better_theta(mean, theta) if dispersed else theta
+        if converged := is_still and (not dispersed or abs(np.log(theta / previous)) < 1e-6):
             break
         if iteration == _SEARCHING_ITERATIONS and spline.within.size:
-            smoothing = solution.spline.smoothing
-    mean, flat = np.exp(fitted), np.full(len(y), max(prior.weigh(y).sum() / n_rows, 1e-300))
-    residual = prior.weigh((y - mean) / (1 + mean / theta))
-    deviances = counts.deviance(fitted, mean, theta), counts.deviance(np.log(flat), flat, theta)
+            smoothing = smoothed.smoothing
+
+    mean = mean_of(target)
+    if dispersed and spline.within.size:
+        solution = solution._replace(spline=smoothed._replace(edf=expected.edf))
+    flat = np.full(len(y), prior.weigh(y).sum() / n_rows)
     return FamilyFit(
         solution,
         data,
         spline,
-        fitted,
-        residual,
-        *deviances,
+        target,
+        rest.weigh(counts.score(mean, theta)),
+        counts.deviance(target, mean, theta),
+        Counts(y, prior).deviance(np.log(flat), flat, theta),
         theta if dispersed else np.nan,
         converged,
     )
 
 
-class _Counts:
-    """The negative binomial likelihood, of which Poisson is the case of infinite theta."""
+class _Point(NamedTuple):
+    """The rows' links, the spline's coefficients, and the rows' means."""
 
-    def __init__(self, y: Array, prior: Weighted) -> None:
-        self.y, self.weigh = y, prior.weigh
-        self.weighted = prior.weigh(y)
-        # Gamma functions are slow, and counts take few distinct values.
-        codes, self.values = pd.factorize(y)
-        self.frequency = np.bincount(codes, prior.weights)
-        self.saturated = self.frequency @ xlogy(self.values, self.values)
+    link: Array
+    coef: Array
+    mean: Array
 
-    def deviance(self, link: Array, mean: Array, theta: float) -> float:
-        if theta == np.inf:
-            rest = self.weighted.sum() - self.weigh(mean).sum()
-        else:
-            rest = self.weigh(self.y + theta) @ np.log1p((self.y - mean) / (mean + theta))
-        return float(2 * (self.saturated - self.weighted @ link - rest))
 
-    def better_theta(self, mean: Array, theta: float) -> float:
-        """Take one bounded Newton step towards the most likely theta, on the log scale."""
-        shifted, inverse = self.values + theta, 1 / (mean + theta)
-        gap = (mean - self.y) * inverse
-        slope = self.frequency @ (digamma(shifted) - digamma(theta))
-        slope += self.weigh(gap - np.log1p(mean / theta)).sum()
-        bend = self.frequency @ (polygamma(1, shifted) - polygamma(1, theta))
-        bend += self.weigh(mean / theta - gap) @ inverse
-        curvature = -(theta * bend + slope)
-        step = np.clip(slope / curvature, -1.5, 1.5) if curvature > 0 else 1.5 * np.sign(slope)
-        return float(np.exp(np.clip(np.log(theta) + step, *_THETA_RANGE)))
+def _descend(
+    counts: Counts,
+    theta: float,
+    root: Array,
+    start: _Point,
+    end: tuple[Array, Array],
+    deviance: float,
+    n_rows: float,
+) -> _Point | None:
+    """Halve a step until the penalised deviance does not rise, or give up."""
+    highest = deviance + np.sum((root @ start.coef) ** 2) + 1e-6 * (deviance + n_rows)
+    link, coef = end
+    for _ in range(_MAX_HALVINGS):
+        mean = mean_of(link)
+        if counts.deviance(link, mean, theta) + np.sum((root @ coef) ** 2) <= highest:
+            return _Point(link, coef, mean)
+        link, coef = (start.link + link) / 2, (start.coef + coef) / 2
+    return None
+
+
+def _lowered(fit: FamilyFit, separation: Separation) -> Solution:
+    """Move the coefficients until every separated row's fit is next to nothing, and no other."""
+    cells, rest, solution = fit.data.panel.cells, separation.rest, fit.solution
+    rows = np.flatnonzero(separation.cells.take(cells.of_row))
+    cell = cells.of_row.take(rows)
+    page, slope = cells.page.take(cell), (rest.terms @ separation.direction).take(cell)
+    excess, has_rest = fit.link.take(rows) - _NEVER_SHOWN, rest.page_weight.take(page) > 0
+    distance = np.max(excess[has_rest] / -slope[has_rest], initial=0)
+    step = distance * separation.direction
+    # A page that is never shown has its own effect to lower it.
+    highest = np.where(rest.page_weight > 0, 0, -np.inf)
+    np.maximum.at(highest, page[~has_rest], (excess + distance * slope)[~has_rest])
+    levels = solution.levels - rest.page_terms @ step - np.nan_to_num(highest, neginf=0)
+    return solution._replace(levels=levels, terms=solution.terms + step)

@@ -49,6 +49,10 @@ class Roles(NamedTuple):
         single = [i for i in (self.page, self.post_type, self.post_age) if i is not None]
         return [*self.audience, *single, *self.covariates]
 
+    def terms(self) -> list[int]:
+        """List the column of each term."""
+        return [i for i in (self.post_type, self.post_age, *self.covariates) if i is not None]
+
 
 class Levels(TypedDict):
     """The labels seen in ``fit``: of the pages, and of each term (``None`` for a number)."""
@@ -58,7 +62,10 @@ class Levels(TypedDict):
 
 
 class Columns(NamedTuple):
-    """The encoded columns. ``terms`` holds the type, the age and the covariates, where named."""
+    """The encoded columns. ``terms`` holds the type, the age and the covariates, where named.
+
+    Codes follow the sorted levels. ``references`` has the code of each term's reference level.
+    """
 
     page: Array
     audiences: list[Array]
@@ -66,6 +73,7 @@ class Columns(NamedTuple):
     age: Term | None
     levels: Levels
     roles: Roles
+    references: list[int]
 
     @property
     def n_ages(self) -> int:
@@ -87,9 +95,11 @@ class Columns(NamedTuple):
         """Name each effect."""
         return [
             name
-            for term in self.terms
+            for term, reference in zip(self.terms, self.references, strict=True)
             for name in (
-                [term.name] if term.levels is None else level_names(term.name, term.levels[1:])
+                [term.name]
+                if term.levels is None
+                else level_names(term.name, np.delete(term.levels, reference))
             )
         ]
 
@@ -134,7 +144,7 @@ def read_columns(table: Table, roles: Roles, weights: Array | None) -> Columns:
     terms += [read_term(table.column(position), weights) for position in roles.covariates]
     audiences = [read_counts(table.column(position)) for position in roles.audience]
     known = Levels(pages=pages, terms=[term.levels for term in terms])
-    return Columns(page, audiences, terms, age, known, roles)
+    return Columns(page, audiences, terms, age, known, roles, [0] * len(terms))
 
 
 def _read_types(column: pd.Series, n_rows: float) -> Term:
@@ -156,19 +166,18 @@ def _read_ages(column: pd.Series, n_rows: float) -> Term:
     return Term(term_name(column.name), codes, levels)
 
 
-def match_columns(table: Table, roles: Roles, levels: Levels) -> Columns:
+def match_columns(table: Table, roles: Roles, levels: Levels, references: list[int]) -> Columns:
     """Encode new data as the training data was. All new pages get the code after the last."""
     page = np.zeros(table.n_rows, dtype=np.intp)
     if roles.page is not None:
         page = match_labels(table.column(roles.page), levels["pages"], allow_new=True)
         page[page < 0] = len(levels["pages"])
-    positions = [i for i in (roles.post_type, roles.post_age, *roles.covariates) if i is not None]
     terms, age = [], None
-    for position, known in zip(positions, levels["terms"], strict=True):
+    for position, known in zip(roles.terms(), levels["terms"], strict=True):
         column = table.column(position)
         if position == roles.post_age and known is not None:
             terms.append(age := Term(term_name(column.name), match_ages(column, known), known))
         else:
             terms.append(match_term(column, known))
     audiences = [read_counts(table.column(position)) for position in roles.audience]
-    return Columns(page, audiences, terms, age, levels, roles)
+    return Columns(page, audiences, terms, age, levels, roles, references)

@@ -67,7 +67,7 @@ class Panel(NamedTuple):
 
 
 def build_panel(columns: Columns, cluster: Array, n_jobs: int | None) -> Panel:
-    """Group the rows. A category's first level is its reference."""
+    """Group the rows, and give each level but a category's reference a column."""
     page, audiences, terms = columns.page, columns.audiences, columns.terms
     nest = page if cluster is page else distinct_rows(cluster, [page])[0]
     # The total moves when almost any bin does, which leaves the bins themselves little to split.
@@ -84,9 +84,11 @@ def build_panel(columns: Columns, cluster: Array, n_jobs: int | None) -> Panel:
             "values, or leave it out."
         )
     parts = [np.empty((len(cell_rows), 0))]
-    for term in terms:
+    for term, reference in zip(terms, columns.references, strict=True):
         values = term.values[cell_rows][:, None]
-        parts.append(values if term.levels is None else values == np.arange(1, len(term.levels)))
+        if term.levels is not None:
+            values = values == np.delete(np.arange(len(term.levels)), reference)
+        parts.append(values)
     return Panel(
         Grouping(unit, page[unit_rows], cluster[unit_rows]),
         map_threads(lambda audience: audience.take(unit_rows).astype(float), audiences, n_jobs),

@@ -8,8 +8,8 @@ from functools import reduce
 from operator import add
 
 import numpy as np
-from sklearn.exceptions import ConvergenceWarning
 
+from skherd._fitting import FitFailed
 from skherd._typing import Array
 from skherd.reach.solver import Solution, Spline, Weighted, solve
 from skherd.reach.spline import Curve, Smooth
@@ -17,6 +17,7 @@ from skherd.reach.spline import Curve, Smooth
 MAX_ENTRIES = 5 * 10**7
 MAX_COEFFICIENTS = 2000
 MAX_ITERATIONS = 100
+_TOTAL_WEIGHT = 400.0
 
 # pyGAM's prints are caught by swapping stdout, which all threads share.
 _stdout_lock = threading.Lock()
@@ -62,20 +63,24 @@ def solve_with_pygam(
 
     free = solve(data, spline, response, n_rows, smoothing, rss_offset)
     panel = data.panel
+    weights = data.weigh(np.ones(len(response)))
+    rows = np.flatnonzero(weights)
+    weights, response, cell = weights[rows], response[rows], panel.cells.of_row[rows]
     # pyGAM bins a factor's codes by width, so they may have no gaps.
-    pages, page = np.unique(panel.cells.page, return_inverse=True)
+    pages, page = np.unique(panel.cells.page[cell], return_inverse=True)
     kept = [j for j in range(len(free.terms)) if j not in data.dependent]
-    scales = np.abs(data.terms[:, kept]).max(axis=0)
-    by_cell = np.column_stack([page, data.terms[:, kept] / scales])
-    X = np.column_stack([np.log1p(audience).take(panel.units.of_row), by_cell[panel.cells.of_row]])
+    columns = data.terms[:, kept][cell]
+    scales = np.abs(columns).max(axis=0)
+    X = np.column_stack([np.log1p(audience).take(panel.units.of_row[rows]), page, columns / scales])
 
-    # Its constraint and its ridge have fixed strengths, which suit weights and values near one.
-    weights = np.ones(len(X)) if data.weights is None else data.weights
-    centre, spread = response.mean(), response.std() or 1.0
+    # Its constraint and its ridge have fixed strengths. With a fixed total weight and spread, they
+    # count the same whether rows are weighted or repeated.
+    centre, unit = np.average(response, weights=weights), weights.sum() / _TOTAL_WEIGHT
+    spread = np.sqrt(np.average((response - centre) ** 2, weights=weights)) or 1.0
     smooth = pygam.s(
         0,
         n_splines=spline.within.shape[1] + 1,
-        lam=min(free.spline.smoothing / weights.mean(), 1e7),
+        lam=min(free.spline.smoothing / unit, 1e7),
         constraints="monotonic_inc" if monotonic else None,
         edge_knots=basis["breaks"][[0, -1]],
     )
@@ -89,10 +94,10 @@ def solve_with_pygam(
         warnings.catch_warnings(),
     ):
         warnings.simplefilter("ignore")  # about p-values, which are not used
-        gam.fit(X, (response - centre) / spread, weights=weights / weights.mean())
-    if gam.logs_["diffs"][-1] >= gam.tol:
-        message = "pyGAM did not converge. Try fewer knots (n_knots) or a fixed smoothing."
-        warnings.warn(message, ConvergenceWarning, stacklevel=2)
+        try:
+            gam.fit(X, (response - centre) / spread, weights=weights / unit)
+        except pygam.utils.OptimizationError as error:
+            raise FitFailed(f"pyGAM failed: {error} Try fewer knots (n_knots).") from error
 
     heights, _, slopes = np.split(gam.coef_ * spread, smooth.n_splines + np.array([0, len(pages)]))
     heights = np.maximum.accumulate(heights) if monotonic else heights  # its constraint is soft
@@ -101,4 +106,5 @@ def solve_with_pygam(
     coef = heights[1:] - heights[0]
     # Unpenalised page effects leave each page's residuals with a mean of zero, whatever the rest.
     levels = free.levels - data.page_terms @ (terms - free.terms)
-    return free._replace(levels=levels, terms=terms, spline=free.spline._replace(coef=coef))
+    converged = bool(gam.logs_["diffs"][-1] < gam.tol)
+    return Solution(levels, terms, free.spline._replace(coef=coef), free.spline_on_terms, converged)

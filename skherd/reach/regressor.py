@@ -2,6 +2,7 @@
 
 import copy
 import warnings
+from collections.abc import Hashable
 from functools import partial
 from typing import Any, Self
 
@@ -12,10 +13,9 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from skherd._clusters import Clusters
+from skherd._clusters import Clusters, find_unnamed_posts
 from skherd._columns.sample import Sample, read_sample
 from skherd._columns.table import Table
-from skherd._columns.terms import describe_dependence
 from skherd._fitting import (
     FitFailed,
     check_columns,
@@ -30,10 +30,12 @@ from skherd._summary import summary_table, t_columns, term_index
 from skherd._threads import threads_for
 from skherd._typing import Array
 from skherd.reach.bins import Settings
-from skherd.reach.errors import rest_on_one_cluster
 from skherd.reach.families import FAMILIES
 from skherd.reach.inputs import Columns, Roles, find_roles, match_columns, read_columns
+from skherd.reach.messages import explain_infinite_errors, explain_one_cluster
 from skherd.reach.prediction import predict_bins
+from skherd.reach.references import choose_reference
+from skherd.reach.saved import from_format_1
 from skherd.reach.training import Fitted, Training, fit_bins, prepare
 from skherd.resampling.plan import Plan
 
@@ -87,6 +89,9 @@ class EdgeRankRegressor(RegressorMixin, BaseEstimator):
         The weight of the penalty; NaN where the spline drops out.
     theta_ : ndarray of shape (n_bins,)
         The negative binomial's shape; NaN for other families.
+    reference_ : dict
+        Each category's reference level: the first, in sorted order, that has impressions on more
+        than one cluster.
     clustered_by_ : str
         What the errors are clustered by, such as "page", "post" or "row".
     n_clusters_ : int
@@ -102,6 +107,8 @@ class EdgeRankRegressor(RegressorMixin, BaseEstimator):
     >>> reach.predict(feed.frame.head(3)).shape
     (3, 6)
     """
+
+    _state_: dict[str, Any]
 
     def __init__(
         self,
@@ -207,8 +214,10 @@ class EdgeRankRegressor(RegressorMixin, BaseEstimator):
     def summary(self) -> pd.DataFrame:
         """Return the effects of type, age and covariates in each bin, with 95% intervals.
 
-        Effects are on the scale of the fit, against each category's first level. Errors are
-        clustered by page given 20 pages or more, else by ``post``, else by row.
+        Effects are on the scale of the fit, against the levels in ``reference_``. Errors are
+        clustered by page given 20 pages or more, else by ``post``, else by row. A term that rests
+        on one cluster has an infinite error. So has one without a finite estimate, whose ``coef``
+        is -inf or inf, or NaN if even its sign is unknown.
 
         Returns
         -------
@@ -219,12 +228,23 @@ class EdgeRankRegressor(RegressorMixin, BaseEstimator):
         check_is_fitted(self)
         if objection := self._state_["objection"]:
             raise ValueError(objection)
+        if (single := np.isinf(self._by_bin("std_err")) & (self._by_bin("limits") == 0)).any():
+            terms, names = self._state_["terms"], self._state_["names"]
+            warnings.warn(
+                explain_one_cluster(single, terms, names, self.clustered_by_), stacklevel=2
+            )
         coef = self._statistics()
-        std_err = np.where(self._state_["single"], np.inf, self._by_bin("std_err")).ravel()
-        std_err[np.isnan(coef.to_numpy())] = np.nan
-        return summary_table(
-            t_columns(coef.to_numpy(), std_err, self._by_bin("dof").ravel()), coef.index
-        )
+        std_err, dof = (self._by_bin(key).ravel() for key in ("std_err", "dof"))
+        columns = t_columns(np.where(np.isinf(coef), 0, coef), std_err, dof)
+        columns[np.isinf(std_err), 2:4] = -np.inf, np.inf
+        columns[:, 0], columns[np.isinf(coef), 4] = coef, np.nan
+        return summary_table(columns, coef.index)
+
+    def __setstate__(self, state: dict[str, object]) -> None:
+        super().__setstate__(state)
+        if hasattr(self, "_state_") and "references" not in self._state_:
+            self._state_ = from_format_1(self._state_)
+            self.reference_ = self._reference_levels()
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -267,26 +287,48 @@ class EdgeRankRegressor(RegressorMixin, BaseEstimator):
         """Fit on columns that are already read, so that the second stage reads them only once."""
         check_columns(self, X)
         impressions, n_jobs = sample.counts(), threads_for(sample.table.n_rows, n_jobs)
+        columns = columns._replace(
+            references=[choose_reference(t, impressions.values(), clusters) for t in columns.terms]
+        )
         training = prepare(columns, impressions, clusters, self._settings(columns), n_jobs)
         fitted = fit_bins(training, sample.weights, expected=expected, n_jobs=n_jobs)
-        self._state_: dict[str, Any] = {
+        if clusters.kind == "row":
+            terms, root = [term.values for term in columns.terms], np.sqrt(sample.all_weights())
+            residuals = [residual / root for residual in fitted.residuals]
+            used, shown = columns.roles.positions(), training.impressions
+            objection = find_unnamed_posts(sample.table, used, terms, shown, residuals)
+            clusters = clusters._replace(objection=objection)
+        self._state_ = {
             "roles": columns.roles._asdict(),
             "levels": columns.levels,
+            "references": columns.references,
             "terms": columns.term_names(),
             "names": list(impressions),
             "family": self.family,
             "objection": clusters.objection,
-            "single": rest_on_one_cluster(training.panel, columns.terms, clusters),
             "is_flat": sample.is_flat,
         }
         self.clustered_by_, self.n_clusters_ = clusters.kind, round(clusters.copies.sum())
+        self.reference_ = self._reference_levels()
         if trouble := self._store(fitted):
             warnings.warn(trouble, ConvergenceWarning, stacklevel=4)
-        terms, absorbed = self._state_["terms"], self.page if training.panel.n_pages > 1 else None
-        for j, others in fitted.data.dependent.items():
-            reason = describe_dependence(terms[j], [terms[i] for i in others], absorbed)
-            warnings.warn(f"{reason}, so its effect on reach is unknown. Drop it.", stacklevel=4)
-        return training._replace(smooths=fitted.smooths)
+        absorbed = self.page if training.panel.n_pages > 1 else None
+        effects, names = self._state_["terms"], self._state_["names"]
+        for message in explain_infinite_errors(fitted, effects, names, absorbed):
+            warnings.warn(message, stacklevel=4)
+        return training._replace(smooths=fitted.smooths, clusters=clusters)
+
+    def _reference_levels(self) -> dict[Hashable, object]:
+        state = self._state_
+        names = getattr(self, "feature_names_in_", range(self.n_features_in_))
+        columns = Roles(**state["roles"]).terms()
+        return {
+            names[i]: levels.tolist()[code]
+            for i, levels, code in zip(
+                columns, state["levels"]["terms"], state["references"], strict=True
+            )
+            if levels is not None
+        }
 
     def _settings(self, columns: Columns) -> Settings:
         check_option("family", self.family, FAMILIES)
@@ -302,12 +344,13 @@ class EdgeRankRegressor(RegressorMixin, BaseEstimator):
 
     def _store(self, fitted: Fitted) -> str | None:
         """Keep the fit, and describe it if it did not converge."""
-        self._state_ = self._state_ | {"bins": fitted.bins, "identified": fitted.data.identified}
+        self._state_ = self._state_ | {"bins": fitted.bins}
         self.gcv_, self.edf_, self.r2_, self.smoothing_, self.theta_ = map(
             self._by_bin, ("gcv", "edf", "r2", "smoothing", "theta")
         )
         if failed := [self._state_["names"][d] for d in np.flatnonzero(~self._by_bin("converged"))]:
-            return f"The fit of {failed} did not converge. Fix the smoothing, or change the family."
+            cure = "Fix the smoothing, try fewer knots (n_knots), or change the family."
+            return f"The fit of {failed} did not converge. {cure}"
         return None
 
     def _by_bin(self, key: str) -> Array:
@@ -316,7 +359,7 @@ class EdgeRankRegressor(RegressorMixin, BaseEstimator):
     def _predict(self, table: Table, n_jobs: int | None, *, as_link: bool = False) -> Array:
         """Return ``(n_bins, n_rows)`` expected impressions, or fits."""
         state = self._state_
-        columns = match_columns(table, self._roles(table), state["levels"])
+        columns = match_columns(table, self._roles(table), state["levels"], state["references"])
         return predict_bins(state["bins"], state["family"], columns, n_jobs, as_link=as_link)
 
     def _shaped(self, by_bin: Array) -> Array:
@@ -326,7 +369,7 @@ class EdgeRankRegressor(RegressorMixin, BaseEstimator):
         sample, training = self._fit(X, y, sample_weight, groups)
         codes = training.clusters.to_resample()
         refit = partial(self._refit, training.for_resampling(sample.weights, codes))
-        single = np.tile(self._state_["single"], len(self.gcv_))
+        single = np.isinf(self._by_bin("std_err")).ravel()
         cells = one_row_each(training.panel.cells.cluster)
         move = partial(self._moved, np.median(training.panel.terms[cells], axis=0))
         dof = self._by_bin("dof").ravel()
@@ -338,6 +381,8 @@ class EdgeRankRegressor(RegressorMixin, BaseEstimator):
         for model, terms in zip(bins, np.split(values, len(bins)), strict=True):
             steps = np.where(np.isfinite(terms), terms - model["terms"], 0)
             model["terms"] += steps
+            model["limits"][np.isfinite(terms)] = 0
+            model["std_err"][np.isfinite(terms)] = np.nan
             model["pages"] -= steps @ typical
             model["new_pages"]["intercept"] -= steps @ typical
         moved._state_ = self._state_ | {"bins": bins}
@@ -353,6 +398,6 @@ class EdgeRankRegressor(RegressorMixin, BaseEstimator):
         return fitted
 
     def _statistics(self) -> pd.Series:
-        coef = np.where(self._state_["identified"], self._by_bin("terms"), np.nan)
+        coef = self._by_bin("terms") + self._by_bin("limits")
         index = term_index(self._state_["terms"], "bin", self._state_["names"])
         return pd.Series(coef.ravel(), index)

@@ -26,7 +26,7 @@ class Weighted:
         self.page_terms = self._averaging(panel.cells.page, self.cell_weight) @ panel.terms
         self.terms = panel.terms - self.page_terms.take(panel.cells.page, axis=0)
 
-        gram = cross_product(self.terms, self.terms, self.cell_weight)
+        self.gram = gram = cross_product(self.terms, self.terms, self.cell_weight)
         raw = gram.diagonal() + self.page_weight @ self.page_terms**2
         self.dependent = dependent_columns(gram, gram.diagonal() + 1e-12 * raw)
         kept = [j for j in range(len(gram)) if j not in self.dependent]
@@ -35,7 +35,18 @@ class Weighted:
         self.rank = len(kept) + int(np.count_nonzero(self.page_weight))
 
     def _averaging(self, page: Array, weight: Array) -> sparse.csc_array:
-        return summing_matrix(page, self.panel.n_pages, weight / self.page_weight.take(page))
+        return summing_matrix(page, self.panel.n_pages, ratio(weight, self.page_weight.take(page)))
+
+    def keeping(self, cells: Array) -> "Weighted":
+        """Give no weight to the cells outside a mask."""
+        if cells.all():
+            return self
+        return Weighted(self.panel, self.weigh(cells.take(self.panel.cells.of_row).astype(float)))
+
+    def null_space(self) -> Array:
+        """Return, as columns, the changes of the terms' effects that page effects can undo."""
+        dependent = list(self.dependent)
+        return np.eye(len(self.gram))[:, dependent] - self.inverse @ self.gram[:, dependent]
 
     @cached_property
     def unit_terms(self) -> Array:
@@ -85,6 +96,7 @@ class Solution(NamedTuple):
     terms: Array
     spline: Smoothed
     spline_on_terms: Array
+    converged: bool = True
 
     def link(self, panel: Panel, spline: Spline) -> Array:
         """Return the fit of each row."""

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from skherd._clusters import Clusters
+from skherd._columns.terms import Term
 from skherd._threads import map_threads
 from skherd._typing import Array
 from skherd.reach.bins import (
@@ -15,7 +16,7 @@ from skherd.reach.bins import (
     complete_bin,
     solve_bin,
 )
-from skherd.reach.errors import jackknife_factors
+from skherd.reach.errors import jackknife_factors, rest_on_one_cluster
 from skherd.reach.families import COUNT_FAMILIES
 from skherd.reach.inputs import Columns
 from skherd.reach.page_sums import PageSums
@@ -32,6 +33,7 @@ class Training(NamedTuple):
     """The encoded rows. For replicates, also each bin's basis and perhaps its sums by page."""
 
     panel: Panel
+    terms: list[Term]
     impressions: list[Array]
     clusters: Clusters
     settings: Settings
@@ -77,7 +79,8 @@ def prepare(
         width = len(columns.levels["pages"]) + len(columns.term_names()) + settings.n_knots
         check_size(len(columns.page), width)
     panel = build_panel(columns, clusters.codes, n_jobs)
-    return Training(panel, list(impressions.values()), clusters, settings)
+    terms = [term._replace(values=np.empty(0)) for term in columns.terms]  # the panel has them
+    return Training(panel, terms, list(impressions.values()), clusters, settings)
 
 
 class Fitted(NamedTuple):
@@ -86,6 +89,7 @@ class Fitted(NamedTuple):
     bins: list[BinModel]
     data: Weighted
     smooths: list[Smooth | None]
+    residuals: list[Array]
 
 
 def fit_bins(
@@ -105,10 +109,11 @@ def fit_bins(
     data, age = Weighted(panel, weights), panel.age.take(panel.cells.of_row)
     inference = None
     if rows is None and not clusters.objection:
-        shared = settings.family not in COUNT_FAMILIES
-        inference = Inference(clusters, jackknife_factors(data, clusters) if shared else None)
+        factors = None if settings.family in COUNT_FAMILIES else jackknife_factors(data, clusters)
+        single = rest_on_one_cluster(panel, training.terms, clusters)
+        inference = Inference(clusters, training.terms, single, factors)
 
-    def fit_one(d: int) -> tuple[BinModel, Smooth | None]:
+    def fit_one(d: int) -> tuple[BinModel, Smooth | None, Array]:
         audience = panel.audience(d)
         smooth = (
             choose_smooth(panel, d, settings) if training.smooths is None else training.smooths[d]
@@ -121,7 +126,8 @@ def fit_bins(
         model = complete_bin(fit, data, audience, smooth, y, age, settings, inference)
         if expected is not None:
             to_impressions(model, settings.family, fit.link, age, expected[d])
-        return model, smooth
+        return model, smooth, fit.residual if clusters.kind == "row" else np.empty(0)
 
     fits = map_threads(fit_one, range(len(training.impressions)), n_jobs)
-    return Fitted([model for model, _ in fits], data, [smooth for _, smooth in fits])
+    models, smooths, residuals = zip(*fits, strict=True)
+    return Fitted(list(models), data, list(smooths), list(residuals))

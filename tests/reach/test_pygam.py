@@ -82,7 +82,7 @@ def test_it_clones_pickles_weights_searches_and_resamples(dip):
 
 def test_it_warns_when_it_has_not_converged_and_prints_nothing(dip, monkeypatch, capsys):
     monkeypatch.setattr(pygam_solver, "MAX_ITERATIONS", 1)
-    with pytest.warns(ConvergenceWarning, match="pyGAM did not converge"):
+    with pytest.warns(ConvergenceWarning, match="did not converge.*fewer knots"):
         EdgeRankRegressor(audience="fans", monotonic=True).fit(*dip)
     assert capsys.readouterr().out == ""
 

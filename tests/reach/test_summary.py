@@ -3,6 +3,7 @@ import pytest
 import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
 
+from skherd import EdgeRankRegressor
 from skherd.datasets import make_feed
 from skherd.reach.families import FAMILIES
 from tests.support import covers, reach_model
@@ -48,7 +49,21 @@ def test_intervals_cover_the_true_effects(family, n_pages):
 
 def test_a_type_that_only_one_page_used_has_no_finite_error(feed):
     frame = feed.frame.assign(type=feed.frame["type"].mask(feed.frame["post"] == 0, "poll"))
-    errors = reach_model(feed).fit(frame, frame[feed.impressions]).summary()["std_err"]
+    with pytest.warns(UserWarning, match=r"'type\[poll\]'.* rests on one cluster \(one page\)"):
+        errors = reach_model(feed).fit(frame, frame[feed.impressions]).summary()["std_err"]
     assert errors.index[np.isinf(errors)].tolist() == [
         (name, "type[poll]") for name in feed.impressions
     ]
+
+
+@pytest.mark.parametrize("family", ["lognormal", "poisson"])
+def test_daily_rows_are_found_by_their_values_and_not_by_a_name(family):
+    feed = make_feed(5, 300, max_age=3, n_bins=1, random_state=0)
+    frame = feed.frame[["page", "type", "age", "post"]].rename(columns={"post": "item"})
+    frame["post"] = np.random.default_rng(0).permutation(frame["item"])
+    model = EdgeRankRegressor(page="page", post_type="type", covariates="age", family=family)
+    with pytest.raises(ValueError, match=r"column 'item' share their luck.*post="):
+        model.fit(frame, feed.frame["shown_0"]).summary()
+    assert np.isfinite(model.fit(frame.drop(columns="item"), feed.frame["shown_0"]).summary()).all(
+        axis=None
+    )

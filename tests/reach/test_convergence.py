@@ -1,0 +1,65 @@
+"""Each iteration of the first stage converges on hard data, or says that it did not."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from scipy.optimize import minimize
+from scipy.stats import nbinom
+from sklearn.exceptions import ConvergenceWarning
+
+from skherd import bootstrap
+from skherd.datasets import make_feed
+from skherd.reach import calibration, families, pygam_solver
+from tests.support import reach_model
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*rests on one cluster")
+
+
+def viral_feed(seed):
+    feed = make_feed([3, 8, 24][seed % 3], 150, max_age=3, n_bins=1, random_state=seed)
+    rng, post = np.random.default_rng(seed), feed.frame["post"]
+    boost = 1 + rng.pareto(0.8, post.max() + 1)
+    return feed, np.rint(feed.frame["shown_0"] * boost[post])
+
+
+def test_the_negative_binomial_converges_with_viral_posts():
+    for seed in range(80):
+        feed, shown = viral_feed(seed)
+        model = reach_model(feed, post="post", family="negative_binomial")
+        assert np.isfinite(model.fit(feed.frame, shown).summary()["coef"]).all()  # and no warning
+
+
+@pytest.mark.parametrize("seed", [0, 1])
+def test_with_viral_posts_it_finds_the_most_likely_fit(seed):
+    feed, shown = viral_feed(seed)
+    model = reach_model(feed, audience=None, post="post", family="negative_binomial")
+    link = model.fit(feed.frame, shown).predict_link(feed.frame)
+    X = pd.get_dummies(feed.frame[["page", "type", "age"]].astype(str)).to_numpy(float)
+
+    def loss(values):
+        theta, mean = np.exp(values[0]), np.exp(X @ values[1:])
+        return -nbinom.logpmf(shown, theta, theta / (theta + mean)).mean()
+
+    start = np.append(0, np.linalg.lstsq(X, np.log1p(shown))[0])
+    best = minimize(loss, start, jac="3-point", options={"gtol": 1e-7}).x
+    assert_allclose(link, X @ best[1:], atol=1e-3)
+    assert model.theta_[0] == pytest.approx(np.exp(best[0]), rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("module", "params"),
+    [
+        (calibration, {}),
+        (families, {"family": "negative_binomial"}),
+        (pygam_solver, {"monotonic": True}),
+    ],
+)
+def test_a_fit_that_stops_early_warns_and_its_replicates_fail(module, params, monkeypatch):
+    monkeypatch.setattr(module, "MAX_ITERATIONS", 1)
+    feed, shown = viral_feed(1)
+    with (
+        pytest.warns(ConvergenceWarning, match="did not converge"),
+        pytest.raises(ValueError, match=r"3 of 3 replicates failed.*did not converge"),
+    ):
+        bootstrap(reach_model(feed, post="post", **params), feed.frame, shown, n_resamples=3)
