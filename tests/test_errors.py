@@ -76,12 +76,6 @@ BAD_FEEDS = {
         deal=f["humor"] - 0.3 * f["price"]
     ),
     r"'deal' is constant within each 'type'": lambda f: f.assign(deal=f["type"] == "photo"),
-    r"\['deal'\] is infinite.*no engagement at all \('likes' is 0\).*set alpha": lambda f: f.assign(
-        likes=f["likes"] * (1 - f["deal"])
-    ),
-    r"\['deal\[b\]', 'deal\[c\]'\] is infinite": lambda f: f.assign(
-        deal=(f["post"] % 3).map(dict(enumerate("abc"))), likes=f["likes"] * (f["post"] % 3 > 0)
-    ),
     r"'deal' equals the outcome 'likes'. Drop it": lambda f: f.assign(deal=f["likes"]),
     r"'deal' has [\d,]+ different values, such as 'row0'.*If it is an id": lambda f: f.assign(
         deal="row" + f.index.astype(str)
@@ -106,16 +100,6 @@ def test_bad_feeds(feed, message):
     frame = BAD_FEEDS[message](feed.frame)
     with pytest.raises(ValueError, match=message):
         engagement_model(feed).fit(frame, frame["likes"])
-
-
-@pytest.mark.parametrize(
-    "message",
-    [m for m in BAD_FEEDS if "collinear" in m or "is infinite" in m or "is constant" in m],
-)
-def test_unidentified_terms_on_the_route_for_large_data(feed, message, monkeypatch):
-    monkeypatch.setattr("skherd.engagement.outcome._LARGE_DATA_ROWS", 100)
-    monkeypatch.setattr("skherd.engagement.solver._SUBSAMPLE_ROWS", 500)
-    test_bad_feeds(feed, message)
 
 
 SUSPECT_FEEDS = {
@@ -148,7 +132,7 @@ BAD_PARAMETERS = {
     r"needs a first_stage with named roles.*exposure='observed'": {
         "first_stage": EdgeRankRegressor()
     },
-    r"Predicted exposure needs a first_stage": {"first_stage": None},
+    r"Predicted exposure needs a first_stage": {"first_stage": None, "exposure": "predicted"},
     r"'humor' is in the first stage, so it cannot also be content": {
         "first_stage__covariates": "humor"
     },
@@ -162,9 +146,11 @@ BAD_PARAMETERS = {
         "interactions": ["humor", "price"]
     },
     r"reference gives 1 for 'humor', which has no such category": {"reference": {"humor": 1}},
-    r"exposure must be one of \['predicted', 'observed', 'pooled'\], not 'seen'": {
+    r"exposure must be one of \['auto', 'observed', 'predicted', 'pooled'\], not 'seen'": {
         "exposure": "seen"
     },
+    r"bin_alpha must be a number of at least 0 or 'auto', not 'fit'": {"bin_alpha": "fit"},
+    r"cluster must name one column or two": {"cluster": ["page", "post", "day"]},
     r"dispersion must be a number of at least 0 or 'auto', not -1": {"dispersion": -1},
     r"family must be one of .*not 'gamma'": {"first_stage__family": "gamma"},
     r"n_knots must be an integer of at least 2, not 2.5": {"first_stage__n_knots": 2.5},
@@ -196,8 +182,9 @@ def test_content_that_is_constant_within_controlled_pages():
 
 def test_an_id_that_slips_into_default_content(feed):
     frame = feed.frame.drop(columns=["likes", "comments"]).rename(columns={"post": "post_id"})
+    frame = frame.drop(columns="day")
     with pytest.warns(
-        UserWarning, match="'post_id', with values such as 0, looks like an id.*post="
+        UserWarning, match="'post_id', with values such as .0, 1, 2., looks like an id.*post="
     ):
         engagement_model(feed, content=None, post=None).fit(frame, feed.frame["likes"])
 
@@ -244,7 +231,7 @@ def test_drafts_are_told_what_they_lack(feed):
     with pytest.raises(ValueError, match=r"X.reindex\(columns=model.feature_names_in_\)"):
         fitted.predict(frame.drop(columns=feed.impressions))
     with pytest.raises(
-        ValueError, match="'shown_0' is blank.*For drafts, use exposure='predicted'"
+        ValueError, match="'shown_0' is blank.*To predict drafts, fit with a first_stage"
     ):
         fitted.predict(frame.assign(**dict.fromkeys(feed.impressions, np.nan)))
     with pytest.raises(ValueError, match=r"y is \['comments'\], but fit saw \['likes'\]"):
@@ -299,7 +286,7 @@ def test_a_fit_that_did_not_converge(case, monkeypatch):
     for name in (
         "herding.solver._MAX_ITERATIONS",
         "reach.families.MAX_ITERATIONS",
-        "engagement.solver.MAX_ITERATIONS",
+        "_core.newton.MAX_ITERATIONS",
     ):
         monkeypatch.setattr(f"skherd.{name}", 1)
     if isinstance(model, EdgeRankRegressor):

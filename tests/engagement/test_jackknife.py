@@ -6,6 +6,7 @@ from numpy.testing import assert_allclose
 
 from skherd import SelectionCorrectedEngagement, bootstrap
 from skherd.datasets import make_feed
+from tests.studies import worlds
 from tests.support import engagement_model, reach_model
 
 
@@ -30,12 +31,13 @@ def one_step_jackknife(frame, content, controls, clusters):
     return np.sqrt(np.square(shifts).sum(axis=0) * (1 - 1 / len(shifts)))
 
 
-@pytest.mark.parametrize("cluster", [None, "item", "brand"])
-@pytest.mark.parametrize("controls", [[], ["age"], ["brand"], ["age", "week"]])
+@pytest.mark.parametrize("cluster", [None, "post", "page"])
+@pytest.mark.parametrize("controls", [[], ["age"], ["page"], ["age", "week"]])
 def test_errors_equal_leaving_out_each_cluster_with_dummies(cluster, controls):
     feed = make_feed(45, 200, max_age=2, n_bins=1, post_shock=0.4, size_spread=0.5, random_state=0)
     frame = feed.frame.assign(week=feed.frame["day"] // 7).sample(frac=1, random_state=0)
-    frame = frame.rename(columns={"post": "item", "page": "brand"})  # names that set no default
+    if cluster is None:  # or else the columns that group the rows would be found
+        frame = frame[["shown_0", "likes", *feed.content, *controls]]
     model = SelectionCorrectedEngagement(
         impressions="shown_0",
         content=feed.content,
@@ -60,15 +62,12 @@ def test_with_several_bins_errors_are_close_to_refitting_without_each_page(dispe
     assert_allclose(summary["std_err"], np.sqrt(np.square(shifts).sum(axis=0) * 49 / 50), rtol=0.03)
 
 
-@pytest.mark.parametrize(
-    ("n_pages", "same_as"),
-    [(20, {"cluster": "page"}), (19, {"cluster": "post", "controls": "page"})],
-)
-def test_default_clusters_and_controls_follow_the_number_of_pages(n_pages, same_as):
+@pytest.mark.parametrize(("n_pages", "cluster"), [(20, "page"), (19, "post")])
+def test_the_page_is_a_control_whatever_the_clusters_are(n_pages, cluster):
     feed = make_feed(n_pages, 300, max_age=2, n_bins=2, page_appeal=0.5, random_state=0)
     default, explicit = (
         engagement_model(feed, **params).fit(feed.frame, feed.frame["likes"])
-        for params in ({}, same_as)
+        for params in ({}, {"cluster": cluster, "controls": "page", "within_page": False})
     )
     pd.testing.assert_frame_equal(default.summary(), explicit.summary())
 
@@ -77,7 +76,8 @@ def test_default_clusters_and_controls_follow_the_number_of_pages(n_pages, same_
 def test_a_term_that_rests_on_one_cluster_has_an_infinite_error(feed, cluster):
     frame = feed.frame.assign(once=feed.frame["post"] == 7)
     model = engagement_model(feed, content=[*feed.content, "once"], cluster=cluster)
-    summary = model.fit(frame, frame["likes"]).summary()
+    with pytest.warns(UserWarning, match=r"\['once'\] is infinite: it rests on at most one"):
+        summary = model.fit(frame, frame["likes"]).summary()
     assert summary.index[np.isinf(summary["std_err"])].tolist() == ["once"]
     assert summary.loc["once", "p_value"] == 1
 
@@ -98,12 +98,36 @@ def test_no_route_gives_a_finite_error_to_a_term_that_rests_on_one_page(controls
             model.fit(frame, y),
             bootstrap(model, frame, y, n_resamples=10, random_state=0),
         ):
-            assert result.summary().query("std_err == inf").index.tolist() == ["once"]
+            with pytest.warns(UserWarning, match="'once'.*infinite"):
+                assert result.summary().query("std_err == inf").index.tolist() == ["once"]
 
 
-def test_a_control_called_page_is_the_page_without_a_first_stage(feed):
-    model = engagement_model(
-        feed, first_stage=None, post=None, exposure="observed", controls="page"
+def test_two_ways_of_clustering_add_up_as_cameron_gelbach_and_miller_say():
+    posts, _ = worlds.feed(0, 30, fads=0.3, n_posts=600)
+    posts = posts.assign(shown_0=posts.filter(like="shown").sum(axis=1))
+    page, week, cell = (
+        one_step_jackknife(posts, ["x"], [], codes.to_numpy())
+        for codes in (posts["page"], posts["week"], 100 * posts["page"] + posts["week"])
     )
-    model.fit(feed.frame, feed.frame["likes"])
-    assert (model.clustered_by_, model.n_clusters_) == ("page", 24)
+    model = SelectionCorrectedEngagement(
+        impressions="shown_0", content="x", cluster=["page", "week"]
+    )
+    expected = max(page, week, np.sqrt(page**2 + week**2 - cell**2))
+    assert_allclose(model.fit(posts, posts["likes"]).summary()["std_err"], expected, rtol=1e-4)
+    assert model.n_clusters_ == 26
+
+
+@pytest.mark.parametrize("name", ["Ad ID", "Nombre del anuncio", "z"])
+@pytest.mark.parametrize("kind", [int, float, str])
+def test_unnamed_posts_are_found_by_their_values(name, kind):
+    rng, ad = np.random.default_rng(0), np.arange(60).repeat(10)
+    clicks = rng.binomial(4000, 0.02 * rng.lognormal(0, 0.4, 60)[ad])
+    daily = pd.DataFrame({"n": 4000, "x": ad % 2, name: ad.astype(kind)})
+    model = SelectionCorrectedEngagement(impressions="n", content="x")
+    with pytest.raises(ValueError, match=f"column '{name}' share their luck.*post="):
+        model.fit(daily, clicks).summary()
+    # A column of that name which groups nothing changes nothing.
+    shuffled = daily.assign(**{name: rng.permutation(daily[name])})
+    pd.testing.assert_frame_equal(
+        model.fit(shuffled, clicks).summary(), model.fit(daily[["n", "x"]], clicks).summary()
+    )

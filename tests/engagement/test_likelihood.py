@@ -8,12 +8,13 @@ import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
 from scipy.optimize import minimize, root
 from scipy.special import expit
+from sklearn.base import clone
 from sklearn.metrics import d2_tweedie_score
 
 from skherd import SelectionCorrectedEngagement
 from skherd.datasets import make_feed
-from skherd.engagement import outcome, solver
-from tests.support import engagement_model, reach_model
+from tests.studies import worlds
+from tests.support import PUBLISHED, engagement_model, reach_model
 
 
 def glm(frame, formula, shown):
@@ -49,7 +50,8 @@ def test_one_bin_equals_the_binomial_glm():
 @pytest.mark.parametrize("controls", [["page"], ["week"], ["week", "author"]])
 def test_dense_absorbed_and_crossed_controls_equal_dummies(feed, controls):
     frame = feed.frame.assign(week=feed.frame["day"] // 7, author=feed.frame["post"] % 50)
-    model = engagement_model(feed, exposure="pooled", controls=controls).fit(frame, frame["likes"])
+    model = engagement_model(feed, exposure="pooled", controls=controls, within_page=False)
+    model.fit(frame, frame["likes"])
     formula = " + ".join([*feed.content, "type", *(f"C({name})" for name in ["age", *controls])])
     peer = glm(frame, formula, frame[feed.impressions].sum(axis=1))
     assert_allclose(model.coef_, peer.params[feed.content], atol=1e-6)
@@ -97,9 +99,9 @@ def test_several_bins_equal_a_generic_optimiser(small, exposure, alpha, bin_alph
     best = minimize(
         loss, np.r_[np.full(3, -5.0), np.zeros(terms.shape[1])], jac="3-point", tol=1e-6
     ).x
-    fitted = engagement_model(feed, exposure=exposure, alpha=alpha, bin_alpha=bin_alpha).fit(
-        frame, likes
-    )
+    fitted = engagement_model(
+        feed, exposure=exposure, alpha=alpha, bin_alpha=bin_alpha, within_page=False
+    ).fit(frame, likes)
     assert_allclose(fitted.coef_, best[3:7], atol=1e-5)
     assert_allclose(np.diff(fitted.intercept_), np.diff(best[:3]), atol=1e-4)
     assert_allclose(
@@ -115,9 +117,9 @@ def test_dispersion_solves_the_written_estimating_equations(small, dispersion):
         feed.frame[feed.impressions].to_numpy(),
         feed.frame["likes"].to_numpy(),
     )
-    fitted = engagement_model(feed, exposure="observed", dispersion=dispersion, bin_alpha=0).fit(
-        frame, likes
-    )
+    fitted = engagement_model(
+        feed, exposure="observed", dispersion=dispersion, bin_alpha=0, within_page=False
+    ).fit(frame, likes)
 
     def equations(x):
         rate = written_rate(x, shown, terms)
@@ -151,22 +153,39 @@ def test_auto_dispersion_recovers_the_variance_of_the_shocks():
     assert fitted.dispersion_ == pytest.approx(np.expm1(moved**2).mean(), rel=0.08)
 
 
-def test_blocks_threads_and_a_start_from_a_subsample_change_nothing(monkeypatch):
-    feed = make_feed(30, 4000, n_bins=3, post_shock=0.3, random_state=0)
-    frame = feed.frame
-    plain = engagement_model(feed).fit(frame, frame["likes"]).summary()
-    pd.testing.assert_frame_equal(
-        engagement_model(feed, n_jobs=2).fit(frame, frame["likes"]).summary(),
-        plain,
-        check_exact=True,
-    )
-    monkeypatch.setattr(solver, "_SUBSAMPLE_ROWS", 3000)
-    monkeypatch.setattr(outcome, "_LARGE_DATA_ROWS", 1000)
-    large = engagement_model(feed).fit(frame, frame["likes"]).summary()
-    assert_allclose(large["coef"], plain["coef"], atol=1e-6)
-    assert_allclose(
-        large["std_err"], plain["std_err"], rtol=2e-3
-    )  # taken just short of the optimum
+def test_auto_bin_alpha_is_the_pearson_dispersion_over_a_quarter():
+    ads, shown = worlds.export(0, 2000, steering=0, noise=0.3)
+    model = SelectionCorrectedEngagement(impressions=shown, content="x").fit(ads, ads["clicks"])
+    mean, rate = model.predict(ads), model.predict_rate(ads)
+    pearson = np.sum((ads["clicks"] - mean) ** 2 / (mean * (1 - rate)))
+    # Between one and all ten of the bins' intercepts count as fitted.
+    assert pearson / (2000 - 2) < model.bin_alpha_ / 4 < pearson / (2000 - 11)
+    fixed = clone(model).set_params(bin_alpha=model.bin_alpha_).fit(ads, ads["clicks"])
+    assert_allclose(fixed.summary(), model.summary(), atol=1e-7)
+
+
+def test_a_control_with_fractions_is_a_slope(feed):
+    frame = feed.frame.assign(spend=np.log(feed.frame["day"] + 1.5))
+    model = engagement_model(feed, first_stage=None, exposure="pooled", controls="spend")
+    peer = glm(frame, " + ".join([*feed.content, "spend"]), frame[feed.impressions].sum(axis=1))
+    assert_allclose(model.fit(frame, frame["likes"]).coef_, peer.params[feed.content], atol=1e-6)
+    assert_allclose(model.predict_rate(frame), peer.predict(), rtol=1e-5)
+    assert model.controls_ == ["spend"]
+
+
+@pytest.mark.parametrize("params", [{}, PUBLISHED], ids=["default", "published"])
+def test_many_rows_on_threads_equal_few_rows_with_weights(params):
+    # From 200,000 rows on, a fit starts from a subsample and stops sooner.
+    feed = make_feed(30, 1000, n_bins=3, post_shock=0.3, random_state=0)
+    few, model = feed.frame, engagement_model(feed, **params).set_params(first_stage__n_knots=2)
+    many = few.loc[few.index.repeat(40)]
+    assert len(many) > 200_000
+    weighted = model.fit(few, few["likes"], np.full(len(few), 40)).effects()
+    large = model.fit(many, many["likes"]).effects()
+    threaded = model.set_params(n_jobs=2).fit(many, many["likes"]).effects()
+    pd.testing.assert_frame_equal(threaded, large, check_exact=True)
+    assert_allclose(large["odds_ratio"], weighted["odds_ratio"], atol=1e-6)
+    assert_allclose(large.drop(columns="p_value"), weighted.drop(columns="p_value"), rtol=2e-4)
 
 
 def test_several_outcomes_equal_separate_fits(feed):

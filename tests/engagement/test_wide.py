@@ -54,7 +54,8 @@ def test_fifty_thousand_sparse_features_equal_ridge_logistic_regression_and_stay
     peer = LogisticRegression(C=1 / 100, solver="newton-cg", tol=1e-12)
     peer.fit(stacked, np.repeat([1, 0], len(likes)), sample_weight=np.r_[likes, shown - likes])
     assert_allclose(fitted.coef_, peer.coef_[0], atol=1e-5)
-    assert (np.isfinite(fitted.summary()["std_err"]) == (words.sum(axis=0) > 0)).all()
+    with pytest.warns(UserWarning, match="is infinite"):
+        assert (np.isfinite(fitted.summary()["std_err"]) == (words.sum(axis=0) > 0)).all()
 
 
 def test_sparse_content_equals_the_same_content_stored_densely():
@@ -66,10 +67,7 @@ def test_sparse_content_equals_the_same_content_stored_densely():
         assert_allclose(wide.coef_, dense.coef_, atol=1e-6)
         assert_allclose(wide.predict(table), dense.predict(frame), rtol=1e-5)
         assert_allclose(wide.predict(frame if table is not X else X.toarray()), wide.predict(table))
-        # Thirty groups know each error to 13%, so their mean over 150 terms is close.
-        assert (wide.summary()["std_err"] / dense.summary()["std_err"]).mean() == pytest.approx(
-            1, abs=0.05
-        )
+        assert_allclose(wide.summary(), dense.summary(), atol=1e-6)
 
 
 def test_sparse_content_works_with_weights_the_bootstrap_and_a_search():

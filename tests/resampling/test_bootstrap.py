@@ -58,23 +58,19 @@ def test_one_seed_gives_the_same_samples_on_every_backend(case, backend, n_jobs)
     "params",
     [
         {},
-        {"dispersion": "auto", "controls": "page"},
+        {"dispersion": "auto"},
+        {"exposure": "predicted", "controls": None, "within_page": False},
         {"exposure": "observed"},
         {"first_stage__family": "poisson"},
     ],
 )
-def test_a_replicate_equals_refitting_both_stages_on_the_drawn_rows(feed, params, by, monkeypatch):
-    # A replicate keeps the knots; with two of them the spline is a line, wherever they are.
-    frame, model = feed.frame, engagement_model(feed).set_params(first_stage__n_knots=2, **params)
+def test_a_replicate_equals_refitting_both_stages_on_the_drawn_rows(feed, params, by):
+    # A replicate keeps the knots and the bins' penalty. With two knots the spline is a line.
+    frame, model = feed.frame, engagement_model(feed, bin_alpha=10, controls="page")
+    model.set_params(first_stage__n_knots=2, **params)
     draws = np.random.default_rng(0).poisson(size=frame[by].max() + 1)[frame[by]]
-    replicate = (
-        clone(model)
-        ._fit_for_bootstrap(frame, frame["likes"], None, frame[by])
-        .refit(draws.astype(float))
-    )
-    drawn = frame.loc[frame.index.repeat(draws)]
-    # Fewer than 20 distinct pages are drawn, and a fresh fit would add page controls.
-    monkeypatch.setattr("skherd.engagement.inputs.MANY_PAGES", 2)
+    plan = clone(model)._fit_for_bootstrap(frame, frame["likes"], None, frame[by])
+    replicate, drawn = plan.refit(draws.astype(float)), frame.loc[frame.index.repeat(draws)]
     model.fit(drawn, drawn["likes"])
     assert_allclose(replicate.coef_, model.coef_, atol=2e-4)
     assert_allclose(replicate.predict(drawn), model.predict(drawn), rtol=2e-3)
@@ -152,13 +148,19 @@ def test_a_pipelines_earlier_steps_are_fitted_once(log, feed):
 
 
 def test_failed_replicates_are_counted_and_reported(feed):
-    frame = feed.frame.assign(rare=feed.frame["post"] == 3)
-    with pytest.warns(FitFailedWarning, match=r"\d+ of 30 replicates failed.*'rare' is constant"):
-        result = run(
-            engagement_model(feed, content=["humor", "rare"]), frame, frame["likes"], n_resamples=30
-        )
+    frame = feed.frame.assign(likes=feed.frame["likes"] * (feed.frame["page"] == 3))
+    with pytest.warns(FitFailedWarning, match=r"\d+ of 30 replicates failed.*0 in every row"):
+        result = run(engagement_model(feed, content="humor"), frame, frame["likes"], n_resamples=30)
     assert 0 < result.n_failed < 30
     assert list(result.failures) == result.samples.index[result.samples["humor"].isna()].tolist()
+
+
+def test_a_term_missing_from_a_replicate_costs_the_others_nothing(feed):
+    frame = feed.frame.assign(rare=feed.frame["post"] == 3)
+    result = run(engagement_model(feed, content=["humor", "rare"]), frame, frame["likes"])
+    assert result.n_failed == 0
+    assert result.samples["humor"].notna().all()
+    assert result.samples["rare"].isna().any()
 
 
 @pytest.mark.parametrize("rare_age", [0, 3])

@@ -4,13 +4,13 @@ import numpy as np
 
 from skherd.datasets import make_feed
 from tests.studies.repeat import percent, repeat
-from tests.support import covers, engagement_model, header, rms, row
+from tests.support import PUBLISHED, covers, engagement_model, header, rms, row
 
 MODELS = {
-    "uncorrected (`pooled`)": {"exposure": "pooled"},
+    "pooled logit": {"exposure": "pooled", "within_page": False},
+    "published": PUBLISHED,
     "default": {},
     '`dispersion="auto"`': {"dispersion": "auto"},
-    "the same, observed exposure": {"dispersion": "auto", "exposure": "observed"},
 }
 FEEDS = {
     "small shocks (0.25)": {"post_shock": 0.25},

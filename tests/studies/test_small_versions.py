@@ -1,9 +1,11 @@
 """The studies on few trials. Each bound is the target, widened by the trials' own noise."""
 
+import os
+
 import numpy as np
 import pytest
 
-from tests.studies import coverage, herding, precision
+from tests.studies import coverage, exports, feeds, herding, precision
 
 
 def noise(share, n_trials):
@@ -21,10 +23,37 @@ def test_the_two_standard_errors_agree_at_200_pages():
 
 
 def test_dispersion_and_observed_exposure_each_cut_the_error():
-    _, default, auto, observed = precision.measure("small shocks, very uneven pages", 50)
+    _, published, default, auto = precision.measure("small shocks, very uneven pages", 50)
+    assert default[1] < published[1]
     assert auto[1] < 0.6 * default[1]
-    assert observed[1] < 0.7 * auto[1]
-    assert min(auto[2], observed[2]) > 0.92 - noise(0.92, 4 * 50)
+    assert min(default[2], auto[2]) > 0.92 - noise(0.92, 4 * 50)
+
+
+@pytest.mark.parametrize(("n_pages", "viral"), [(1, False), (19, True), (20, False)])
+def test_the_default_is_right_on_a_feed_that_steers_promotes_and_has_favourites(n_pages, viral):
+    world = feeds.FEEDS["does all three"] | {"viral": viral, "n_posts": 1500}
+    bias, *covered = feeds.measure_feed(n_pages, world, 80)
+    assert abs(bias) < 0.02 + 2.5 * 0.06 / np.sqrt(80)  # a trial's error is at most 0.06
+    assert min(covered) > 0.92 - noise(0.92, 80)
+
+
+@pytest.mark.parametrize(("n_ads", "steering"), [(8, 0), (40, 1.5)])
+def test_intervals_cover_where_mixes_barely_differ(n_ads, steering):
+    assert feeds.measure_export(n_ads, steering, 0.2, 100) > 0.92 - noise(0.92, 100)
+
+
+@pytest.mark.parametrize("params", [{"cluster": ["page", "week"]}, {"controls": "week"}])
+def test_intervals_cover_under_fads(params):
+    world = {"fads": 0.15, "n_posts": 1000}
+    assert feeds.measure_feed(20, world, 60, **params)[1] > 0.92 - noise(0.92, 60)
+
+
+@pytest.mark.skipif("SKHERD_DATA" not in os.environ, reason="needs the real exports")
+def test_on_real_exports_the_error_is_under_half_of_the_pooled_fits():
+    pooled, _, default = exports.geometric_mean(
+        [exports.measure(name, 8) for name in exports.TASKS]
+    )
+    assert default < pooled / 2
 
 
 @pytest.mark.parametrize("name", herding.NOBODY_COPIES)

@@ -1,0 +1,83 @@
+"""The shared Newton iteration and linear system, and each model's derivatives."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import sparse
+from scipy.optimize import approx_fprime
+
+from skherd._columns.terms import Term
+from skherd._core import system
+from skherd._core.design import Columns, build_design
+from skherd._core.newton import maximise
+from skherd._core.objective import Objective
+from skherd._core.system import Penalty
+from skherd.engagement.model import Engagement
+from skherd.engagement.reach_effect import LogRatio
+
+
+class Identity:
+    def solve(self, gradient):
+        return gradient
+
+
+class Point(NamedTuple):
+    value: float
+    gradient: np.ndarray
+    system: Identity = Identity()
+
+
+@pytest.mark.parametrize(
+    ("objective", "converges"),
+    [
+        (lambda x, _: Point(-np.cosh(x - 2).sum(), -np.sinh(x - 2)), True),
+        (lambda x, _: Point(x.sum(), np.ones(2)), False),  # no maximum
+        (lambda x, _: Point(-x.sum(), np.ones(2)), False),  # no step helps
+        (lambda x, _: Point(np.nan, np.ones(2)), False),
+    ],
+)
+def test_newton_says_whether_it_converged(objective, converges):
+    optimum = maximise(objective, np.zeros(2), 1e-9)
+    assert optimum.converged == converges
+    assert np.allclose(optimum.coef, 2) == converges
+
+
+def problem(kind, widths, n_rows=300):
+    rng, n_bins = np.random.default_rng(0), 1 if kind == "reach" else 3
+    controls = [Term("c", rng.permutation(n_rows) % n, np.arange(n)) for n in widths]
+    words = sparse.random_array((n_rows, 4), density=0.2, format="csr", rng=rng)
+    design = build_design(n_bins, Columns.of(rng.random((2, n_rows)), n_rows), words, controls)
+    counts, trials = rng.poisson(8, (2, n_rows)) * [[1.0], [30.0]] + [[0], [50]]
+    shares = rng.dirichlet([1] * n_bins, n_rows).T
+    model = (
+        LogRatio.of(counts, trials, None)
+        if kind == "reach"
+        else Engagement(shares, trials, counts, kind)
+    )
+    objective = Objective(model, design, rng.random(n_rows), Penalty.of(design, 2.0, 3.0))
+    return objective, rng.normal(0, 0.3, design.n_coefficients)
+
+
+@pytest.mark.parametrize("kind", [0.0, 0.2, "reach"])
+@pytest.mark.parametrize("widths", [[], [5], [5, 45, 50]])
+def test_gradients_equal_finite_differences(kind, widths):
+    objective, coef = problem(kind, widths)
+    forward, back = (approx_fprime(coef, lambda x: objective(x).value, h) for h in (1e-5, -1e-5))
+    assert_allclose(objective(coef).gradient, (forward + back) / 2, rtol=1e-6, atol=1e-4)
+
+
+@pytest.mark.parametrize("widths", [[5], [50], [5, 45, 50]])
+def test_one_step_solves_least_squares(widths):
+    objective, coef = problem("reach", widths)
+    gradient, information = objective.linearise(coef)
+    assert np.abs(objective(coef + information.solve(gradient)).gradient).max() < 1e-7
+
+
+def test_conjugate_gradients_that_do_not_converge_are_a_failure(monkeypatch):
+    objective, coef = problem("reach", [1100, 1200], n_rows=5000)
+    gradient, information = objective.linearise(coef)
+    monkeypatch.setattr(system, "cg", lambda _, vector, **__: (vector, 1))
+    with pytest.raises(ValueError, match="did not converge. Drop a control"):
+        information.solve(gradient)
