@@ -9,7 +9,7 @@ from scipy import sparse
 from scipy.optimize import approx_fprime
 
 from skherd._columns.terms import Term
-from skherd._core import system
+from skherd._core import sparse_solvers
 from skherd._core.design import Columns, build_design
 from skherd._core.newton import maximise
 from skherd._core.objective import Objective
@@ -68,16 +68,19 @@ def test_gradients_equal_finite_differences(kind, widths):
     assert_allclose(objective(coef).gradient, (forward + back) / 2, rtol=1e-6, atol=1e-4)
 
 
-@pytest.mark.parametrize("widths", [[5], [50], [5, 45, 50]])
+@pytest.mark.parametrize("widths", [[5], [50], [5, 45, 50], [1100, 1200], [1100, 3000]])
 def test_one_step_solves_least_squares(widths):
-    objective, coef = problem("reach", widths)
+    objective, coef = problem("reach", widths, n_rows=3500)
     gradient, information = objective.linearise(coef)
-    assert np.abs(objective(coef + information.solve(gradient)).gradient).max() < 1e-7
+    assert (
+        np.abs(objective(coef + information.solve(gradient)).gradient).max()
+        < 1e-8 * np.abs(gradient).max()
+    )
 
 
 def test_conjugate_gradients_that_do_not_converge_are_a_failure(monkeypatch):
-    objective, coef = problem("reach", [1100, 1200], n_rows=5000)
+    objective, coef = problem("reach", [1100, 1200], n_rows=9000)
     gradient, information = objective.linearise(coef)
-    monkeypatch.setattr(system, "cg", lambda _, vector, **__: (vector, 1))
+    monkeypatch.setattr(sparse_solvers, "cg", lambda _, vector, **__: (vector, 1))
     with pytest.raises(ValueError, match="did not converge. Drop a control"):
         information.solve(gradient)

@@ -55,7 +55,7 @@ class Design(NamedTuple):
     """The terms of each row.
 
     Coefficients run: the intercepts, the ``dense`` columns, then those of ``wide``. Content comes
-    first in both. The widest fixed effect comes last, and is ``absorbed``: solves eliminate it.
+    first in both. The widest fixed effects come last, and are ``absorbed``: solves eliminate them.
     ``content`` says where the coefficients of the content are, in the caller's order.
     """
 
@@ -65,7 +65,7 @@ class Design(NamedTuple):
     n_sparse_content: int
     content: Array
     controls: list[Control]
-    absorbed: int | None
+    absorbed: list[int]
 
     @property
     def n_dense(self) -> int:
@@ -80,13 +80,12 @@ class Design(NamedTuple):
     @property
     def n_formed(self) -> int:
         """The number of coefficients before the absorbed ones."""
-        absorbed = self.absorbed
-        return self.n_coefficients if absorbed is None else self.controls[absorbed].place.start
+        return self.controls[self.absorbed[0]].place.start if self.absorbed else self.n_coefficients
 
     @property
     def absorbed_codes(self) -> Array | None:
-        """Each row's level of the absorbed fixed effect."""
-        return None if self.absorbed is None else self.controls[self.absorbed].codes
+        """Each row's level of the absorbed fixed effect, if there is exactly one."""
+        return self.controls[self.absorbed[0]].codes if len(self.absorbed) == 1 else None
 
     @property
     def content_targets(self) -> sparse.csr_array:
@@ -95,9 +94,8 @@ class Design(NamedTuple):
 
     @property
     def can_be_formed(self) -> bool:
-        """Whether the information is small enough to invert, once its widest part is absorbed."""
-        n_wide_levels = self.n_formed - self.n_dense - self.n_sparse_content
-        return len(self.content) <= MAX_DENSE_TERMS and n_wide_levels <= _MAX_FORMED_LEVELS
+        """Whether the information is small enough to invert, once fixed effects are absorbed."""
+        return len(self.content) <= MAX_DENSE_TERMS
 
     @property
     def centres(self) -> Array:
@@ -183,7 +181,7 @@ def build_design(
             Control(term.name, None if i in slopes else term.values, widths[i], places[i])
             for i, term in enumerate(controls)
         ],
-        wide[-1] if wide else None,
+        wide[-1:] if sum(widths[i] for i in wide[:-1]) <= _MAX_FORMED_LEVELS else wide,
     )
 
 

@@ -73,6 +73,7 @@ class ClusterSums(NamedTuple):
         n_clusters, levels = int(clusters.max()) + 1, design.absorbed_codes
         return (
             design.n_formed == design.n_dense
+            and len(design.absorbed) <= 1
             and n_clusters * max(_LARGE_CLUSTER, design.n_dense**2 / 4) < len(clusters)
             and (levels is None or is_constant_within(clusters, levels, one_row_each(levels)))
         )

@@ -1,25 +1,25 @@
 """A regression's penalised information, and solving with it.
 
-With ``A`` the block of the formed coefficients, ``D`` the diagonal block of the absorbed fixed
-effect and ``C`` their cross block, a solve needs only the Schur complement ``A - C' D^-1 C``.
-Where that is too large to form, conjugate gradients run on all the wide terms instead.
+With ``A`` the block of the formed coefficients, ``D`` the block of the absorbed fixed effects and
+``C`` their cross block, a solve needs only the Schur complement ``A - C' D^-1 C``. Where there is
+too much content to form that, conjugate gradients run on all the wide terms instead.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
-from scipy.sparse.linalg import LinearOperator, cg
+from scipy.sparse.linalg import LinearOperator
 
 from skherd._core.design import Design
-from skherd._fitting import FitFailed
+from skherd._core.sparse_solvers import DAMPING, conjugate_gradients, crossed_solver
 from skherd._groups import ratio
 from skherd._typing import Array
 
 _UNSEEN = 1e-11  # a direction with this share of its terms' information holds only rounding error
-_DAMPING = 1e-10
 
 
 class Penalty(NamedTuple):
@@ -93,25 +93,23 @@ class System:
         if design.can_be_formed:
             formed, levels = gradient[: design.n_formed], gradient[design.n_formed :]
             step = self.inverse(formed - levels @ self.level_means)
-            return np.append(step, ratio(levels, self.level_weights) - self.level_means @ step)
+            return np.append(step, self._solve_levels(levels) - self.level_means @ step)
         dense, wide = gradient[: design.n_dense], gradient[design.n_dense :]
         step = self._solve_wide(wide - self.cross @ self.inverse(dense))
         return np.append(self.inverse(dense - step @ self.cross), step)
 
     @property
     def level_weights(self) -> Array:
-        """``D``: the information on each level of the absorbed fixed effect."""
+        """The diagonal of ``D``, which is all of it for one fixed effect."""
         return self.diagonal[self.design.n_formed - self.design.n_dense :]
 
     @cached_property
     def level_means(self) -> Array | sparse.csr_array:
         """``D^-1 C``: each formed column's weighted mean, within each absorbed level."""
-        n_sparse = self.design.n_formed - self.design.n_dense
-        shrink = ratio(np.ones(1), self.level_weights)[:, None]
-        if not n_sparse:
-            return self.cross * shrink
-        parts = [sparse.csr_array(self.cross[n_sparse:]), self._wide_block[n_sparse:, :n_sparse]]
-        return sparse.csr_array(sparse.hstack(parts) * shrink)
+        if len(self.design.absorbed) <= 1:
+            return sparse.diags_array(ratio(np.ones(1), self.level_weights)) @ self._level_cross
+        columns = sparse.csr_array(self._level_cross).toarray().T
+        return np.column_stack([self._solve_levels(column) for column in columns])
 
     @cached_property
     def inverse(self) -> Inverse:
@@ -125,7 +123,9 @@ class System:
         matrix[first, first] += self.penalty.on_intercepts(design.n_intercepts)
         scale = matrix.diagonal().copy()
         if design.can_be_formed:
-            matrix -= self.level_means.T @ (self.level_means * self.level_weights[:, None])
+            # In this form, an error in the means costs only its square.
+            means, cross = self.level_means, self._level_cross
+            matrix -= cross.T @ means + means.T @ (cross - self._level_block @ means)
         return Inverse.of(matrix, scale)
 
     def unseen_part(self, direction: Array) -> Array:
@@ -135,10 +135,7 @@ class System:
         part = inverse.unit * (inverse.null @ ((direction * unit)[:n] @ inverse.null))
         if self.design.can_be_formed:
             return np.append(part, -self.level_means @ part)
-        # Only the damping holds back a solve along such a direction.
-        step = self.solve(direction)
-        is_unseen = np.abs(step / unit) > 1e6 * np.linalg.norm(direction * unit)
-        return np.pad(part, (0, len(step) - n)) + _DAMPING * step * is_unseen
+        return np.pad(part, (0, len(direction) - n))
 
     def unidentified(self, targets: sparse.csr_array) -> Array:
         """Mark the rows of ``targets @ coef`` that the data cannot tell."""
@@ -159,6 +156,26 @@ class System:
         return sparse.csr_array(wide.T @ (wide * self.row_weights[:, None]))
 
     @cached_property
+    def _level_cross(self) -> Array | sparse.csr_array:
+        n = self.design.n_formed - self.design.n_dense
+        if not n:
+            return self.cross
+        return sparse.hstack([sparse.csr_array(self.cross[n:]), self._wide_block[n:, :n]], "csr")
+
+    @cached_property
+    def _level_block(self) -> sparse.csr_array:
+        if len(self.design.absorbed) <= 1:
+            return sparse.diags_array(self.level_weights, format="csr")
+        n = self.design.n_formed - self.design.n_dense
+        return self._wide_block[n:, n:]
+
+    @cached_property
+    def _solve_levels(self) -> Callable[[Array], Array]:
+        if len(self.design.absorbed) <= 1:
+            return partial(ratio, denominator=self.level_weights)
+        return crossed_solver(self._level_block)
+
+    @cached_property
     def _unit(self) -> Array:
         """The step in each coefficient on which its own information is one."""
         scale = self.diagonal + self.penalty.ridge[self.design.n_dense :]
@@ -174,17 +191,10 @@ class System:
         def apply(scaled: Array) -> Array:
             x = unit * scaled
             own = transposed @ (self.row_weights * (wide @ x)) + ridge * x
-            # The damping stops rounding error growing in directions that fixed effects share.
-            return unit * (own - self.cross @ self.inverse(x @ self.cross)) + _DAMPING * scaled
+            return unit * (own - self.cross @ self.inverse(x @ self.cross)) + DAMPING * scaled
 
         operator = LinearOperator((len(unit), len(unit)), apply, dtype=float)
-        solution, status = cg(operator, unit * vector, rtol=1e-3)
-        if status != 0:
-            raise FitFailed(
-                f"The solve for {len(unit):,} levels and sparse terms did not converge. Drop a "
-                "control, merge its rare levels, or raise alpha."
-            )
-        return unit * solution
+        return unit * conjugate_gradients(operator, unit * vector, 1e-3)
 
 
 def arbitrary_direction(size: int) -> Array:

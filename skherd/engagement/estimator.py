@@ -316,7 +316,7 @@ class SelectionCorrectedEngagement(RegressorMixin, BaseEstimator):
             table, weights = sample.table, sample.weights
             stage = inputs.unwrap(self.first_stage)
             has_stage = inputs.fits_first_stage(stage, self.exposure)
-            self.first_stage_: Any = clone(self.first_stage) if has_stage else None
+            self.first_stage_: Any = clone(self.first_stage, safe=False) if has_stage else None
 
             roles = inputs.find_roles(
                 table, inputs.unwrap(clone(self.first_stage, safe=False)), specs
@@ -344,7 +344,7 @@ class SelectionCorrectedEngagement(RegressorMixin, BaseEstimator):
                 terms.pages,
                 None
                 if total is None or is_predicted
-                else terms.reach_problem(exposure.total, total, self.alpha),
+                else terms.reach_problem(exposure.total, self.alpha),
                 Settings(self.dispersion, self.alpha, self.bin_alpha),
             )
             outcomes, reach = problem.fit(exposure, total, weights, clusters, self.n_jobs)

@@ -128,10 +128,10 @@ class Terms(NamedTuple):
         sparse, order = self.content.sparse, self.content.spec.order
         return build_design(n_intercepts, self.stacked, sparse, controls, order)
 
-    def reach_problem(self, observed: Array, expected: Array, alpha: float) -> ReachProblem:
+    def reach_problem(self, observed: Array, alpha: float) -> ReachProblem:
         """Set up the regression of observed on expected total impressions."""
         own, others = self.first_stage.terms, self.controls.terms
-        design = self.design(1, [*(others | own).values(), Term("reach", np.log(expected), None)])
+        design = self.design(1, [*(others | own).values(), Term("reach", observed, None)])
         return ReachProblem(design, list(own.values()), self.first_stage.specs(), observed, alpha)
 
 

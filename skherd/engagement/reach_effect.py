@@ -15,7 +15,7 @@ import numpy as np
 
 from skherd._columns.terms import Term
 from skherd._core import newton
-from skherd._core.design import Design
+from skherd._core.design import Columns, Design
 from skherd._core.expansion import Expansion
 from skherd._core.jackknife import Jackknife, Shifts, standard_errors
 from skherd._core.objective import Objective, RowFit
@@ -53,7 +53,10 @@ class LogRatio(NamedTuple):
 
 
 class ReachProblem(NamedTuple):
-    """The regression's terms, and apart from them the first stage's, which ``specs`` describes."""
+    """The regression's terms, and apart from them the first stage's, which ``specs`` describes.
+
+    The design's last slope holds the place of ``log(E)``.
+    """
 
     design: Design
     first_stage: list[Term]
@@ -76,7 +79,10 @@ class ReachProblem(NamedTuple):
         n_jobs: int | None = None,
     ) -> tuple[ReachFit, list[Shifts]]:
         """Return the fit, and the jackknife's shifts of its effects."""
-        design, targets = self.design, self.design.content_targets
+        content, slopes, levels = self.design.dense
+        slopes = Columns.of([*slopes.values[:-1], np.log(expected)], len(expected))
+        design = self.design._replace(dense=[content, slopes, levels])
+        targets = design.content_targets
         model = LogRatio.of(self.observed, expected, weights)
         objective = Objective(model, design, weights, Penalty.of(design, self.alpha), n_jobs)
         start = np.zeros(design.n_coefficients)

@@ -83,7 +83,7 @@ def flat_start(likelihood: Likelihood) -> Array:
 def _rough_fit(likelihood: Likelihood, coef: Array) -> Array:
     """Come close to the answer on large data, with the fit and the information of a subsample."""
     model, design = likelihood.model, likelihood.design
-    if design.n_formed > design.n_dense:
+    if design.n_formed > design.n_dense or len(design.absorbed) > 1:
         return coef
     # Large rows carry most of the information, so draw in proportion to it, and weight back.
     size = model.trials / (1 + model.dispersion * expit(coef[0]) * model.trials)
@@ -141,12 +141,13 @@ def _bend(step: Array, system: System) -> Array:
     straight step allowed for ``s @ step``.
     """
     design = system.design
-    if design.absorbed is None:
+    if not design.absorbed:
         return step
-    moves, levels = step[: design.n_intercepts], slice(design.n_formed - design.n_dense, None)
-    shares = ratio(system.cross[levels, : design.n_intercepts], system.level_weights[:, None])
+    widest, moves = design.controls[design.absorbed[-1]].place, step[: design.n_intercepts]
+    levels = slice(widest.start - design.n_dense, None)
+    shares = ratio(system.cross[levels, : design.n_intercepts], system.diagonal[levels, None])
     bent = step.copy()
-    bent[design.n_formed :] -= np.log1p(shares @ np.expm1(moves)) - shares @ moves
+    bent[widest] -= np.log1p(shares @ np.expm1(moves)) - shares @ moves
     return bent
 
 

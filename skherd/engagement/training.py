@@ -125,7 +125,8 @@ class EngagementProblem(NamedTuple):
     def _jackknife(
         self, clusters: Clusters, exposure: Exposure, weights: Array | None
     ) -> Jackknife:
-        if self.design.can_be_formed and (self.reach is None or self.reach.design.can_be_formed):
+        designs = [self.design, self.reach.design] if self.reach else [self.design]
+        if all(design.can_be_formed and len(design.absorbed) <= 1 for design in designs):
             return Jackknife(clusters.ways(), None)
         keys = [exposure.total, *self.counts.values()]
         return Jackknife(
