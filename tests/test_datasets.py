@@ -64,6 +64,15 @@ def test_each_data_set_gives_credit_and_licence(real, name):
     assert "Licence: " in description
 
 
+def test_upworthy_has_the_advised_tests_beside_the_raw_rows(real):
+    data = real("upworthy")
+    compared = data.frame.dropna(subset="test")
+    assert (len(data.frame), len(compared), len(data.arms)) == (22_666, 9140, 8844)
+    assert data.arms["test"].nunique() == 2033
+    assert data.arms["clicks"].sum() == compared["clicks"].sum()
+    assert not data.arms["test_week"].between(201325, 201402).any()
+
+
 def test_the_feed_follows_its_stated_truth():
     feed = datasets.make_feed(200, 20_000, random_state=0)
     assert_allclose(

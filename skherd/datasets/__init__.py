@@ -1,4 +1,4 @@
-"""Simulators that return their true parameters, and loaders for four public data sets."""
+"""Simulators that return their true parameters, and loaders for five public data sets."""
 
 from skherd.datasets.feed import make_feed
 from skherd.datasets.loaders import (
@@ -6,6 +6,7 @@ from skherd.datasets.loaders import (
     fetch_facebook_contest,
     fetch_facebook_metrics,
     fetch_musiclab,
+    fetch_upworthy,
 )
 from skherd.datasets.threads import make_threads
 
@@ -14,6 +15,7 @@ __all__ = [
     "fetch_facebook_contest",
     "fetch_facebook_metrics",
     "fetch_musiclab",
+    "fetch_upworthy",
     "make_feed",
     "make_threads",
 ]

@@ -1,4 +1,4 @@
-"""Four public data sets."""
+"""Five public data sets."""
 
 import numpy as np
 import pandas as pd
@@ -127,3 +127,38 @@ def fetch_ad_campaign(*, data_home: Folder = None) -> Bunch:
     )
     path = fetch("ad_campaign", "text breakdown.csv", data_home)
     return Bunch(frame=pd.read_csv(path), DESCR=description)
+
+
+def fetch_upworthy(*, data_home: Folder = None) -> Bunch:
+    """Load Upworthy's randomised headline tests of 2013 to 2015.
+
+    The file is Parquet, so reading it needs pyarrow, from the ``parquet`` extra.
+
+    Parameters
+    ----------
+    data_home : path, optional
+        Where to keep downloads; by default scikit-learn's folder. ``SKHERD_DATA`` is tried first.
+
+    Returns
+    -------
+    Bunch
+        ``arms`` has the 8,844 headlines that can be compared: ``test``, ``headline``,
+        ``impressions``, ``clicks`` and ``test_week``, the test's first week, such as 201443. A
+        test is the rows of one experiment that share a picture, if they have several headlines.
+        The weeks 201325 to 201402 are left out, as the archive's authors advise. ``frame`` has
+        all the file's 22,666 rows and its columns, and ``test``, which is blank in the rows left
+        out. ``DESCR`` gives credit and licence.
+    """
+    frame = pd.read_parquet(fetch("upworthy", "upworthy_clean.parquet", data_home))
+    advised = frame[~frame["test_week"].between(201325, 201402)]
+    test = advised.groupby(["clickability_test_id", "eyecatcher_id"], dropna=False).ngroup()
+    is_comparison = advised["headline"].groupby(test).transform("nunique") > 1
+    frame["test"] = test[is_comparison].rank(method="dense").astype("Int64")
+    arms = frame.groupby(["test", "headline"], as_index=False)[["impressions", "clicks"]].sum()
+    arms["test_week"] = arms["test"].map(frame.groupby("test")["test_week"].min())
+    description = (
+        "The exploratory set of the Upworthy Research Archive: 4,873 randomised experiments.\n"
+        "Credit: Matias, Munger, Aubin Le Quere and Ebersole (2021).\n"
+        "Licence: CC BY 4.0, as quoted by third parties."
+    )
+    return Bunch(frame=frame, arms=arms.astype({"test": int}), DESCR=description)
