@@ -18,7 +18,7 @@ ads, shown = pivot_bins(
 )
 texts = export.groupby("Text")["Impressions"].sum().sort_values(ascending=False).index
 model = SelectionCorrectedEngagement(
-    impressions=shown, content="Text", reference={"Text": texts[0]}, exposure="observed"
+    impressions=shown, content="Text", reference={"Text": texts[0]}
 )
 effects = model.fit(ads, ads["Link clicks"]).effects(ads, ads["Link clicks"])
 
@@ -32,5 +32,5 @@ print(f"Log odds of a click, against the most shown text:\n{table.assign(answer=
 for column in ("corrected", "uncorrected"):
     distance = np.sqrt(np.mean((table[column] - answer) ** 2))
     print(f"RMS distance from the answer, {column}: {distance:.3f}")
-rates = 1 / (1 + np.exp(-model.intercept_))
+rates = model.bin_rates()["rate"]
 print(f"The bins' click rates run from {rates.min():.2%} to {rates.max():.2%}.")

@@ -18,8 +18,9 @@ from skherd.plots import (
 folder = Path(sys.argv[1] if len(sys.argv) > 1 else "build/pictures")
 folder.mkdir(parents=True, exist_ok=True)
 
-feed = make_feed(200, 10_000, post_shock=0.25, random_state=0)
-posts, y = feed.frame, feed.frame[["likes", "comments"]]
+world = {"steering": 0.5, "promotion": 0.5, "mix_spread": 0.3, "post_shock": 0.25}
+feed = make_feed(200, 10_000, random_state=0, **world)
+posts, y = feed.frame, feed.frame["likes"]
 reach = EdgeRankRegressor(audience=feed.audience, page="page", post_type="type", post_age="age")
 model = SelectionCorrectedEngagement(reach, impressions=feed.impressions, content=feed.content)
 EffectsDisplay.from_estimator(model.fit(posts, y), posts, y).figure_.savefig(folder / "effects.png")

@@ -37,7 +37,8 @@ for copying in (0.0, 0.3):
 print(pd.DataFrame(rows).T.round(3))
 
 print("\nWhich content works? Each attribute's effect on the log odds of a like:\n")
-feed = make_feed(200, 10_000, post_shock=0.25, random_state=0)
+world = {"steering": 0.5, "promotion": 0.5, "mix_spread": 0.3, "post_shock": 0.25}
+feed = make_feed(200, 10_000, random_state=0, **world)
 posts = feed.frame
 reach = EdgeRankRegressor(audience=feed.audience, page="page", post_type="type", post_age="age")
 model = SelectionCorrectedEngagement(
@@ -45,6 +46,7 @@ model = SelectionCorrectedEngagement(
 )
 table = model.fit(posts, posts["likes"]).summary()[["coef", "ci_low", "ci_high"]]
 table.insert(0, "truth", feed.coef["likes"])
-# Pages write what suits their audience, so pooling the bins credits content with its habits.
+# This feed steers posts to bins by their content, so pooling the bins credits content with its
+# audience's habits.
 table["uncorrected"] = model.set_params(exposure="pooled").fit(posts, posts["likes"]).coef_
 print(table.rename(columns={"coef": "estimate"}).round(3))

@@ -25,7 +25,7 @@ PUBLIC = {
     name: getattr(module, name) for module in (skherd, datasets, plots) for name in module.__all__
 }
 EXAMPLES_PRINT = {
-    "ad_campaign.py": "RMS distance from the answer, corrected: 0.021",
+    "ad_campaign.py": "RMS distance from the answer, corrected: 0.018",
     "facebook_contest.py": "there is no evidence of herding",
     "facebook_metrics.py": "GCV 1.252289 on 12.355",
     "musiclab.py": "-28063.432",
