@@ -96,6 +96,7 @@ def find_unnamed_posts(
 
     A column that only repeats one of ``outcomes`` groups residuals too, but it is no id.
     """
+    varying = [term for term in terms if term.min() < term.max()]
     for position in sorted(set(np.flatnonzero(~table.stored_sparse).tolist()) - set(used)):
         try:
             codes, levels = table.column(position).factorize(use_na_sentinel=False)
@@ -107,7 +108,7 @@ def find_unnamed_posts(
             continue
         rows = one_row_each(codes)
         if (
-            any(is_constant_within(term, codes, rows) for term in terms)
+            any(is_constant_within(term, codes, rows) for term in varying)
             and not any(is_constant_within(outcome, codes, rows) for outcome in outcomes)
             and any(are_correlated(residual, codes) for residual in residuals)
         ):

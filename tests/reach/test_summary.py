@@ -67,3 +67,9 @@ def test_daily_rows_are_found_by_their_values_and_not_by_a_name(family):
     assert np.isfinite(model.fit(frame.drop(columns="item"), feed.frame["shown_0"]).summary()).all(
         axis=None
     )
+
+
+def test_a_column_that_only_follows_reach_is_no_id():
+    feed = make_feed(3, 1500, max_age=1, n_bins=1, random_state=1)  # so one age, which all share
+    summary = reach_model(feed).fit(feed.frame, feed.frame["shown_0"]).summary()
+    assert np.isfinite(summary).all(axis=None)
