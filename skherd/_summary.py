@@ -73,9 +73,18 @@ def jackknife_errors(shifts: Array, copies: Array) -> tuple[Array, Array]:
     variance, that variance is poorly known, and Satterthwaite's rule lowers the degrees of
     freedom. A squared normal shift has a mean square of three times its variance squared.
     """
-    n_clusters = copies.sum()
+    return errors_from_powers(powers_of_shifts(shifts, copies), copies.sum())
+
+
+def powers_of_shifts(shifts: Array, copies: Array) -> Array:
+    """Sum the shifts' second and fourth powers, which add up over blocks of clusters."""
     squares = shifts * shifts
-    second, fourth = copies @ squares, copies @ (squares * squares)
+    return np.array([copies @ squares, copies @ (squares * squares)])
+
+
+def errors_from_powers(powers: Array, n_clusters: float) -> tuple[Array, Array]:
+    """Finish `jackknife_errors` from those sums."""
+    second, fourth = powers
     dof = np.clip(3 * ratio(second**2, fourth) - 2, 1, max(n_clusters - 1, 1))
     if n_clusters < 2:
         return np.full_like(second, np.nan), dof

@@ -1,10 +1,16 @@
-"""Names for the array types that signatures use."""
+"""Names for the types that signatures use."""
 
+from collections.abc import Callable, Hashable, Iterable
 from typing import Any, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
+from narwhals.stable.v2.typing import IntoDataFrame
+from numpy.typing import ArrayLike, NDArray
+from scipy import sparse
 
 Array: TypeAlias = NDArray[Any]
 Rows: TypeAlias = slice | Array
 Seed: TypeAlias = int | np.random.Generator | np.random.RandomState | None
+Matrix: TypeAlias = Array | sparse.sparray
+TableLike: TypeAlias = IntoDataFrame | ArrayLike | sparse.sparray
+ColumnSpec: TypeAlias = Hashable | Iterable[Hashable] | slice | Callable[[TableLike], object]

@@ -169,6 +169,20 @@ class _LeaveOut:
             residual += (adding @ residual * stretch)[cell] * scale
 
 
+def lost_without(rows: Array, targets: Array) -> Array:
+    """Mark the ``targets`` that nothing is left to estimate from, once some rows are left out.
+
+    Both are in units where the whole information is the identity. So the rows hold all that is
+    known of a direction if their singular value along it is one.
+    """
+    own = rows @ rows.T if len(rows) < rows.shape[1] else rows.T @ rows
+    if np.vdot(own, own) < 0.99:  # the sum of the singular values' fourth powers
+        return np.zeros(len(targets), dtype=bool)
+    _, sizes, axes = np.linalg.svd(rows, full_matrices=False)
+    lost = np.linalg.norm(targets @ axes[sizes > 1 - 1e-8].T, axis=1)
+    return lost > 1e-6 * np.linalg.norm(targets, axis=1)
+
+
 def _solve_rest(own: Array, right: Array) -> Array:
     """Solve with the information that is left, in units where all of it is the identity."""
     left = (1 + _DAMPING) * np.eye(own.shape[-1]) - own

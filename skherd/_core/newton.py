@@ -5,7 +5,8 @@ coefficients stay near, with L-BFGS updates for what it misses (Nocedal and Wrig
 """
 
 from collections.abc import Callable
-from typing import Generic, NamedTuple, Protocol, TypeVar
+from dataclasses import dataclass
+from typing import Generic, NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
 
@@ -46,6 +47,24 @@ class Point(Protocol[Solver_co]):
 
 
 PointType = TypeVar("PointType", bound=Point)
+
+
+@dataclass(frozen=True)
+class SolvedPoint:
+    """A point that comes with its Newton step, where that costs little more than its value."""
+
+    value: float
+    gradient: Array
+    step: Array
+
+    @property
+    def system(self) -> Self:
+        """It stands in for its own information, which is thus never reused."""
+        return self
+
+    def solve(self, gradient: Array) -> Array:
+        """Return the step."""
+        return self.step
 
 
 class Optimum(NamedTuple, Generic[PointType, SolverType]):
