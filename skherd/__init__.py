@@ -4,6 +4,7 @@ from skherd.engagement.estimator import SelectionCorrectedEngagement
 from skherd.engagement.pivot import pivot_bins
 from skherd.herding.classifier import HerdingClassifier
 from skherd.herding.comparison import compare_herding_models
+from skherd.herding.measure import measure_herding
 from skherd.herding.permutation import HerdingTestResult, herding_test
 from skherd.herding.transformer import EarlierChoices
 from skherd.reach.regressor import EdgeRankRegressor
@@ -20,5 +21,6 @@ __all__ = [
     "bootstrap",
     "compare_herding_models",
     "herding_test",
+    "measure_herding",
     "pivot_bins",
 ]

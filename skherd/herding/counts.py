@@ -56,6 +56,12 @@ class Visible:
             hidden = hidden + self.cut * (before(self.cut_end) - hidden)
         return before(self.end) - hidden
 
+    def sum(self, values: Array) -> Array:
+        """Add up a value of each choice over each stretch."""
+        running = np.zeros(len(values) + 1)
+        np.cumsum(values, out=running[1:])
+        return self.count(running.take)
+
     def among_equals(self, chosen_keys: Array, keys: Array) -> tuple[Array, "Visible"]:
         """Narrow each stretch to the choices that have the event's own key.
 

@@ -1,5 +1,6 @@
 """Reading an event log's columns."""
 
+import warnings
 from numbers import Integral
 from typing import Any
 
@@ -13,7 +14,7 @@ from skherd._columns.labels import (
     read_combinations,
     read_labels,
 )
-from skherd._columns.numbers import read_times
+from skherd._columns.numbers import read_numbers, read_times
 from skherd._columns.table import Table, as_column, check_length, check_same_order
 from skherd._columns.terms import refuse_ids
 from skherd._typing import Array
@@ -53,13 +54,17 @@ def read_persons(column: pd.Series) -> Labels:
 
 
 def read_arguments(
-    choices: Any, group: Any, time: Any, baseline: Any, person: Any = None
+    choices: Any, group: Any, time: Any, baseline: Any, person: Any = None, *, numeric: bool = False
 ) -> tuple[Log, Array, Array]:
-    """Read the test's arguments. Return the log, the classes and each event's baseline."""
+    """Read a log given as columns. Return it, the classes and each event's baseline.
+
+    With ``numeric``, the classes are the distinct numbers.
+    """
     roles = {"group": group, "time": time, "baseline": baseline, "person": person}
     check_same_order({"choices": choices} | roles)
     column = as_column(choices, "choices")
-    if not len(column) or not len((labels := read_choices(column)).levels):
+    read = _read_values if numeric else _read_options
+    if not len(column) or not len((labels := read(column)).levels):
         raise ValueError(f"Column {column.name!r} holds no choices. Check the filter that made it.")
     (codes, classes), n_rows = labels, len(column)
     groups = _read_key(0 if group is None else group, "group", n_rows)
@@ -67,6 +72,28 @@ def read_arguments(
     persons = None if person is None else read_persons(as_column(person, "person", n_rows)).codes
     baselines = groups if baseline is None else _read_key(baseline, "baseline", n_rows)
     return Log(codes, groups, times, persons), classes, baselines
+
+
+def warn_of_lone_events() -> None:
+    """Say that nobody saw anybody, to the caller of a public function."""
+    warnings.warn(
+        "No event has an earlier one by someone else in its group, so nobody could copy. Pass the "
+        "thread as group, not the event's id.",
+        stacklevel=4,
+    )
+
+
+def _read_options(column: pd.Series) -> Labels:
+    choices = read_labels(column, allow_blank=True)
+    if len(choices.levels) > max(100, 0.9 * len(column)):
+        cure = "If it is free text, code it into options first. For numbers, pass numeric=True."
+        check_level_count(column.name, choices.levels, max(100, int(0.9 * len(column))), cure)
+    return choices
+
+
+def _read_values(column: pd.Series) -> Labels:
+    codes, values = pd.factorize(read_numbers(column, blank=np.nan).astype(float), sort=True)
+    return Labels(codes, values)
 
 
 def _read_key(values: Any, name: str, n_rows: int) -> Array:

@@ -1,20 +1,23 @@
 """The permutation test for herding."""
 
-import warnings
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from skherd._fitting import check_number
-from skherd._groups import dot, is_sorted, ratio, stable_order, unsort
+from skherd._fitting import check_number, check_option
+from skherd._threads import single_threaded_blas
 from skherd._typing import Array, Seed
-from skherd.herding.counts import Log, Packing, count_alike, find_visible, sort_log
-from skherd.herding.logs import read_arguments
+from skherd.herding.agreement import Agreement
+from skherd.herding.counts import Log
+from skherd.herding.logs import read_arguments, warn_of_lone_events
 from skherd.resampling.replicates import run_replicates
 
+# In standard deviations. It leaves agreement about four of the five percent.
+_MAJORITY_HANDICAP = 0.6
 
-@dataclass(frozen=True, eq=False)
+
+@dataclass(frozen=True, eq=False, repr=False)
 class HerdingTestResult:
     """What `herding_test` returns.
 
@@ -23,38 +26,55 @@ class HerdingTestResult:
     statistic : float
         How much more often events agree with earlier ones than their baseline explains.
     pvalue : float
-        The share of permutations, the observed order included, with a statistic as large.
+        The share of permutations, the observed order included, that are as extreme in agreement or
+        in following the majority.
     null_distribution : ndarray of shape (n_resamples,)
         The statistic of each permutation.
+    null_mean, null_std : float
+        Their mean and standard deviation: where the statistic lies if nobody copies.
+    majority_z : float
+        How much more often events side with the leading choice than in the permutations, in
+        standard deviations.
     """
 
     statistic: float
     pvalue: float
-    null_distribution: Array = field(repr=False)
+    null_distribution: Array
+    null_mean: float
+    null_std: float
+    majority_z: float
+
+    def __repr__(self) -> str:
+        shown = ["statistic", "null_mean", "null_std", "majority_z", "pvalue"]
+        figures = ", ".join(f"{name}={getattr(self, name):.4g}" for name in shown)
+        return f"HerdingTestResult({figures})"
 
 
 def herding_test(
-    choices: Any,
+    choices: ArrayLike,
     *,
-    group: Any = None,
-    time: Any = None,
-    baseline: Any = None,
+    group: ArrayLike | None = None,
+    time: ArrayLike | None = None,
+    baseline: ArrayLike | None = None,
     window: int | None = None,
+    person: ArrayLike | None = None,
+    numeric: bool = False,
     n_resamples: int = 999,
     n_jobs: int | None = None,
     random_state: Seed = None,
 ) -> HerdingTestResult:
     """Test whether events follow earlier ones, by permuting choices within each baseline.
 
-    Global herding shows only across groups that share a baseline: within one thread it cannot be
-    told from a fixed preference. Drift in time looks like local herding, unless the baseline
-    includes the period.
+    It looks for agreement with earlier events and for following the majority. A trend that threads
+    share, along the thread or in the calendar, is removed first. Drift in a single thread looks
+    like copying, unless the baseline includes the period. Global herding shows only across threads
+    that share a baseline: within one it cannot be told from a fixed preference.
 
     Parameters
     ----------
     choices : array-like of shape (n_events,)
         What each event chose. A blank counts for nobody.
-    group : array-like of shape (n_events,), optional
+    group : array-like of shape (n_events,) or table, optional
         The thread, within which events see each other. By default there is one.
     time : array-like of shape (n_events,), optional
         Numbers or datetimes. Tied events do not see each other. By default, row order is time.
@@ -64,6 +84,11 @@ def herding_test(
         is its own.
     window : int, optional
         Let each event see only the last so many.
+    person : array-like of shape (n_events,), optional
+        Who chose. Only each person's first event in a thread then counts, less their leniency in
+        other threads. A blank is a stranger.
+    numeric : bool, default=False
+        Whether choices are numbers, such as stars or guesses, and not labels.
     n_resamples : int, default=999
         The number of permutations.
     n_jobs : int, optional
@@ -74,17 +99,28 @@ def herding_test(
     Returns
     -------
     HerdingTestResult
-        With ``statistic`` and ``pvalue``.
+        With ``pvalue``, and ``statistic`` beside ``null_mean`` and ``null_std``.
+
+    See Also
+    --------
+    measure_herding : How much people copy.
 
     Examples
     --------
     >>> herding_test(list("aaaaaaaaaabbbbbbbbbb"), window=1, random_state=0).pvalue
     0.001
     """
-    log, classes, baselines = read_arguments(choices, group, time, baseline)
-    return permute_log(log, len(classes), baselines, window, n_resamples, n_jobs, random_state)
+    check_option("numeric", numeric, [False, True])
+    log, classes, baselines = read_arguments(
+        choices, group, time, baseline, person, numeric=numeric
+    )
+    values = classes if numeric else None
+    return permute_log(
+        log, len(classes), baselines, window, n_resamples, n_jobs, random_state, values
+    )
 
 
+@single_threaded_blas()
 def permute_log(
     log: Log,
     n_classes: int,
@@ -93,62 +129,35 @@ def permute_log(
     n_resamples: int,
     n_jobs: int | None,
     random_state: Seed,
+    values: Array | None = None,
 ) -> HerdingTestResult:
-    """Run the test on an encoded log."""
+    """Run the test on an encoded log. ``values`` gives the number that each class stands for."""
     check_number("window", window, minimum=1, integer=True, other=[None])
     check_number("n_resamples", n_resamples, minimum=1, integer=True)
-    score = _Score(log, n_classes, baseline, window)
-    if not score.n_informed:
-        message = "No event has an earlier one in its group, so there is nothing to test."
-        warnings.warn(f"{message} Pass the thread as group, not the event's id.", stacklevel=3)
-    observed = score.of(score.choices)
-    options: dict[str, Any] = {"n_jobs": n_jobs, "random_state": random_state, "prefer": "threads"}
-    null = np.array(run_replicates(score, n_resamples, **options))
+    statistics = Agreement(log, n_classes, values, baseline, window)
+    if not statistics.n_informed:
+        warn_of_lone_events()
+    null = run_replicates(
+        statistics, n_resamples, n_jobs=n_jobs, random_state=random_state, prefer="threads"
+    )
+    agreement, majority = np.array([statistics.observed(), *null]).T
     # Equal statistics differ by rounding, as they are summed in different orders.
-    as_large = np.count_nonzero(null >= observed - 1e-10 * len(log.choice))
-    return HerdingTestResult(observed, float((1 + as_large) / (1 + n_resamples)), null)
-
-
-class _Score:
-    """The score statistic, with all that permutations leave unchanged worked out once."""
-
-    def __init__(self, log: Log, n_classes: int, baseline: Array, window: int | None) -> None:
-        # Sorting ties by baseline keeps the draws free of the caller's row order.
-        rows = np.flatnonzero(log.choice >= 0)
-        rows = rows if log.time is None else rows[stable_order(baseline[rows])]
-        log = Log(log.choice[rows], log.group[rows], None if log.time is None else log.time[rows])
-        order, log = sort_log(log, keep_ties=True)
-        baseline = baseline[rows if order is None else rows[order]]
-        self.choices = log.choice.astype(np.min_scalar_type(n_classes))
-        self.visible, self.windowed = find_visible(log, window), window is not None
-        self.n_classes, self.packing = n_classes, Packing.for_stretches(self.visible)
-        seen = self.visible.count(lambda position: position)
-        self.n_informed = np.count_nonzero(seen)
-
-        self.offset = baseline * n_classes
-        cells = self.offset + self.choices
-        self.inverse_count = ratio(np.ones(1), np.bincount(cells))
-        self.weight = ratio(np.bincount(baseline).take(baseline), seen)
-
-        # One sort shuffles every baseline: each key is baseline, then random bits, then choice.
-        choice_bits, baseline_bits = n_classes.bit_length(), int(baseline.max()).bit_length()
-        sorted_baseline, sorted_choice = np.divmod(np.sort(cells), n_classes)
-        self.keys = ((sorted_baseline << (63 - baseline_bits)) | sorted_choice).view(np.uint64)
-        self.choice_mask = (1 << choice_bits) - 1
-        self.random_mask = (1 << (63 - baseline_bits)) - 1 - self.choice_mask
-        places = unsort(np.arange(len(rows)), stable_order(baseline))
-        self.places = None if is_sorted(baseline) else places
-
-    def of(self, choices: Array) -> float:
-        alike = count_alike(choices, self.n_classes, self.visible, self.packing, self.windowed)
-        terms = self.inverse_count.take(self.offset + choices)
-        terms *= alike
-        return float(dot(terms, self.weight) - self.n_informed)
-
-    def __call__(self, rng: np.random.Generator) -> float:
-        keys = rng.bit_generator.random_raw(len(self.keys))
-        keys &= self.random_mask
-        keys |= self.keys
-        keys.sort()
-        shuffled = keys.astype(self.choices.dtype) & self.choice_mask
-        return self.of(shuffled if self.places is None else shuffled.take(self.places))
+    rounding = 1e-10 * len(log.choice)
+    # The observed order is scaled together with the others, which keeps the test exact.
+    extremes = [
+        (draws - draws.mean()) / draws.std() - handicap
+        for draws, handicap in [(agreement, 0), (majority, _MAJORITY_HANDICAP)]
+        if draws.std() > rounding
+    ]
+    extreme = np.max(extremes, axis=0) if extremes else np.zeros(1)
+    spread = majority[1:].std()
+    return HerdingTestResult(
+        statistic=float(agreement[0]),
+        pvalue=float(np.mean(extreme >= extreme[0] - 1e-9)),
+        null_distribution=agreement[1:],
+        null_mean=float(agreement[1:].mean()),
+        null_std=float(agreement[1:].std()),
+        majority_z=float((majority[0] - majority[1:].mean()) / spread)
+        if spread > rounding
+        else np.nan,
+    )

@@ -1,0 +1,228 @@
+"""The two statistics of the test for herding, for the observed order and for shuffled ones.
+
+agreement = sum of (share of the seen events that chose alike) / (that choice's rate) - 1
+majority  = sum of (the event's side) * (the side that leads among the seen events)
+
+A choice's side is 1 if it is its baseline's commonest, -1 if it comes second, and else 0. For
+numbers, agreement is the sum of z * (mean of the seen z), with z standardised in each baseline,
+and the side runs from -1 at the baseline's least number to 1 at its greatest.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+import numpy as np
+
+from skherd._groups import (
+    distinct_rows,
+    dot,
+    is_sorted,
+    ratio,
+    run_starts,
+    stable_order,
+    start_of_run,
+    unsort,
+)
+from skherd._typing import Array
+from skherd.herding.counts import Log, Packing, count_alike, find_visible, sort_log
+from skherd.herding.shared import (
+    MAX_COLUMNS,
+    Cells,
+    SharedShifts,
+    Strata,
+    periods,
+    position_bins,
+    ranks,
+)
+
+_N_STAGES = 10
+_MAX_STEPS = 6
+
+
+class Agreement:
+    """A log's statistics, with all that permutations leave unchanged worked out once.
+
+    An *option* is a class within one baseline. Only those that occur are listed.
+    """
+
+    def __init__(
+        self, log: Log, n_classes: int, values: Array | None, baseline: Array, window: int | None
+    ) -> None:
+        rows = _rows_to_test(log, baseline)
+        self.log = log = log.take(rows)
+        self.baselines = Strata.of(baseline.take(rows))
+        self.visible, self.windowed = find_visible(log, window), window is not None
+        self.packing = Packing.for_stretches(self.visible)
+        self.per_seen = ratio(np.ones(1), self.visible.size)
+        self.n_informed = np.count_nonzero(self.per_seen)
+
+        self.options, examples = distinct_rows(self.baselines.of_event, [log.choice])
+        self.n_classes = n_classes
+        self.choice = log.choice.take(examples).astype(np.min_scalar_type(self.n_classes))
+        owner, count = self.baselines.of_event.take(examples), np.bincount(self.options)
+        first = np.flatnonzero(run_starts(owner))
+
+        def greatest(of_options: Array) -> Array:
+            return np.maximum.reduceat(of_options, first).take(owner)
+
+        self.inverse_rate, self.z = self.baselines.size.take(owner) / count, None
+        if values is None:
+            is_top = count == greatest(count)
+            self.side = np.where(is_top, 1.0, -1.0 * (count == greatest(count * ~is_top)))
+        else:
+            number = values.take(self.choice)
+            least = -greatest(-number)
+            self.side = 2 * ratio(number - least, greatest(number) - least) - 1
+            self.z = self._standardise(self.side.take(self.options)).take(examples)
+        self.shuffle = _Shuffle(self.options, self.baselines.of_event, first)
+
+    def __call__(self, rng: np.random.Generator) -> tuple[float, float]:
+        """Return the statistics of one permutation."""
+        return self._of(self.shuffle(rng))
+
+    def _of(self, options: Array) -> tuple[float, float]:
+        majority = self._majority(self.side.take(options))
+        if self.z is not None:
+            return self._with_seen(self.z.take(options)), majority
+        choices = self.choice.take(options)
+        terms = self.inverse_rate.take(options)
+        terms *= count_alike(choices, self.n_classes, self.visible, self.packing, self.windowed)
+        return float(dot(terms, self.per_seen) - self.n_informed), majority
+
+    def _with_seen(self, y: Array, weight: Array | float = 1.0) -> float:
+        return float(dot(y * self.visible.sum(y), weight * self.per_seen))
+
+    def _majority(self, side: Array) -> float:
+        # On whole votes this is their sign. On residuals, a tie stays close to a tie.
+        return float(dot(side, np.clip(self.visible.sum(side), -1, 1)))
+
+    def _standardise(self, y: Array) -> Array:
+        centred = self.baselines.centre(y)
+        return ratio(centred, np.sqrt(self.baselines.mean(centred**2)))
+
+    def observed(self) -> tuple[float, float]:
+        """Return the statistics of the observed order, less the shifts that threads share.
+
+        The residuals get back the spread of the choices in their baseline, so that shuffling the
+        choices stands for shuffling the residuals. With no shift, they are the choices.
+        """
+        agreement, majority = self._of(self.options)
+        shifts, side = self._shifts(), self.side.take(self.options)
+        if shifts is None:
+            return agreement, majority
+        if self.z is not None:
+            side = self._less(side, shifts[0] - shifts[1])
+            return self._with_seen(self._standardise(side)), self._majority(side)
+        side_shift = np.zeros(len(side))
+        for (y, taste), shift in zip(self._columns(), shifts, strict=True):
+            weight = ratio(np.ones(1), taste)
+            agreement += self._with_seen(self._less(y, shift), weight) - self._with_seen(y, weight)
+            side_shift += self.baselines.mean(y * side) * weight * shift
+        return agreement, self._majority(self._less(side, side_shift))
+
+    def _less(self, y: Array, shift: Array) -> Array:
+        mean = self.baselines.mean(y)
+        return mean + np.sqrt(self.baselines.mean((y - mean) ** 2)) * self._standardise(y - shift)
+
+    def _columns(self) -> Iterator[tuple[Array, Array]]:
+        """Yield each of the commonest classes and its rate in the baseline.
+
+        A number acts as two opposite classes, which a shift moves in proportion to its variance.
+        """
+        if self.z is not None:
+            y = self.baselines.centre(self.side.take(self.options)) / 2
+            variance = self.baselines.mean(y * y)
+            yield from [(y, 2 * variance), (-y, 2 * variance)]
+            return
+        counts = np.bincount(self.log.choice)
+        for k in np.argsort(-counts, kind="stable")[: min(MAX_COLUMNS, np.count_nonzero(counts))]:
+            y = (self.log.choice == k).astype(float)
+            yield y, self.baselines.mean(y)
+
+    def _shifts(self) -> list[Array] | None:
+        """Return how far the shared shifts move each column, or ``None`` if there are none.
+
+        Where threads cover different levels, one step falls short, so each further step fits what
+        the last one left.
+        """
+        if self.log.group[0] == self.log.group[-1]:
+            return None
+        factors = [Cells.cross(level, self.log.group) for level in _shared_levels(self.log)]
+        total: defaultdict[int, Array] = defaultdict(lambda: np.zeros(1, dtype=np.float32))
+        for _ in range(_MAX_STEPS):
+            step = SharedShifts(factors, self.baselines)
+            for k, (y, taste) in enumerate(self._columns()):
+                step.add(self.baselines.centre(y - total[k]), taste)
+            if self.z is None:
+                step.taste_sum[:] = 1  # the rarer classes count too, with no shift of their own
+            trust, mean_shift = step.solve()
+            if dot(trust, step.score) < 1:
+                break
+            for k, (y, taste) in enumerate(self._columns()):
+                # Leaving the thread out of a noisy shift errs as far one way as counting it errs
+                # the other way, so it counts by half.
+                shifts = step.propose(self.baselines.centre(y - total[k]), taste, own=0.5)
+                total[k] = (total[k] + taste * (dot(trust, shifts) - mean_shift)).astype(np.float32)
+        return list(total.values()) if total[0].any() else None
+
+
+def _rows_to_test(log: Log, baseline: Array) -> Array:
+    """Return the rows with a choice, by thread and time, and only each person's first in a thread.
+
+    A person's later events follow from their first, so they cannot be shuffled with the others.
+    """
+    rows = np.flatnonzero(log.choice >= 0)
+    if log.time is not None:
+        # Sorting ties by baseline and choice keeps the result free of the caller's row order.
+        keys = [log.choice] if log.person is None else [log.choice, log.person]
+        rows = rows.take(stable_order(distinct_rows(baseline[rows], (k[rows] for k in keys))[0]))
+    order, log = sort_log(log.take(rows), keep_ties=True)
+    rows = rows if order is None else rows.take(order)
+    if log.person is None:
+        return rows
+    visit = distinct_rows(log.group, [log.person])[0]
+    firsts = np.flatnonzero(find_visible(log, None).among_equals(visit, visit)[1].size == 0)
+    firsts = firsts.take(stable_order(visit.take(firsts)))
+    # Among a person's tied first events, taking turns favours no class.
+    visit = visit.take(firsts)
+    turn = np.arange(len(firsts)) - start_of_run(run_starts(visit))
+    return rows.take(np.sort(firsts[turn == visit % np.bincount(visit).take(visit)]))
+
+
+def _shared_levels(log: Log) -> Iterator[Array]:
+    """Yield each event's position, its stage of the thread, its age, its periods and its person."""
+    earlier = find_visible(log, None)
+    yield position_bins(earlier.size)
+    yield _N_STAGES * earlier.size // np.bincount(log.group).take(log.group)
+    if log.time is not None:
+        age = np.subtract(log.time, log.time.take(earlier.start), dtype=float)
+        yield 2 * _N_STAGES * ranks(age) // len(age)
+        yield from periods(log.time)
+    if log.person is not None:
+        yield log.person
+
+
+class _Shuffle:
+    """Shuffle every baseline in one sort: each key is baseline, then random bits, then option."""
+
+    def __init__(self, options: Array, baseline: Array, first_option: Array) -> None:
+        self.first = first_option.take(baseline)
+        order = stable_order(options)
+        within = (options - self.first).take(order)
+        shift = 63 - int(baseline.max()).bit_length()
+        self.keys = ((baseline.take(order) << shift) | within).view(np.uint64)
+        self.option_mask = (1 << int(within.max()).bit_length()) - 1
+        self.random_mask = (1 << shift) - 1 - self.option_mask
+        places = unsort(np.arange(len(options)), stable_order(baseline))
+        self.places = None if is_sorted(baseline) else places
+
+    def __call__(self, rng: np.random.Generator) -> Array:
+        keys = rng.bit_generator.random_raw(len(self.keys))
+        keys &= self.random_mask
+        keys |= self.keys
+        keys.sort()
+        keys &= self.option_mask
+        options = keys.view(np.int64)
+        options = options if self.places is None else options.take(self.places)
+        options += self.first
+        return options

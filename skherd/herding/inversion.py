@@ -1,0 +1,106 @@
+"""From a moment that is linear in w to an estimate, an interval and a p-value."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import chdtrc, ndtri, stdtr
+
+from skherd._groups import dot, ratio
+from skherd._typing import Array
+
+# Below zero, people avoid what they see.
+GRID = np.arange(-500, 501) / 500
+_ZERO = len(GRID) // 2
+_Z = ndtri(0.975)
+
+
+class Variance(NamedTuple):
+    """An estimate of the moment's variance at each w of the grid."""
+
+    value: Array
+    dof: float
+
+
+def _sum_of_squares(outcome: Array, seen: Array) -> Array:
+    squares = dot(outcome, outcome) - 2 * GRID * dot(outcome, seen) + GRID**2 * dot(seen, seen)
+    return np.maximum(squares, 0)
+
+
+def clustered(outcome: Array, seen: Array, leverage: Array, cluster: Array) -> Variance:
+    """Estimate the variance from how the clusters' sums differ. One cluster gives zero."""
+    share = np.bincount(cluster, leverage) / leverage.sum()
+    concentration = dot(share, share)
+    if concentration > 1 - 1e-9:
+        return Variance(np.zeros_like(GRID), 1.0)
+    sums = (np.bincount(cluster, terms) - share * terms.sum() for terms in (outcome, seen))
+    return Variance(_sum_of_squares(*sums) / (1 - concentration), max(1 / concentration - 1, 1))
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """An estimate, and the chi-square with which the data object to each w of the grid."""
+
+    estimate: float
+    std_err: float
+    chi_square: Array
+
+    @classmethod
+    def from_terms(
+        cls,
+        outcome: Array,
+        seen: Array,
+        leverage: Array,
+        inflation: Array,
+        nested: Sequence[Array],
+        crossed: Sequence[Array],
+    ) -> "Evidence":
+        """Test that the terms ``outcome - w * seen`` have mean zero.
+
+        They are martingale differences, so the sum of their squares is a variance even in one
+        thread. What clusters show beyond that is added: the largest excess among the ``nested``
+        clusterings, and that of each ``crossed`` one. The degrees of freedom are Satterthwaite's.
+        """
+        root = np.sqrt(inflation)
+        variance = alone = _sum_of_squares(root * outcome, root * seen)
+        noise = alone**2 * dot(leverage, leverage) / leverage.sum() ** 2
+        for clusterings in [nested, *([cluster] for cluster in crossed)]:
+            parts = [clustered(outcome, seen, leverage, cluster) for cluster in clusterings]
+            excess = np.maximum([part.value - alone for part in parts], 0)
+            dof = np.array([part.dof for part in parts]).take(excess.argmax(axis=0))
+            variance = variance + excess.max(axis=0)
+            noise = noise + excess.max(axis=0) ** 2 / dof
+        level, slope = outcome.sum(), seen.sum()
+        t = ratio(np.abs(level - GRID * slope), np.sqrt(variance))
+        tail = stdtr(np.maximum(ratio(variance**2, noise), 1), -t)
+        estimate = float(np.clip(level / slope, -1, 1))
+        std_err = np.sqrt(np.interp(estimate, GRID, variance)) / abs(slope)
+        chi_square = ndtri(np.maximum(tail, 1e-300)) ** 2
+        # An estimate held at the edge is the best on offer, so the others are judged against it.
+        floor = np.interp(estimate, GRID, chi_square) if abs(estimate) == 1 else 0
+        return cls(estimate, std_err, np.maximum(chi_square - floor, 0))
+
+    def minus(self, other: "Evidence") -> "Evidence":
+        """Weigh each difference of two independent estimates by its least objectionable pair."""
+        padded = np.pad(self.chi_square, _ZERO, constant_values=np.inf)
+        shifted = np.lib.stride_tricks.sliding_window_view(padded, len(GRID))
+        return Evidence(
+            float(np.clip(self.estimate - other.estimate, -1, 1)),
+            float(np.hypot(self.std_err, other.std_err)),
+            (shifted + other.chi_square).min(axis=1),
+        )
+
+    def interval(self) -> tuple[float, float]:
+        """Return the least and the greatest w that the test accepts at 5%."""
+        at = np.searchsorted(GRID, self.estimate)
+        w, z = np.insert(GRID, at, self.estimate), np.insert(np.sqrt(self.chi_square), at, 0)
+        first, last = np.flatnonzero(z <= _Z)[[0, -1]]
+        edges = [first, max(first - 1, 0)], [last, min(last + 1, len(w) - 1)]
+        low, high = (float(np.interp(_Z, z[pair], w[pair])) for pair in edges)
+        return low, high
+
+    @property
+    def p_value(self) -> float:
+        """The two-sided p-value of zero."""
+        return float(chdtrc(1, self.chi_square[_ZERO]))
