@@ -5,13 +5,14 @@ majority  = sum of (the event's side) * (the side that leads among the seen even
 
 A choice's side is 1 if it is its baseline's commonest, -1 if it comes second, and else 0. For
 numbers, agreement is the sum of z * (mean of the seen z), with z standardised in each baseline,
-and the side runs from -1 at the baseline's least number to 1 at its greatest.
+and the side is the sign of z.
 """
 
 from collections import defaultdict
 from collections.abc import Iterator
 
 import numpy as np
+from scipy.special import expit
 
 from skherd._groups import (
     distinct_rows,
@@ -28,15 +29,17 @@ from skherd.herding.counts import Log, Packing, count_alike, find_visible, sort_
 from skherd.herding.shared import (
     MAX_COLUMNS,
     Cells,
+    Curve,
     SharedShifts,
     Strata,
-    periods,
+    calendar,
     position_bins,
     ranks,
 )
 
 _N_STAGES = 10
 _MAX_STEPS = 6
+_N_DEALS = 12
 
 
 class Agreement:
@@ -70,10 +73,11 @@ class Agreement:
             is_top = count == greatest(count)
             self.side = np.where(is_top, 1.0, -1.0 * (count == greatest(count * ~is_top)))
         else:
+            # Starting from a number of the baseline keeps equal numbers' spread at exactly zero.
             number = values.take(self.choice)
-            least = -greatest(-number)
-            self.side = 2 * ratio(number - least, greatest(number) - least) - 1
-            self.z = self._standardise(self.side.take(self.options)).take(examples)
+            self.number = ratio(number - greatest(number), np.ptp(values)).take(self.options)
+            self.z = self._standardise(self.number).take(examples)
+            self.side = np.sign(self.z.round(9))
         self.shuffle = _Shuffle(self.options, self.baselines.of_event, first)
 
     def __call__(self, rng: np.random.Generator) -> tuple[float, float]:
@@ -110,29 +114,60 @@ class Agreement:
         shifts, side = self._shifts(), self.side.take(self.options)
         if shifts is None:
             return agreement, majority
-        if self.z is not None:
-            side = self._less(side, shifts[0] - shifts[1])
-            return self._with_seen(self._standardise(side)), self._majority(side)
         side_shift = np.zeros(len(side))
         for (y, taste), shift in zip(self._columns(), shifts, strict=True):
             weight = ratio(np.ones(1), taste)
-            agreement += self._with_seen(self._less(y, shift), weight) - self._with_seen(y, weight)
+            agreement += self._of_residuals(y, shift, weight) - self._with_seen(y, weight)
             side_shift += self.baselines.mean(y * side) * weight * shift
-        return agreement, self._majority(self._less(side, side_shift))
+        majority = self._majority(self._less(side, side_shift))
+        return agreement, majority - self._majority_bias(side, side_shift)
+
+    def _majority_bias(self, side: Array, shift: Array) -> float:
+        """Return what the majority statistic of residuals gains from the shift alone.
+
+        No formula gives that, so the sides are dealt out again with the shift and without it, in
+        the order of logistic noise (Pareto sampling). Raising an event's noise by one raises its
+        expected side by half the mean distance between two sides of its baseline.
+        """
+        baseline, size = self.baselines.of_event, self.baselines.size.take(self.baselines.of_event)
+        order = np.lexsort([side, baseline])
+        rank = unsort(np.arange(len(side)) - start_of_run(run_starts(baseline.take(order))), order)
+        push = ratio(shift, self.baselines.mean(side * (2 * rank + 1 - size)) / size)
+        sides, rng, gains = side.take(order), np.random.default_rng(0), []
+
+        def deal(key: Array) -> Array:
+            return unsort(sides, np.argsort(baseline + expit(key / 4) / 2))
+
+        for _ in range(_N_DEALS):
+            noise = rng.logistic(size=len(side))
+            shifted = self._less(deal(noise + push), shift)
+            gains.append(self._majority(shifted) - self._majority(deal(noise)))
+        return float(np.mean(gains))
+
+    def _of_residuals(self, y: Array, shift: Array, weight: Array) -> float:
+        unevenness = self._unevenness(y, shift, weight * self.per_seen)
+        return self._with_seen(self._less(y, shift), weight) - unevenness
+
+    def _unevenness(self, y: Array, shift: Array, weight: Array) -> float:
+        """Return what a weighted sum of y * (sum of the seen y) gains from unequal variances.
+
+        A shift changes an event's variance by v = shift * third moment / variance. Given their
+        baseline's total, two of its n events then covary by an extra -(v + v') / (n - 2).
+        """
+        mean, centred = self.baselines.mean, self.baselines.centre(y)
+        v = self.baselines.centre(shift) * ratio(mean(centred**3), mean(centred**2))
+        v = ratio(v, np.maximum(self.baselines.size - 2, 0).take(self.baselines.of_event))
+        return -float(dot(weight, v * self.visible.size + self.visible.sum(v)))
 
     def _less(self, y: Array, shift: Array) -> Array:
         mean = self.baselines.mean(y)
         return mean + np.sqrt(self.baselines.mean((y - mean) ** 2)) * self._standardise(y - shift)
 
     def _columns(self) -> Iterator[tuple[Array, Array]]:
-        """Yield each of the commonest classes and its rate in the baseline.
-
-        A number acts as two opposite classes, which a shift moves in proportion to its variance.
-        """
+        """Yield the commonest classes and their rates in the baseline, or numbers and variances."""
         if self.z is not None:
-            y = self.baselines.centre(self.side.take(self.options)) / 2
-            variance = self.baselines.mean(y * y)
-            yield from [(y, 2 * variance), (-y, 2 * variance)]
+            y = self.baselines.centre(self.number)
+            yield y, self.baselines.mean(y * y)
             return
         counts = np.bincount(self.log.choice)
         for k in np.argsort(-counts, kind="stable")[: min(MAX_COLUMNS, np.count_nonzero(counts))]:
@@ -147,10 +182,10 @@ class Agreement:
         """
         if self.log.group[0] == self.log.group[-1]:
             return None
-        factors = [Cells.cross(level, self.log.group) for level in _shared_levels(self.log)]
+        factors = list(_factors(self.log, self.baselines))
         total: defaultdict[int, Array] = defaultdict(lambda: np.zeros(1, dtype=np.float32))
         for _ in range(_MAX_STEPS):
-            step = SharedShifts(factors, self.baselines)
+            step = SharedShifts(factors, self.baselines, lone=self.z is not None)
             for k, (y, taste) in enumerate(self._columns()):
                 step.add(self.baselines.centre(y - total[k]), taste)
             if self.z is None:
@@ -189,17 +224,20 @@ def _rows_to_test(log: Log, baseline: Array) -> Array:
     return rows.take(np.sort(firsts[turn == visit % np.bincount(visit).take(visit)]))
 
 
-def _shared_levels(log: Log) -> Iterator[Array]:
-    """Yield each event's position, its stage of the thread, its age, its periods and its person."""
+def _factors(log: Log, baselines: Strata) -> Iterator[Cells | Curve]:
+    """Yield each event's position, its stage of the thread, its age, its date and its person."""
     earlier = find_visible(log, None)
-    yield position_bins(earlier.size)
-    yield _N_STAGES * earlier.size // np.bincount(log.group).take(log.group)
+    levels = [
+        position_bins(earlier.size),
+        _N_STAGES * earlier.size // np.bincount(log.group).take(log.group),
+    ]
     if log.time is not None:
         age = np.subtract(log.time, log.time.take(earlier.start), dtype=float)
-        yield 2 * _N_STAGES * ranks(age) // len(age)
-        yield from periods(log.time)
+        levels.append(2 * _N_STAGES * ranks(age) // len(age))
+        yield from calendar(ranks(log.time), log.group, baselines)
     if log.person is not None:
-        yield log.person
+        levels.append(log.person)
+    yield from (Cells.cross(level, log.group) for level in levels)
 
 
 class _Shuffle:

@@ -55,8 +55,8 @@ def measure_herding(
         Let each event see only the last so many.
     person : array-like of shape (n_events,), optional
         Who chose. People then do not see their own events, and their leniency in other threads is
-        allowed for. ``at_least`` rests on each person's first event in a thread. A blank is a
-        stranger.
+        allowed for. Only a person's first event in a thread counts as a chance to copy, though
+        others see all of them. A blank is a stranger.
     by : array-like of shape (n_events,), optional
         A condition, of threads or of events, to measure in each of its levels.
     numeric : bool, default=False
@@ -99,11 +99,10 @@ def measure_herding(
     rows = rows if order is None else rows.take(order)
     values = classes if numeric else None
     events = Events(log, values, baselines.take(rows), conditions.codes.take(rows), window)
-    is_informed = events.n_seen > 0
-    if not is_informed.any():
+    if not len(events.rows):
         warn_of_lone_events()
-    within = WithinThreads(events).terms() if (is_informed & events.is_newcomer).any() else None
-    across = AcrossThreads(events).terms() if is_informed.any() else None
+    within = WithinThreads(events).terms() if len(events.rows) else None
+    across = AcrossThreads(events).terms() if len(events.rows) else None
     n_levels = len(conditions.levels)
     evidence = {
         "at_least": _weigh(within, events, n_levels, [log.group]),

@@ -11,7 +11,7 @@ An instrument h that is known before the event, and adds up to zero over events 
 `WithinThreads` and `AcrossThreads` each build such an h. Labels are one column of y per class.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -19,7 +19,16 @@ import numpy as np
 from skherd._groups import distinct_rows, dot, ratio, run_starts, stable_order, start_of_run
 from skherd._typing import Array
 from skherd.herding.counts import Log, Visible, find_visible
-from skherd.herding.shared import MAX_COLUMNS, Cells, SharedShifts, Strata, periods, position_bins
+from skherd.herding.shared import (
+    MAX_COLUMNS,
+    Cells,
+    Curve,
+    SharedShifts,
+    Strata,
+    calendar,
+    position_bins,
+    ranks,
+)
 
 # These two set only how precise the estimate is.
 _PRIOR_EVENTS = 5
@@ -63,7 +72,11 @@ class Terms(NamedTuple):
 
 
 class Events:
-    """A sorted log without blanks, and what each of its events saw."""
+    """A sorted log without blanks, and what each of its events saw.
+
+    ``rows`` lists the events that could copy. Only a person's first event in a thread is among
+    them, since their later ones also follow from that first.
+    """
 
     def __init__(
         self, log: Log, values: Array | None, baseline: Array, condition: Array, window: int | None
@@ -78,18 +91,23 @@ class Events:
             self.own = self.visible.among_equals(log.person, log.person)
             self.n_seen = self.n_seen - self.own[1].size
             self.is_newcomer = self.earlier.among_equals(log.person, log.person)[1].size == 0
+        self.rows = np.flatnonzero((self.n_seen > 0) & self.is_newcomer)
+        self.lone: Column | None = None
+        if values is not None:
+            y = ratio(values - values[0], np.ptp(values)).take(log.choice)
+            # A single thread has no other origin than its first number.
+            self.lone = self._column(y, y[self.position == 0].mean())
+        elif log.choice.max() < 2:
+            self.lone = self._column(log.choice.astype(float), 0.5)
 
     def columns(self) -> Iterator[Column]:
-        """Yield an indicator for each class. A number is a mix of the least and the greatest.
+        """Yield an indicator for each class, or the lone column of two classes or of numbers.
 
         The equation is linear, so it holds as well for classes that share a column. That bounds
         the cost, and loses precision only where a single thread has dozens of classes.
         """
-        if self.values is not None:
-            y = ratio(self.values - self.values[0], np.ptp(self.values)).take(self.log.choice)
-            # A lone thread has no other origin than its first number.
-            column = self._column(y, y[self.position == 0].mean())
-            yield from (column, Column._make(1 - np.asarray(part) for part in column))
+        if self.lone is not None:
+            yield self.lone
             return
         folded = self.log.choice % MAX_COLUMNS
         used = np.flatnonzero(np.bincount(folded))
@@ -114,13 +132,12 @@ class WithinThreads:
     """Compare each event with the later ones of its thread (Arellano and Bover, 1995).
 
     The moment is the sum of z (u - mean of the later u), with u = y - w s. Collecting the terms
-    of each u gives h. Only a person's first event in a thread counts, since the later ones also
-    follow from that first.
+    of each u gives h.
     """
 
     def __init__(self, events: Events) -> None:
         self.events, log = events, events.log
-        rows = np.flatnonzero((events.n_seen > 0) & events.is_newcomer)
+        rows = events.rows
         tastes = Strata.of(*(c.take(rows) for c in (log.group, events.baseline, events.condition)))
         order = stable_order(tastes.of_event)
         self.rows = rows = rows.take(order)
@@ -147,28 +164,42 @@ class WithinThreads:
 
     def terms(self) -> Terms:
         """Return the moment's terms, less the part of them that shared shifts explain."""
-        terms = Terms.zeros(self.rows, self.strata)
-        for column in self.events.columns():
-            terms.add(self.instrument(column), column)
+        terms, kept = Terms.zeros(self.rows, self.strata), []
+        for column, h in self._instrumented():
+            terms.add(h, column)
+            kept = [] if self.events.lone is None else [(column, h)]
         condition = self.events.condition
         sums = (
             np.bincount(condition.take(self.rows), part, minlength=condition.max() + 1)
             for part in (terms.outcome, terms.seen)
         )
         first_guess = np.clip(ratio(*sums), 0, 0.9).take(condition)
-        return terms._replace(outcome=terms.outcome - self._shared(first_guess))
+        shared = self._shared(kept or self._instrumented(), first_guess)
+        return terms._replace(outcome=terms.outcome - shared)
 
-    def _shared(self, copying: Array) -> Array:
+    def _instrumented(self) -> Iterator[tuple[Column, Array]]:
+        return ((column, self.instrument(column)) for column in self.events.columns())
+
+    def _factors(self) -> Iterator[Cells | Curve]:
         events, rows, log = self.events, self.rows, self.events.log
-        levels = [] if log.time is None else periods(log.time.take(rows))
-        levels += [] if log.person is None else [log.person.take(rows)]
-        factors = [self.positions, *(events.cells(level, rows) for level in levels)]
-        shifts = SharedShifts(factors, self.strata)
+        yield self.positions
+        if log.time is not None:
+            rank = ranks(log.time.take(rows))
+            if events.condition.any():
+                rank = ranks(events.condition.take(rows) * len(rows) + rank)
+            yield from calendar(rank, log.group.take(rows), self.strata)
+        if log.person is not None:
+            yield events.cells(log.person.take(rows), rows)
+
+    def _shared(self, columns: Iterable[tuple[Column, Array]], copying: Array) -> Array:
+        events, rows, factors = self.events, self.rows, list(self._factors())
+        shifts = SharedShifts(factors, self.strata, lone=events.lone is not None)
         own_share = np.where(events.n_seen > 0, 1 - copying, 1) * events.is_newcomer
         h_moves, h_taste = np.zeros((len(factors), len(rows))), np.zeros(len(rows))
-        for column in events.columns():
-            u, h = column.y - copying * column.seen * (events.n_seen > 0), self.instrument(column)
-            taste = _likely_taste(u, own_share, log.group).take(rows)
+        for column, h in columns:
+            u = column.y - copying * column.seen
+            taste = _likely_taste(u, own_share, events.log.group).take(rows)
+            taste = taste * (1 - taste) if shifts.lone else taste
             h_moves += h * shifts.add(self.strata.centre(u.take(rows)), taste)
             h_taste += h * taste
         trust, mean_shift = shifts.solve()
@@ -183,8 +214,8 @@ def _likely_taste(u: Array, own_share: Array, thread: Array) -> Array:
     noise = (dot(u * counted, u) - explained) / max(np.count_nonzero(counted) - n_threads, 1)
     spread = max(explained - mean * sums.sum() - noise * n_threads, 0) / size.sum()
     taste = mean + ratio(spread * (sums - size * mean), spread * size + max(noise, 0))
-    # A floor keeps the weight of a rare class's events from growing without bound.
-    return np.maximum(taste, max(mean, 0) / 10).take(thread)
+    # The bounds keep the weight of a rare class's events from growing without bound.
+    return np.clip(taste, max(mean, 0) / 10, 1 - max(1 - mean, 0) / 10).take(thread)
 
 
 class AcrossThreads:
@@ -196,7 +227,7 @@ class AcrossThreads:
 
     def __init__(self, events: Events) -> None:
         self.events, log = events, events.log
-        self.rows = rows = np.flatnonzero(events.n_seen > 0)
+        self.rows = rows = events.rows
         place = position_bins(events.position.take(rows))
         self.strata = Strata.of(events.baseline.take(rows), events.condition.take(rows), place)
         self.cells = cells = Cells.cross(self.strata.of_event, log.group.take(rows))

@@ -24,7 +24,8 @@ class HerdingTestResult:
     Attributes
     ----------
     statistic : float
-        How much more often events agree with earlier ones than their baseline explains.
+        How much more often events agree with earlier ones than their baseline, and the trends that
+        threads share, explain.
     pvalue : float
         The share of permutations, the observed order included, that are as extreme in agreement or
         in following the majority.
@@ -34,7 +35,7 @@ class HerdingTestResult:
         Their mean and standard deviation: where the statistic lies if nobody copies.
     majority_z : float
         How much more often events side with the leading choice than in the permutations, in
-        standard deviations.
+        standard deviations. It is NaN if no permutation changes that.
     """
 
     statistic: float
@@ -151,13 +152,12 @@ def permute_log(
     ]
     extreme = np.max(extremes, axis=0) if extremes else np.zeros(1)
     spread = majority[1:].std()
+    majority_z = (majority[0] - majority[1:].mean()) / spread if spread > rounding else np.nan
     return HerdingTestResult(
         statistic=float(agreement[0]),
         pvalue=float(np.mean(extreme >= extreme[0] - 1e-9)),
         null_distribution=agreement[1:],
         null_mean=float(agreement[1:].mean()),
         null_std=float(agreement[1:].std()),
-        majority_z=float((majority[0] - majority[1:].mean()) / spread)
-        if spread > rounding
-        else np.nan,
+        majority_z=float(majority_z),
     )

@@ -4,12 +4,23 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 from scipy.optimize import nnls
 
-from skherd._groups import distinct_rows, dot, ratio, run_starts, start_of_run, unsort
+from skherd._groups import (
+    distinct_rows,
+    dot,
+    ratio,
+    run_starts,
+    start_of_run,
+    summing_matrix,
+    unsort,
+)
 from skherd._typing import Array
 
 MAX_COLUMNS = 64
+_MAX_KNOTS = 32
+_SHORT_PERIOD = 32
 
 
 def position_bins(n_earlier: Array) -> Array:
@@ -21,12 +32,6 @@ def ranks(values: Array) -> Array:
     """Count the values that are smaller than each."""
     order = np.argsort(values)
     return unsort(start_of_run(run_starts(values.take(order))), order)
-
-
-def periods(time: Array) -> list[Array]:
-    """Cut the calendar into periods of equally many events: a few long ones, and ever shorter."""
-    rank = ranks(time)
-    return [rank // int(size) for size in np.geomspace(len(time) / 8 + 32, 32, 3)]
 
 
 class Cells(NamedTuple):
@@ -59,6 +64,14 @@ class Cells(NamedTuple):
         count = self.in_other_threads(self.size) + ridge
         return ratio(self.in_other_threads(self.sum(values)), count).take(self.of_event)
 
+    def shift(self, residual: Array, taste: Array, own: float) -> Array:
+        """Give each event its level's residuals over its tastes. Its thread counts by ``own``."""
+        sums, weights = self.sum(residual), self.sum(taste)
+        total, others = self.in_all_threads(weights), self.in_other_threads(sums)
+        if own:
+            others += own * sums * (1 - ratio(weights, total))
+        return ratio(others, total).take(self.of_event)
+
 
 class Strata(NamedTuple):
     """Sets of events that have one taste."""
@@ -81,17 +94,64 @@ class Strata(NamedTuple):
         return values - self.mean(values)
 
 
+class Curve:
+    """A broken line through the calendar, fitted by least squares within strata.
+
+    Means by period miss a slow swing, since centring each thread takes most of it away. With X the
+    centred basis and S = X'r, thread g gets the coefficients (X'X)^-1 (S - S_g).
+    """
+
+    def __init__(self, rank: Array, thread: Array, strata: Strata) -> None:
+        n_events, self.thread, self.strata = len(rank), thread, strata
+        n_knots = min(int(np.cbrt(n_events)) + 2, _MAX_KNOTS)
+        place = rank * ((n_knots - 1) / n_events)
+        knot = place.astype(np.intp)
+        self.knots = np.stack([knot, knot + 1])
+        self.heights = np.stack([knot + 1 - place, place - knot])
+        self.shape = (int(thread.max()) + 1, n_knots)
+        self.slots = thread * n_knots + self.knots
+        basis = sparse.csr_array(
+            (self.heights.T.ravel(), self.knots.T.ravel(), 2 * np.arange(n_events + 1)),
+            shape=(n_events, n_knots),
+        )
+        sums = summing_matrix(strata.of_event, len(strata.size)).tocsr() @ basis
+        self.means = sparse.csr_array(sums / strata.size[:, None])
+        products = (basis.T @ basis - sums.T @ self.means).toarray()
+        # A ridge of one event fixes the level, which centring removes.
+        self.inverse = np.linalg.inv(products + np.eye(n_knots))
+        self.pairs, rows = distinct_rows(thread, [strata.of_event])
+        self.pair_places = thread.take(rows), strata.of_event.take(rows)
+
+    def shift(self, residual: Array, taste: Array, own: float) -> Array:
+        """Give each event the line's height over the mean taste. Its thread counts by ``own``."""
+        terms = (self.heights * residual).ravel()
+        scores = np.bincount(self.slots.ravel(), terms, np.prod(self.shape)).reshape(self.shape)
+        totals = sparse.csr_array((np.bincount(self.pairs, residual), self.pair_places))
+        scores -= (totals @ self.means).toarray()
+        coef = dot(scores.sum(axis=0) - (1 - own) * scores, self.inverse)
+        return ratio((self.heights * coef.take(self.slots)).sum(axis=0), taste.mean())
+
+
+def calendar(rank: Array, thread: Array, strata: Strata) -> list[Cells | Curve]:
+    """Follow the calendar, given as ranks, by a slow curve and by long and short periods."""
+    sizes = [int(np.sqrt(len(rank))) + 2 * _SHORT_PERIOD, _SHORT_PERIOD]
+    return [Curve(rank, thread, strata), *(Cells.cross(rank // size, thread) for size in sizes)]
+
+
 class SharedShifts:
     """Shifts in log odds that threads share, fitted to residuals one class at a time.
 
-    Each factor (position, period, person) proposes a shift d_k for class k: the residuals of the
-    *other* threads at that level, over the sum of p_k there. Copying within a thread thus never
-    passes for a shift. A shift moves a taste p by p_k (d_k - sum of p d). One Newton step of a
-    multinomial logit then says how far to trust each factor: about zero where nothing is shared.
+    Each factor (position, period, person) proposes a shift d_k for class k, from the residuals of
+    the *other* threads. Copying within a thread thus never passes for a shift. A shift moves a
+    taste p by p_k (d_k - sum of p d). One Newton step of a multinomial logit then says how far to
+    trust each factor: about zero where nothing is shared.
+
+    A lone column, of two classes or of numbers, moves by its variance times d. It passes that
+    variance as its taste, and has no sum to subtract.
     """
 
-    def __init__(self, factors: Sequence[Cells], strata: Strata) -> None:
-        self.factors, self.strata = factors, strata
+    def __init__(self, factors: Sequence[Cells | Curve], strata: Strata, *, lone: bool) -> None:
+        self.factors, self.strata, self.lone = factors, strata, lone
         n_factors, n_events = len(factors), len(strata.of_event)
         self.score, self.products = np.zeros(n_factors), np.zeros((n_factors, n_factors))
         self.taste_sum, self.shift_sum = np.zeros(n_events), np.zeros((n_factors, n_events))
@@ -99,12 +159,8 @@ class SharedShifts:
     def propose(self, residual: Array, taste: Array, own: float = 0.0) -> Array:
         """Return each factor's shift for one class. The event's thread counts by ``own``."""
         shifts = np.empty(self.shift_sum.shape)
-        for shift, cells in zip(shifts, self.factors, strict=True):
-            sums, weights = cells.sum(residual), cells.sum(taste)
-            total, others = cells.in_all_threads(weights), cells.in_other_threads(sums)
-            if own:
-                others += own * sums * (1 - ratio(weights, total))
-            shift[:] = self.strata.centre(ratio(others, total).take(cells.of_event))
+        for shift, factor in zip(shifts, self.factors, strict=True):
+            shift[:] = self.strata.centre(factor.shift(residual, taste, own))
         return shifts
 
     def add(self, residual: Array, taste: Array) -> Array:
@@ -113,8 +169,9 @@ class SharedShifts:
         moves = shifts * taste
         self.score += dot(shifts, residual)
         self.products += dot(moves, shifts.T)
-        self.taste_sum += taste
-        self.shift_sum += moves
+        if not self.lone:
+            self.taste_sum += taste
+            self.shift_sum += moves
         return moves
 
     def solve(self) -> tuple[Array, Array]:

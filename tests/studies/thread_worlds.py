@@ -8,8 +8,8 @@ from scipy.special import softmax
 def log_appeal(rng, tastes, shape):
     """Draw tastes around classes of unequal appeal, as real ones are."""
     usual = np.linspace(1, 0, shape[1])
-    if tastes == "alike":
-        return np.broadcast_to(usual, shape)
+    if tastes == "none":
+        return np.zeros(shape)
     if tastes == "Dirichlet":
         return np.log(rng.gamma(2 * shape[1] ** 0.5 * softmax(usual), size=shape) + 1e-300)
     if tastes == "logit-normal":
