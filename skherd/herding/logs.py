@@ -74,12 +74,12 @@ def read_arguments(
     return Log(codes, groups, times, persons), classes, baselines
 
 
-def warn_of_lone_events() -> None:
-    """Say that nobody saw anybody, to the caller of a public function."""
+def warn_of_lone_events(stacklevel: int) -> None:
+    """Say that nobody saw anybody, at a level counted from the caller."""
     warnings.warn(
-        "No event has an earlier one by someone else in its group, so nobody could copy. Pass the "
-        "thread as group, not the event's id.",
-        stacklevel=4,
+        "No event has an earlier one by someone else in its group, so there is nothing to test or "
+        "measure. Pass the thread as group, not the event's id.",
+        stacklevel=stacklevel + 1,
     )
 
 

@@ -100,7 +100,7 @@ def measure_herding(
     values = classes if numeric else None
     events = Events(log, values, baselines.take(rows), conditions.codes.take(rows), window)
     if not len(events.rows):
-        warn_of_lone_events()
+        warn_of_lone_events(stacklevel=3)
     within = WithinThreads(events).terms() if len(events.rows) else None
     across = AcrossThreads(events).terms() if len(events.rows) else None
     n_levels = len(conditions.levels)

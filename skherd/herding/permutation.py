@@ -137,7 +137,7 @@ def permute_log(
     check_number("n_resamples", n_resamples, minimum=1, integer=True)
     statistics = Agreement(log, n_classes, values, baseline, window)
     if not statistics.n_informed:
-        warn_of_lone_events()
+        warn_of_lone_events(stacklevel=4)
     null = run_replicates(
         statistics, n_resamples, n_jobs=n_jobs, random_state=random_state, prefer="threads"
     )

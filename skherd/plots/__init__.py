@@ -1,8 +1,16 @@
 """Display classes in scikit-learn's style. Drawing needs matplotlib, from the ``plot`` extra."""
 
 from skherd.plots.bins import BinShareDisplay
+from skherd.plots.copying import CopyingDisplay
 from skherd.plots.effects import EffectsDisplay
 from skherd.plots.herding import GoodnessDisplay, ThreadDisplay
 from skherd.plots.reach import ReachDisplay
 
-__all__ = ["BinShareDisplay", "EffectsDisplay", "GoodnessDisplay", "ReachDisplay", "ThreadDisplay"]
+__all__ = [
+    "BinShareDisplay",
+    "CopyingDisplay",
+    "EffectsDisplay",
+    "GoodnessDisplay",
+    "ReachDisplay",
+    "ThreadDisplay",
+]

@@ -47,5 +47,7 @@ class CopyingDisplay(Display):
         ax.set_yticks(range(len(levels)), [str(level) for level in levels])
         ax.tick_params(axis="y", length=0)
         lowest = np.nanmin([0, *table["ci_low"]])
-        ax.set(xlabel="chance of copying", xlim=(lowest - 0.03, 1.03), ylim=(len(levels) - 0.5, -0.5))
+        ax.set(
+            xlabel="chance of copying", xlim=(lowest - 0.03, 1.03), ylim=(len(levels) - 0.5, -0.5)
+        )
         ax.legend(frameon=False, ncols=2, loc="lower center", bbox_to_anchor=(0.5, 1))

@@ -91,8 +91,10 @@ def test_transform_counts_fitted_events_except_at_moments_it_holds(old, new, win
 @pytest.mark.filterwarnings("ignore:No event has an earlier one")
 @given(events.filter(lambda rows: any(row[0] for row in rows)), windows, st.booleans())
 def test_the_test_statistic_equals_its_definition(rows, window, by_period):
+    baseline = as_log(rows)["time"] // 3 if by_period else as_log(rows)["group"]
+    # One thread shares no trend with another, so nothing is taken out of its choices.
+    rows = [(choice, 0, time) for choice, _, time in rows]
     log, counts = as_log(rows), brute_force(rows, window)
-    baseline = log["time"] // 3 if by_period else log["group"]
     expected = 0.0
     for i, choice in enumerate(row[0] for row in rows):
         if choice is not None and counts[i].sum() > 0:

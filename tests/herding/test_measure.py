@@ -123,7 +123,7 @@ def test_row_order_blanks_and_polars_change_nothing(function, threads, numeric):
 @both
 def test_numbers_have_no_unit(function, threads):
     run = partial(figures, function, group=threads["thread"], numeric=True)
-    assert_allclose(run(1e6 - 40 * threads["choice"]), run(threads["choice"]), rtol=1e-5)
+    assert_allclose(run(1e6 + 40 * threads["choice"]), run(threads["choice"]), rtol=1e-5)
 
 
 @both

@@ -6,6 +6,7 @@ from numpy.testing import assert_array_equal
 
 from skherd import HerdingClassifier, compare_herding_models, herding_test
 from skherd.datasets import make_threads
+from tests.studies.thread_worlds import simulate
 from tests.support import counted
 
 
@@ -36,6 +37,34 @@ def test_p_value_approaches_that_of_all_permutations_within_baselines():
     assert 0.05 < exact < 0.95
     assert result.pvalue == pytest.approx(exact, abs=0.0165)  # 3.3 standard errors
     assert set(result.null_distribution.round(9)) == set(np.round(statistics, 9))
+
+
+def test_the_null_holds_the_statistic_of_every_order_within_threads():
+    def statistic(y):
+        return sum(y[:i].count(y[i]) / i / (y.count(y[i]) / len(y)) - 1 for i in range(1, len(y)))
+
+    exact = [statistic(a) + statistic(b) for a in permutations("aabc") for b in permutations("bbc")]
+    result = herding_test(list("aabcbbc"), group=[0] * 4 + [1] * 3, random_state=0)
+    assert set(result.null_distribution.round(9)) == set(np.round(exact, 9))
+    assert result.null_mean == pytest.approx(np.mean(exact), abs=0.1 * np.std(exact))
+    assert result.null_std == pytest.approx(np.std(exact), rel=0.1)
+    assert f"null_mean={result.null_mean:.4g}, null_std=" in repr(result)
+
+
+def test_the_numeric_statistic_equals_its_definition():
+    guesses = np.random.default_rng(0).lognormal(size=40)
+    z = (guesses - guesses.mean()) / guesses.std()
+    expected = sum(z[i] * z[max(i - 4, 0) : i].mean() for i in range(1, 40))
+    result = herding_test(guesses, window=4, numeric=True, n_resamples=1)
+    assert result.statistic == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("stars", [False, True])
+def test_a_shared_trend_stays_out_of_both_statistics_in_a_large_log(stars):
+    log = simulate(0, 0, n_threads=2000, trend=0.5, stars=stars, n_classes=5 if stars else 2)
+    result = herding_test(**arguments(log, numeric=stars, n_resamples=99))
+    assert abs(result.statistic - result.null_mean) < 3 * result.null_std
+    assert abs(result.majority_z) < 3
 
 
 def test_one_seed_gives_one_result_for_any_n_jobs_and_row_order(log):

@@ -81,13 +81,8 @@ def test_musiclab_social_worlds_herd_and_the_independent_one_does_not(real, expe
     null = result.null_distribution
     assert (result.statistic - null.mean()) / null.std() == pytest.approx(z, rel=0.15)
     for group in (None, alone["user"] % 4):
-        assert (
-            herding_test(
-                alone["song"],
-                group=group,
-                baseline=alone["world"],
-                n_resamples=4999,
-                random_state=0,
-            ).pvalue
-            > floor
+        result = herding_test(
+            alone["song"], group=group, baseline=alone["world"], n_resamples=4999, random_state=0
         )
+        assert np.mean(result.null_distribution >= result.statistic) > floor
+        assert result.pvalue > 0.05

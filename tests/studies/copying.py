@@ -21,6 +21,7 @@ OWN_TASTES = {
     "two-humped tastes": {"tastes": "two-humped"},
     "5 classes, Dirichlet tastes": {"n_classes": 5, "tastes": "Dirichlet"},
     "48 classes, 100 threads": {"n_classes": 48, "n_threads": 100},
+    "three options of each thread's own": {"n_classes": 3, "n_threads": 200, "own_options": True},
     "one to five stars": {"n_classes": 5, "stars": True},
     "4,000 threads of 3": {"n_threads": 4000, "length": 3},
     "200 threads of 3 to 1,000": {"n_threads": 200, "length": (3, 1000)},
@@ -44,7 +45,7 @@ SHARED_TASTES = {
     "the same, people who come back": {"n_threads": 200, "per_question": 40, "people": "crowd"},
     "1 question, 8 threads of 100": {"n_threads": 8, "length": 100, "per_question": 8},
 }
-# These have 100 threads.
+# Unless they say otherwise, these have 100 threads.
 TEST_WORLDS = {
     "tastes alone": {},
     "a trend along the thread": {"trend": 0.5},
@@ -56,6 +57,8 @@ TEST_WORLDS = {
     "the same, 10 threads to a baseline": {"calendar": 0.7, "per_question": 10},
     "the same people in the same order": {"people": "panel"},
     "300 people who come back": {"people": "crowd"},
+    "a trend along 8 threads": {"trend": 0.5, "n_threads": 8},
+    "a trend along 1,000 threads": {"trend": 0.5, "n_threads": 1000},
 }
 MAJORITY_WORLDS = {
     "even classes": {"tastes": "none"},
@@ -99,7 +102,11 @@ def lmer(world, copying, n_trials):
     logs = []
     for seed in range(n_trials):
         log, tie = simulate(seed, copying, **world), world.get("tie", 1)
-        y = log["choice"] if "stars" in world else 1 * (log["choice"] == log["choice"].max())
+        y = (
+            log["choice"]
+            if "stars" in world
+            else 1 * (log["choice"] % 100 == world.get("n_classes", 2))
+        )
         position = log.groupby("thread").cumcount().to_numpy()
         n_earlier, before = position // tie * tie, np.r_[0, y.cumsum()]
         end = np.arange(len(log)) - position + n_earlier

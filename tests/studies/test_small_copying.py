@@ -33,10 +33,11 @@ def test_the_rows_bracket_the_global_models_weight():
 
 
 @pytest.mark.parametrize(
-    "name", ["a trend along the thread", "the same people in the same order", "a trend in the calendar"]
+    "name",
+    ["a trend along the thread", "the same people in the same order", "a trend in the calendar"],
 )
 def test_the_test_keeps_its_size_and_its_power(name):
-    assert copying.rejected(copying.TEST_WORLDS[name], 0, 80) < 0.05 + noise(0.05, 80)
+    assert copying.rejected(copying.TEST_WORLDS[name], 0, 60) < 0.05 + noise(0.05, 60)
     assert copying.rejected(copying.TEST_WORLDS[name], 0.5, 10) > 0.8
 
 

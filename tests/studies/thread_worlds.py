@@ -29,6 +29,7 @@ def simulate(
     tastes="logit-normal",
     per_question=1,
     stars=False,
+    own_options=False,
     tie=1,
     window=None,
     trend=0.0,
@@ -91,6 +92,6 @@ def simulate(
             "question": question[thread],
             "time": start[thread] + position // tie * tie,
             "person": who[thread, position],
-            "choice": n_classes - said[thread, position],
+            "choice": n_classes - said[thread, position] + 100 * thread * own_options,
         }
     )
