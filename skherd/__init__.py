@@ -1,7 +1,7 @@
 """scikit-learn estimators for herding and feed selection in social-media data."""
 
 from skherd.engagement.estimator import SelectionCorrectedEngagement
-from skherd.engagement.pivot import pivot_bins
+from skherd.exports.pivot import pivot_bins
 from skherd.herding.classifier import HerdingClassifier
 from skherd.herding.comparison import compare_herding_models
 from skherd.herding.measure import measure_herding

@@ -10,8 +10,8 @@ from skherd._columns.numbers import read_tallies
 from skherd._columns.table import Table
 from skherd._groups import distinct_rows
 from skherd._typing import Array
-from skherd.engagement.result_types import refuse_mixed_results
-from skherd.engagement.totals import (
+from skherd.exports.result_types import refuse_mixed_results
+from skherd.exports.totals import (
     BLANK,
     Cells,
     add_up,

@@ -6,7 +6,7 @@ import narwhals.stable.v2 as nw
 import numpy as np
 
 from skherd._columns.table import Table
-from skherd.engagement.export import ExportRoles, clean_export
+from skherd.exports.cleaning import ExportRoles, clean_export
 
 MAX_BINS = 1000
 

@@ -1,0 +1,1 @@
+"""Raw exports of ad platforms, made into tables that the models take."""
