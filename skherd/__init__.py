@@ -2,11 +2,13 @@
 
 from skherd.engagement.estimator import SelectionCorrectedEngagement
 from skherd.exports.pivot import pivot_bins
+from skherd.exports.tidy import tidy_export
 from skherd.herding.classifier import HerdingClassifier
 from skherd.herding.comparison import compare_herding_models
 from skherd.herding.measure import measure_herding
 from skherd.herding.permutation import HerdingTestResult, herding_test
 from skherd.herding.transformer import EarlierChoices
+from skherd.ranking.table import rank_content
 from skherd.reach.regressor import EdgeRankRegressor
 from skherd.resampling.bootstrap import bootstrap
 from skherd.resampling.result import BootstrapResult
@@ -23,4 +25,6 @@ __all__ = [
     "herding_test",
     "measure_herding",
     "pivot_bins",
+    "rank_content",
+    "tidy_export",
 ]

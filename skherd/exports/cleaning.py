@@ -1,15 +1,15 @@
 """Cleaning a long export into one row per post and bin."""
 
 import warnings
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from skherd._columns.labels import read_labels
-from skherd._columns.numbers import read_tallies
+from skherd._columns.numbers import read_counts, read_tallies
 from skherd._columns.table import Table
 from skherd._groups import distinct_rows
-from skherd._typing import Array
+from skherd._typing import Array, ColumnSpec
 from skherd.exports.result_types import refuse_mixed_results
 from skherd.exports.totals import (
     BLANK,
@@ -20,6 +20,8 @@ from skherd.exports.totals import (
     without_totals,
 )
 
+MAX_BINS = 1000
+
 
 class ExportRoles(NamedTuple):
     """The positions of each role's columns."""
@@ -28,10 +30,16 @@ class ExportRoles(NamedTuple):
     bins: list[int]
     impressions: int
     outcomes: list[int]
+    spend: int | None = None
 
     @classmethod
     def find(
-        cls, table: Table, post: Any, bins: Any, impressions: Any, outcomes: Any
+        cls,
+        table: Table,
+        post: ColumnSpec,
+        bins: ColumnSpec,
+        impressions: ColumnSpec,
+        outcomes: ColumnSpec,
     ) -> "ExportRoles":
         """Find the columns that the caller names."""
         post_keys, bin_keys = table.select(post, "post"), table.select(bins, "bins")
@@ -42,12 +50,19 @@ class ExportRoles(NamedTuple):
             )
         return cls(post_keys, bin_keys, shown, table.select(outcomes, "outcomes"))
 
+    def refuse_overlap(self, table: Table) -> None:
+        """Refuse a column that has two roles."""
+        columns = [*self.post, *self.bins, self.impressions, *self.outcomes, self.spend]
+        for column in columns:
+            if column is not None and columns.count(column) > 1:
+                raise ValueError(f"Column {table.names[column]!r} has two roles. Give it one.")
+
 
 class CleanExport(NamedTuple):
     """One row per post and bin, sorted by both.
 
     ``post`` and ``bin`` are codes without gaps. ``post_rows`` and ``bin_rows`` give, for each
-    code, a row of the export that has its labels.
+    code, a row of the export that has its labels. ``keys`` has the codes of each post column.
     """
 
     post: Array
@@ -56,10 +71,13 @@ class CleanExport(NamedTuple):
     outcomes: dict[str, Array]
     post_rows: Array
     bin_rows: Array
+    keys: Array
+    spend: Array | None
 
 
 def clean_export(table: Table, roles: ExportRoles) -> CleanExport:
     """Read blank counts as zero, leave out totals, and add up repeated rows."""
+    roles.refuse_overlap(table)
     key_columns, n_post_keys = [*roles.post, *roles.bins], len(roles.post)
     counts = np.array(
         [read_tallies(table.column(i), blank=0) for i in (roles.impressions, *roles.outcomes)],
@@ -67,7 +85,7 @@ def clean_export(table: Table, roles: ExportRoles) -> CleanExport:
     )
     keys = np.array([read_labels(table.column(i), allow_blank=True).codes for i in key_columns])
     keys += 1  # which makes a blank BLANK
-    if (keys[n_post_keys:] == BLANK).all():
+    if roles.bins and (keys[n_post_keys:] == BLANK).all():
         names = [table.names[i] for i in roles.bins]
         raise ValueError(f"Columns {names} are blank. Export with that breakdown.")
 
@@ -92,13 +110,39 @@ def clean_export(table: Table, roles: ExportRoles) -> CleanExport:
     for name, values in zip(names, counts[1:], strict=True):
         _warn_of_excess(name, values * is_kept, counts[0])
 
+    post_keys, bin_keys = np.split(cells.keys, [n_post_keys])
     (post, post_cells), (bins, bin_cells) = (
-        distinct_rows(first, others) for first, *others in np.split(cells.keys, [n_post_keys])
+        distinct_rows(np.zeros_like(cells.rows), part) for part in (post_keys, bin_keys)
     )
+    spend = None
+    if roles.spend is not None:  # which is rounded, so it has no say in what is a total
+        spend = np.bincount(cell, read_counts(table.column(roles.spend), blank=0) * is_kept)[
+            is_real
+        ]
     outcomes = dict(zip(names, cells.counts[1:], strict=True))
-    return CleanExport(
-        post, bins, cells.counts[0], outcomes, cells.rows[post_cells], cells.rows[bin_cells]
-    )
+    examples = cells.rows[post_cells], cells.rows[bin_cells]
+    return CleanExport(post, bins, cells.counts[0], outcomes, *examples, post_keys, spend)
+
+
+def name_bins(table: Table, roles: ExportRoles, clean: CleanExport) -> list[str]:
+    """Join each bin's labels, as in "18-24, female"."""
+    labels = zip(*(table.column(i).iloc[clean.bin_rows] for i in roles.bins), strict=True)
+    names = [", ".join(map(str, parts)) for parts in labels]
+    if len(set(names)) < len(names):
+        raise ValueError(
+            f"Two bins are called {max(names, key=names.count)!r} once their labels are joined. "
+            "Take the commas out of the labels."
+        )
+    return names
+
+
+def check_bin_count(table: Table, roles: ExportRoles, clean: CleanExport) -> None:
+    """Refuse more bins than every post can be given."""
+    if len(clean.bin_rows) > MAX_BINS:
+        raise ValueError(
+            f"Columns {[table.names[i] for i in roles.bins]} make {len(clean.bin_rows):,} bins, "
+            f"and the limit is {MAX_BINS:,}. Leave ids and dates out of bins."
+        )
 
 
 def _warn_of_totals(is_total: Array, shown: Array) -> None:

@@ -1,23 +1,26 @@
 """From a long export, with a row per post and bin, to the wide table."""
 
-from typing import Any
-
 import narwhals.stable.v2 as nw
 import numpy as np
+from narwhals.typing import IntoDataFrameT
 
 from skherd._columns.table import Table
-from skherd.exports.cleaning import ExportRoles, clean_export
-
-MAX_BINS = 1000
+from skherd._typing import ColumnSpec
+from skherd.exports.cleaning import ExportRoles, check_bin_count, clean_export, name_bins
 
 
 def pivot_bins(
-    export: Any, *, post: Any, bins: Any, impressions: Any, outcomes: Any = None
-) -> tuple[Any, list[str]]:
+    export: IntoDataFrameT,
+    *,
+    post: ColumnSpec,
+    bins: ColumnSpec,
+    impressions: ColumnSpec,
+    outcomes: ColumnSpec = None,
+) -> tuple[IntoDataFrameT, list[str]]:
     """Turn a long export, as Meta Ads Manager writes it, into one row per post.
 
-    Absent and blank counts become zero, repeated rows are added up, and bins that were never
-    shown get no column. Totals and subtotals are found by their sums, and left out with a warning.
+    It pivots what `tidy_export` returns: absent counts become zero, and bins that were never shown
+    get no column. Use it where outcomes are known only in total, since it adds them up over bins.
 
     Parameters
     ----------
@@ -54,13 +57,8 @@ def pivot_bins(
     table = Table(export)
     roles = ExportRoles.find(table, post, bins, impressions, outcomes)
     clean = clean_export(table, roles)
-    if len(clean.bin_rows) > MAX_BINS:
-        raise ValueError(
-            f"Columns {[table.names[i] for i in roles.bins]} make {len(clean.bin_rows):,} bins, "
-            f"and the limit is {MAX_BINS:,}. Leave ids and dates out of bins."
-        )
-    labels = zip(*(table.column(i).iloc[clean.bin_rows] for i in roles.bins), strict=True)
-    names = [f"{table.names[roles.impressions]}[{', '.join(map(str, parts))}]" for parts in labels]
+    check_bin_count(table, roles, clean)
+    names = [f"{table.names[roles.impressions]}[{name}]" for name in name_bins(table, roles, clean)]
     spread = np.zeros((len(names), len(clean.post_rows)))
     spread[clean.bin, clean.post] = clean.impressions
     by_bin = {name: column for name, column in zip(names, spread, strict=True) if column.any()}

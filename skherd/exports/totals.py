@@ -62,7 +62,10 @@ def without_totals(cells: Cells, n_post_keys: int) -> tuple[Array, list[Doubt]]:
     """Return the rows of the cells that are no totals, and the labels that remain in doubt."""
     posts, bins = np.split(cells.keys != BLANK, [n_post_keys])
     # With neither a post nor a bin, a row is a total even if rows have since been filtered out.
-    rest = cells.take(np.asarray(posts.all(axis=0) | bins.any(axis=0)))
+    is_named = np.asarray(posts.all(axis=0) | bins.any(axis=0))
+    if not len(bins):  # it may be a post with a blank, unless it outweighs the others
+        is_named |= posts.any(axis=0) | (cells.counts[0] < cells.counts[0, is_named].sum())
+    rest = cells.take(is_named)
     while True:
         doubts = []
         for key, is_labelled in _candidates(rest):
@@ -156,8 +159,8 @@ def _shares_no_label(cells: Cells, is_labelled: Array) -> bool:
 def _named_after_their_posts(cells: Cells, n_post_keys: int) -> Array:
     """Mark a spreadsheet's subtotals, such as "spring Total", which have no bin."""
     no_bin = (cells.keys[n_post_keys:] == BLANK).all(axis=0)
-    if not no_bin.any():
-        return no_bin
+    if no_bin.all() or not no_bin.any():
+        return np.zeros_like(no_bin)
     rest = cells.take(~no_bin)
     sums = [np.bincount(codes, rest.counts[0]) for codes in rest.keys[:n_post_keys]]
     return no_bin & np.isin(cells.counts[0], np.concatenate(sums))

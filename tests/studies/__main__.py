@@ -4,5 +4,13 @@ import sys
 from importlib import import_module
 
 if __name__ == "__main__":
-    for part in sys.argv[1:] or ["feeds", "exports", "coverage", "precision", "herding", "copying"]:
+    for part in sys.argv[1:] or [
+        "feeds",
+        "exports",
+        "coverage",
+        "precision",
+        "ranking",
+        "herding",
+        "copying",
+    ]:
         import_module(f"tests.studies.{part}").main()

@@ -5,7 +5,7 @@ import os
 import numpy as np
 import pytest
 
-from tests.studies import coverage, exports, feeds, herding, precision
+from tests.studies import coverage, exports, feeds, herding, precision, ranking
 
 
 def noise(share, n_trials):
@@ -73,3 +73,26 @@ def test_global_herding_does_not_show_within_single_threads():
 @pytest.mark.parametrize("copying", [0, 0.3])
 def test_the_classifiers_intervals_cover(copying):
     assert herding.coverage("local", copying, 200).min() > 0.95 - noise(0.95, 200)
+
+
+@pytest.mark.parametrize(
+    ("name", "n_trials"), [("2 ads, one post each", 60), ("8 ads, 3 posts each", 25)]
+)
+def test_rankings_are_calibrated_and_beat_the_raw_rate(name, n_trials):
+    world = ranking.PLAIN[name]
+    claimed, real, _, covered, regret, raw_regret = ranking.measure(world, n_trials)
+    assert abs(claimed - real) < 0.05 + noise(claimed, n_trials)
+    assert covered > 0.92 - noise(0.92, n_trials * world["n_ads"])
+    assert regret < raw_regret / 2
+
+
+def test_intervals_for_100_ads_cover():
+    assert ranking.measure(ranking.PLAIN["100 ads, one post each"], 8)[3] == pytest.approx(
+        0.95, abs=0.03
+    )
+
+
+def test_upworthys_winners_deliver_what_they_claim(real):
+    raw_claim, raw_delivery, claim, delivery = ranking.split_arms(real("upworthy").arms, 0)
+    assert raw_claim - raw_delivery > 0.15
+    assert claim == pytest.approx(delivery, abs=0.03)

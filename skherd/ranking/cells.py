@@ -1,0 +1,73 @@
+"""A clean export as the model's cells: one for each post and bin."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from skherd._groups import distinct_rows, one_row_each, summing_matrix
+from skherd._typing import Array
+
+
+class PostBins(NamedTuple):
+    """Each cell's codes and counts, sorted by group, level, post and bin.
+
+    A level belongs to one group, and a post to one level. ``pair`` codes the level and the bin
+    together. ``placement`` is the post's label, if levels share any. ``source`` is the cell's row
+    in the clean export, or for an added cell that of another of its level.
+    """
+
+    group: Array
+    level: Array
+    post: Array
+    bin: Array
+    pair: Array
+    placement: Array | None
+    impressions: Array
+    outcomes: Array
+    source: Array
+
+    @property
+    def has_several_posts(self) -> bool:
+        """Whether any level has more than one post."""
+        return bool(self.post.max() > self.level.max())
+
+
+def combine(*keys: Array) -> Array:
+    """Code the combinations of some codes, without gaps and in sorted order."""
+    return distinct_rows(keys[0], keys[1:])[0]
+
+
+def lay_out(
+    group: Array, level: Array, label: Array, bins: Array, impressions: Array, outcomes: Array
+) -> PostBins:
+    """Keep the cells that were shown, and add an empty one where a level missed a bin."""
+    is_kept = impressions > 0
+    is_kept[one_row_each(level)[np.bincount(level, impressions) == 0]] = True
+    kept = np.flatnonzero(is_kept)
+    examples = kept[one_row_each(level[kept])]
+    seen = sparse.csr_array((np.ones(len(kept)), (level[kept], bins[kept])))
+    membership = summing_matrix(group[examples], group.max() + 1)
+    missed = sparse.coo_array((membership.T @ (membership @ seen) > 0) > (seen > 0))
+
+    source = np.append(kept, examples[missed.row])
+    bins = combine(np.append(bins[kept], missed.col))
+    post = combine(level[source], label[source])
+    order = np.lexsort((bins, post))
+    source, bins, post = source[order], bins[order], post[order]
+    group, level = group[source], level[source]
+    placement = combine(group, label[source])
+    # Shared by two levels, and more than the group under another name.
+    has_placements = group.max() < placement.max() < post.max()
+    shown = impressions[source] * (order < len(kept))
+    return PostBins(
+        group,
+        level,
+        post,
+        bins,
+        combine(level, bins),
+        placement if has_placements else None,
+        shown,
+        np.minimum(outcomes[source], shown),
+        source,
+    )

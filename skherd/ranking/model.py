@@ -1,0 +1,122 @@
+"""The model behind a ranking: a binomial logit whose terms are all random effects.
+
+For a post of some level of content, in one bin::
+
+    outcomes ~ Binomial(impressions, p)
+    logit p = base + group + bin + placement      who saw it, and where
+            + level + level-by-bin                what is ranked
+            + post + post-by-bin                  luck that would not repeat
+
+Each term's effects are normal around zero, with one spread (standard deviation) for the term. A
+placement is a label of ``post`` that several levels share, such as an ad set.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import expit, logit
+
+from skherd._core.newton import Optimum, maximise
+from skherd._typing import Array
+from skherd.ranking.cells import PostBins
+from skherd.ranking.information import Effects, Information
+
+# These are wide, so that the data decide wherever they can. All other spreads are inferred.
+FIXED_SPREADS = {"base": 3.0, "group": 1.0}
+AUDIENCE = ("base", "group", "bin", "placement")
+_TOLERANCE = 1e-4
+
+
+def effects_of(cells: PostBins) -> Effects:
+    """List the terms that the data have. The last has an effect for each cell."""
+    terms = {"base": np.zeros_like(cells.level)}
+    if cells.group.any():
+        terms["group"] = cells.group
+    if cells.bin.any():
+        terms["bin"] = cells.bin
+    if cells.placement is not None:
+        terms["placement"] = cells.placement
+    terms["level"] = cells.level
+    if cells.bin.any():
+        terms["level-by-bin"] = cells.pair
+    if cells.has_several_posts:
+        terms["post"] = cells.post
+        if cells.bin.any():
+            terms["post-by-bin"] = np.arange(len(cells.post))
+    return Effects.of(terms)
+
+
+class Height(NamedTuple):
+    """The log posterior at some effects, up to a constant."""
+
+    value: float
+    gradient: Array
+    system: Information | None
+
+
+class Conditional(NamedTuple):
+    """The effects' normal posterior at given spreads, and those spreads' log-likelihood."""
+
+    mean: Array
+    information: Information
+    evidence: float
+
+
+class Quadratic(NamedTuple):
+    """The log-likelihood near a fit, as ``pull @ effects - weights @ eta**2 / 2``.
+
+    The effects integrate out of this in closed form (Breslow and Clayton, 1993).
+    """
+
+    effects: Effects
+    pull: Array
+    weights: Array
+
+    def given(self, spreads: Array) -> Conditional:
+        """Integrate the effects out."""
+        information = Information(self.effects, self.weights, spreads)
+        mean = information.solve(self.pull)
+        log_volume = information.log_determinant() / 2 + self.effects.sizes @ np.log(spreads)
+        return Conditional(mean, information, self.pull @ mean / 2 - log_volume)
+
+
+@dataclass(frozen=True)
+class MixedLogit:
+    """The terms, and each cell's counts."""
+
+    effects: Effects
+    impressions: Array
+    outcomes: Array
+
+    @cached_property
+    def offset(self) -> float:
+        """The log odds over all cells, around which ``base`` varies."""
+        return logit((self.outcomes.sum() + 0.5) / (self.impressions.sum() + 1))
+
+    def mode(self, spreads: Array, start: Array) -> Optimum[Height, Information]:
+        """Find the most probable effects at given spreads."""
+        return maximise(lambda coef, _: self.height(coef, spreads), start, _TOLERANCE)
+
+    def height(self, coef: Array, spreads: Array) -> Height:
+        """Evaluate the log posterior."""
+        eta, residuals, weights = self._cells(coef)
+        pull = coef / spreads.repeat(self.effects.sizes) ** 2
+        log_likelihood = self.outcomes @ eta - self.impressions @ np.logaddexp(0, eta)
+        return Height(
+            log_likelihood - pull @ coef / 2,
+            residuals @ self.effects.matrix - pull,
+            Information(self.effects, weights, spreads),
+        )
+
+    def quadratic(self, coef: Array) -> Quadratic:
+        """Expand the log-likelihood around some effects."""
+        eta, residuals, weights = self._cells(coef)
+        pull = (residuals + weights * (eta - self.offset)) @ self.effects.matrix
+        return Quadratic(self.effects, pull, weights)
+
+    def _cells(self, coef: Array) -> tuple[Array, Array, Array]:
+        eta = self.offset + self.effects.matrix @ coef
+        expected = self.impressions * expit(eta)
+        return eta, self.outcomes - expected, expected * expit(-eta)
