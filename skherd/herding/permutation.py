@@ -13,8 +13,8 @@ from skherd.herding.counts import Log
 from skherd.herding.logs import read_arguments, warn_of_lone_events
 from skherd.resampling.replicates import run_replicates
 
-# In standard deviations. It leaves agreement about four of the five percent.
-_MAJORITY_HANDICAP = 0.6
+# In standard deviations. Agreement finds more kinds of copying, so it gets most of the 5%.
+_MAJORITY_HANDICAP = 0.3
 
 
 @dataclass(frozen=True, eq=False, repr=False)

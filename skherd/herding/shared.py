@@ -13,7 +13,6 @@ from skherd._groups import (
     ratio,
     run_starts,
     start_of_run,
-    summing_matrix,
     unsort,
 )
 from skherd._typing import Array
@@ -102,34 +101,34 @@ class Curve:
     """
 
     def __init__(self, rank: Array, thread: Array, strata: Strata) -> None:
-        n_events, self.thread, self.strata = len(rank), thread, strata
-        n_knots = min(int(np.cbrt(n_events)) + 2, _MAX_KNOTS)
-        place = rank * ((n_knots - 1) / n_events)
+        n_knots = min(int(np.cbrt(len(rank))) + 2, _MAX_KNOTS)
+        place = rank * ((n_knots - 1) / len(rank))
         knot = place.astype(np.intp)
-        self.knots = np.stack([knot, knot + 1])
-        self.heights = np.stack([knot + 1 - place, place - knot])
-        self.shape = (int(thread.max()) + 1, n_knots)
-        self.slots = thread * n_knots + self.knots
-        basis = sparse.csr_array(
-            (self.heights.T.ravel(), self.knots.T.ravel(), 2 * np.arange(n_events + 1)),
-            shape=(n_events, n_knots),
-        )
-        sums = summing_matrix(strata.of_event, len(strata.size)).tocsr() @ basis
-        self.means = sparse.csr_array(sums / strata.size[:, None])
-        products = (basis.T @ basis - sums.T @ self.means).toarray()
+        # Each event lies between two knots, which its basis weighs by 1 - up and up.
+        self.up, self.n_knots, self.slot = place - knot, n_knots, thread * n_knots + knot
+        sums = self._by_knot(strata.of_event * n_knots + knot, np.ones(len(rank)))
+        self.means = sums / strata.size[:, None]
+        beside = np.diag(np.bincount(knot, self.up * (1 - self.up), n_knots - 1), 1)
+        beside += beside.T
+        products = beside + np.diag(sums.sum(axis=0) - beside.sum(axis=0)) - dot(sums.T, self.means)
         # A ridge of one event fixes the level, which centring removes.
         self.inverse = np.linalg.inv(products + np.eye(n_knots))
         self.pairs, rows = distinct_rows(thread, [strata.of_event])
         self.pair_places = thread.take(rows), strata.of_event.take(rows)
 
+    def _by_knot(self, slot: Array, values: Array) -> Array:
+        size, upper = (slot.max() // self.n_knots + 1) * self.n_knots, values * self.up
+        sums = np.bincount(slot, values - upper, size)
+        sums[1:] += np.bincount(slot, upper, size)[:-1]
+        return sums.reshape(-1, self.n_knots)
+
     def shift(self, residual: Array, taste: Array, own: float) -> Array:
         """Give each event the line's height over the mean taste. Its thread counts by ``own``."""
-        terms = (self.heights * residual).ravel()
-        scores = np.bincount(self.slots.ravel(), terms, np.prod(self.shape)).reshape(self.shape)
-        totals = sparse.csr_array((np.bincount(self.pairs, residual), self.pair_places))
-        scores -= (totals @ self.means).toarray()
-        coef = dot(scores.sum(axis=0) - (1 - own) * scores, self.inverse)
-        return ratio((self.heights * coef.take(self.slots)).sum(axis=0), taste.mean())
+        totals = sparse.coo_array((np.bincount(self.pairs, residual), self.pair_places))
+        scores = self._by_knot(self.slot, residual) - totals @ self.means
+        coef = dot(scores.sum(axis=0) - (1 - own) * scores, ratio(self.inverse, taste.mean()))
+        below, above = coef.take(self.slot), coef.take(self.slot + 1)
+        return below + self.up * (above - below)
 
 
 def calendar(rank: Array, thread: Array, strata: Strata) -> list[Cells | Curve]:

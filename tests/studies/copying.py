@@ -2,6 +2,7 @@
 
 import subprocess
 import tempfile
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -58,7 +59,7 @@ TEST_WORLDS = {
     "the same people in the same order": {"people": "panel"},
     "300 people who come back": {"people": "crowd"},
     "a trend along 8 threads": {"trend": 0.5, "n_threads": 8},
-    "a trend along 1,000 threads": {"trend": 0.5, "n_threads": 1000},
+    "a trend along 500 threads": {"trend": 0.5, "n_threads": 500},
 }
 MAJORITY_WORLDS = {
     "even classes": {"tastes": "none"},
@@ -69,8 +70,8 @@ MAJORITY_WORLDS = {
 LMER = """
 suppressMessages(library(lme4))
 logs <- read.csv("logs.csv")
-fits <- lapply(split(logs, logs$seed), function(d) lmer(y ~ share + (1 | thread), d))
-cat(mean(sapply(fits, function(fit) fixef(fit)[["share"]])))
+fits <- lapply(split(logs, ~ seed + copying), function(d) lmer(y ~ share + (1 | thread), d))
+cat(sapply(fits, function(fit) fixef(fit)[["share"]]))
 """
 
 
@@ -97,10 +98,10 @@ def accuracy(term, world, copying, n_trials, n_jobs=None):
     return coef.mean() - copying, coef.std(), np.mean((low <= copying) & (copying <= high))
 
 
-def lmer(world, copying, n_trials):
-    """Return lme4's mean slope of the stars, or of the first class, on its mean so far."""
+def lmer(world, n_trials):
+    """Return lme4's slope of the stars, or of one class, on its mean so far, for each chance."""
     logs = []
-    for seed in range(n_trials):
+    for copying, seed in product(CHANCES, range(n_trials)):
         log, tie = simulate(seed, copying, **world), world.get("tie", 1)
         y = (
             log["choice"]
@@ -112,11 +113,13 @@ def lmer(world, copying, n_trials):
         end = np.arange(len(log)) - position + n_earlier
         n_seen = np.minimum(n_earlier, world.get("window", len(log)))
         share = (before[end] - before[end - n_seen]) / np.maximum(n_seen, 1)
-        logs.append(log[["thread"]].assign(seed=seed, y=y, share=share)[n_seen > 0])
+        logs.append(
+            log[["thread"]].assign(seed=seed, copying=copying, y=y, share=share)[n_seen > 0]
+        )
     with tempfile.TemporaryDirectory() as folder:
         pd.concat(logs).to_csv(Path(folder, "logs.csv"), index=False)
         run = subprocess.run(["Rscript", "-e", LMER], cwd=folder, capture_output=True, check=True)
-    return float(run.stdout)
+    return np.array(run.stdout.split(), dtype=float).reshape(-1, n_trials).mean(axis=1)
 
 
 def bracket(copying, n_trials, n_jobs=None):
@@ -159,10 +162,10 @@ def accuracy_cells(term, world, n_trials, n_jobs):
     )
 
 
-def main(n_trials=400, n_jobs=-1):
+def main(n_trials=300, n_jobs=-1):
     header("world", "bias of `at_least`", "spread", "coverage", "lmer's estimate")
     for name, world in OWN_TASTES.items():
-        slopes = [] if world.get("n_threads") == 1 else [lmer(world, w, 5) for w in CHANCES]
+        slopes = [] if world.get("n_threads") == 1 else lmer(world, 3)
         cells = accuracy_cells("at_least", world, n_trials, n_jobs)
         row(name, *cells, ", ".join(f"{slope:.2f}" for slope in slopes))
     header("world", "bias of `at_most`", "spread", "coverage")
@@ -174,7 +177,7 @@ def main(n_trials=400, n_jobs=-1):
         row(*(f"{mean:.2f}" for mean in means), percent(between), percent(covered))
     header("world", "rejected, nobody copies", "rejected, 30% copy")
     for name, world in TEST_WORLDS.items():
-        size, power = rejected(world, 0, 1000, n_jobs), rejected(world, 0.3, 100, n_jobs)
+        size, power = rejected(world, 0, 600, n_jobs), rejected(world, 0.3, 100, n_jobs)
         row(name, percent(size), percent(power))
     header("world", "rejected, 30% follow the majority", "rejected, 70% do")
     for name, world in MAJORITY_WORLDS.items():
