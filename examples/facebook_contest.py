@@ -8,7 +8,7 @@ import pandas as pd
 from scipy.stats import zscore
 from sklearn.model_selection import GridSearchCV
 
-from skherd import HerdingClassifier, herding_test
+from skherd import HerdingClassifier, herding_test, measure_herding
 from skherd.datasets import fetch_facebook_contest
 
 MODELS = {
@@ -40,11 +40,20 @@ for name, grid in {"global": np.arange(80, 130) / 100, "local": np.arange(60, 11
     print(f"A grid search on the training rows, {name} model: {search.best_params_}")
 
 log = fetch_facebook_contest().frame
+print(
+    "\nOne thread says little about the chance of copying, unless people read only a few comments:"
+)
+lower = {
+    name: measure_herding(log["answer"], time=log["time"], window=window).loc["at_least"]
+    for name, window in {"all comments": None, "the last five": 5}.items()
+}
+print(pd.DataFrame(lower).T[["coef", "ci_low", "ci_high"]].round(2))
+
 WINDOWS = [1, 2, 3, 5, 10, 20, 50, None]
 
 
 def p_values(baseline):
-    """Test each window, and then the best of them against the best of each permutation."""
+    """Test each window, and then the best agreement against the best of each permutation."""
     # One seed draws the same permutations for every window.
     tests = [
         herding_test(

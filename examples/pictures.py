@@ -4,11 +4,18 @@ import sys
 from pathlib import Path
 
 import matplotlib.pyplot as plt
+import pandas as pd
 
-from skherd import EdgeRankRegressor, HerdingClassifier, SelectionCorrectedEngagement
-from skherd.datasets import fetch_facebook_contest, make_feed
+from skherd import (
+    EdgeRankRegressor,
+    HerdingClassifier,
+    SelectionCorrectedEngagement,
+    measure_herding,
+)
+from skherd.datasets import fetch_facebook_contest, make_feed, make_threads
 from skherd.plots import (
     BinShareDisplay,
+    CopyingDisplay,
     EffectsDisplay,
     GoodnessDisplay,
     ReachDisplay,
@@ -30,6 +37,16 @@ for ax, kind in zip(axes.flat, ["audience", "post_age", "post_type"], strict=Fal
     ReachDisplay.from_estimator(model.first_stage_, kind, bins=["shown_0", "shown_5"], ax=ax)
 BinShareDisplay.from_estimator(model.first_stage_, ax=axes[1, 1])
 figure.savefig(folder / "reach.png", dpi=85)
+
+logs = {
+    votes: make_threads(2000, 30, copying=copying, taste_spread=0.5, random_state=seed).frame
+    for seed, (votes, copying) in enumerate({"hidden": 0, "shown": 0.3}.items())
+}
+log = pd.concat(logs, names=["votes"]).reset_index()
+roles = {"group": log[["votes", "thread"]], "time": log["time"], "by": log["votes"]}
+figure, ax = plt.subplots(figsize=(6.4, 3), layout="constrained")
+CopyingDisplay(measure_herding(log["choice"], **roles)).plot(ax)
+figure.savefig(folder / "copying.png")
 
 contest = fetch_facebook_contest(coding="published")
 figure, axes = plt.subplots(1, 3, figsize=(11, 3.3), layout="constrained")

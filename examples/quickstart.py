@@ -2,39 +2,20 @@
 
 import pandas as pd
 
-from skherd import (
-    EarlierChoices,
-    EdgeRankRegressor,
-    HerdingClassifier,
-    SelectionCorrectedEngagement,
-    herding_test,
-)
+from skherd import EdgeRankRegressor, SelectionCorrectedEngagement, herding_test, measure_herding
 from skherd.datasets import make_feed, make_threads
 
-print("Are people copying each other? The share of choices that copy an earlier one:\n")
-rows = {}
+print("How much do people copy? The chance that a choice copies an earlier one:\n")
+tables = {}
 for copying in (0.0, 0.3):
-    threads = make_threads(1000, 40, copying=copying, n_questions=10, random_state=0)
-    log = threads.frame
-    seen = EarlierChoices("choice", time="time", group="thread", keep="question").fit_transform(log)
-    corrected = HerdingClassifier(covariates="question").fit(seen, log["choice"])
-    # Threads on one question agree with each other, which passes for copying if it is ignored.
-    uncorrected = HerdingClassifier().fit(seen.drop(columns="question"), log["choice"])
-    test = herding_test(
-        log["choice"],
-        group=log["thread"],
-        time=log["time"],
-        baseline=log["question"],
-        random_state=0,
-    )
-    rows["people copy" if copying else "nobody copies"] = {
-        "truth": threads.history_weight,
-        "estimate": corrected.history_weight_,
-        **corrected.summary().loc["history_weight", ["ci_low", "ci_high"]],
-        "uncorrected": uncorrected.history_weight_,
-        "test's p": test.pvalue,
-    }
-print(pd.DataFrame(rows).T.round(3))
+    # Each thread has a taste of its own, so its people agree even if nobody copies.
+    log = make_threads(2000, 30, copying=copying, taste_spread=0.5, random_state=1).frame
+    roles = {"group": log["thread"], "time": log["time"]}
+    test = herding_test(log["choice"], random_state=0, **roles)
+    table = measure_herding(log["choice"], **roles)[["coef", "ci_low", "ci_high"]]
+    tables[copying] = table.assign(test_p=[f"{test.pvalue:.3f}", ""])
+print(pd.concat(tables, names=["truth"]).rename(columns={"coef": "estimate"}).round(3))
+print("\nat_least holds whatever the threads' tastes. at_most counts those tastes as copying.")
 
 print("\nWhich content works? Each attribute's effect on the log odds of a like:\n")
 world = {"steering": 0.5, "promotion": 0.5, "mix_spread": 0.3, "post_shock": 0.25}

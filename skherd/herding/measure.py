@@ -68,8 +68,9 @@ def measure_herding(
     DataFrame
         The rows ``at_least`` and ``at_most``, with ``coef``, ``std_err``, a 95% interval from
         ``ci_low`` to ``ci_high``, and the ``p_value`` of zero. Below zero, people avoid what they
-        see. Data that rule out no chance give the interval from 0 to 1. Without a thread of three
-        events ``at_least`` is NaN, and without two threads in a baseline ``at_most`` is 1.
+        see. Data that rule out no chance give the interval from 0 to 1, and no ``std_err``.
+        Without a thread of three events ``at_least`` is NaN, and without two threads in a
+        baseline ``at_most`` is 1.
 
         With ``by``, both rows come for each level, and then for each later level less the first,
         under a label such as ``"b - a"``.
@@ -113,7 +114,7 @@ def measure_herding(
     if column is None:
         return summary_table(np.array(table), pd.Index(TERMS, name="term"))
     table += [
-        _difference_row(evidence[term][k], evidence[term][0])
+        _difference_row(term, evidence[term][k], evidence[term][0])
         for k in range(1, n_levels)
         for term in TERMS
     ]
@@ -160,14 +161,23 @@ def _weigh(
 def _share_row(term: str, evidence: Evidence | None) -> list[float]:
     if evidence is None:
         return _WITHOUT_EVIDENCE[term]
-    estimate, (low, high) = evidence.estimate, evidence.interval()
+    low, high = evidence.interval()
     if low <= 0 and high == 1:
-        estimate, low = max(estimate, 0), 0
-    return [estimate, evidence.std_err, low, high, evidence.p_value]
+        # A standard error describes only the neighbourhood of the estimate, and may look small.
+        return [max(evidence.estimate, 0), np.nan, 0, 1, evidence.p_value]
+    return [evidence.estimate, evidence.std_err, low, high, evidence.p_value]
 
 
-def _difference_row(evidence: Evidence | None, reference: Evidence | None) -> list[float]:
-    if evidence is None or reference is None:
+def _difference_row(term: str, evidence: Evidence | None, first: Evidence | None) -> list[float]:
+    if evidence is None or first is None:
         return _UNKNOWN
-    difference = evidence.minus(reference)
-    return [difference.estimate, difference.std_err, *difference.interval(), difference.p_value]
+    (coef, error, *_), (base, base_error, *_) = _share_row(term, evidence), _share_row(term, first)
+    difference = evidence.minus(first)
+    low, high = difference.interval()
+    return [
+        np.clip(coef - base, low, high),
+        np.hypot(error, base_error),
+        low,
+        high,
+        difference.p_value,
+    ]

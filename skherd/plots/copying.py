@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-import numpy as np
 import pandas as pd
 
 from skherd.herding.measure import TERMS
@@ -46,7 +45,7 @@ class CopyingDisplay(Display):
         ax.axvline(0, color=MUTED, linewidth=0.8, zorder=0)
         ax.set_yticks(range(len(levels)), [str(level) for level in levels])
         ax.tick_params(axis="y", length=0)
-        lowest = np.nanmin([0, *table["ci_low"]])
+        lowest = min(0, ax.dataLim.x0)
         ax.set(
             xlabel="chance of copying", xlim=(lowest - 0.03, 1.03), ylim=(len(levels) - 0.5, -0.5)
         )
