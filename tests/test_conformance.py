@@ -64,8 +64,8 @@ class CountsPerClass(HerdingClassifier):
 
     _fit = fit_through_view("skherd.herding.classifier", HerdingClassifier._fit)
 
-    def _read_new(self, table):
-        return super()._read_new(self.view(table, None))
+    def _read_new(self, X):
+        return self.view(super()._read_new(X), None)
 
     def __sklearn_tags__(self):
         tags = super().__sklearn_tags__()

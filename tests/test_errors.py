@@ -284,7 +284,7 @@ def test_what_cannot_be_bootstrapped(feed):
 def test_a_fit_that_did_not_converge(case, monkeypatch):
     model, X, y = case
     for name in (
-        "herding.solver._MAX_ITERATIONS",
+        "herding.solver.MAX_ITERATIONS",
         "reach.families.MAX_ITERATIONS",
         "_core.newton.MAX_ITERATIONS",
     ):

@@ -15,6 +15,7 @@ from skherd.plots import (
     ReachDisplay,
     ThreadDisplay,
 )
+from tests.studies.thread_worlds import simulate
 from tests.support import counted, covers, engagement_model, reach_model
 
 
@@ -60,6 +61,22 @@ def test_thread_bands_of_the_random_model_are_binomial():
         stats.binom(200, 0.25).ppf([0.025, 0.25, 0.75, 0.975]) / 200,
         atol=0.0051,
     )
+
+
+@pytest.mark.parametrize("window", [None, 4])
+def test_a_correct_model_holds_its_threads_in_its_bands(window):
+    log = simulate(0, 0.4, n_threads=300, tastes="none", trend=2.0, window=window)
+    log = log.assign(age=log["time"].clip(upper=29).astype(float))
+    seen, (_, ax), inside = counted(log, keep="age", window=window), plt.subplots(), []
+    fitted = HerdingClassifier(covariates="age").fit(seen, log["choice"])
+    for seed, rows in enumerate(np.split(np.arange(20 * 30), 20)):
+        thread, options = (
+            (seen.iloc[rows], log["choice"].iloc[rows]),
+            {"label": 1, "window": window},
+        )
+        shown = ThreadDisplay.from_estimator(fitted, *thread, **options, random_state=seed, ax=ax)
+        inside.append(shown.bands[0, -1] <= shown.observed[-1] <= shown.bands[3, -1])
+    assert np.mean(inside) >= 0.8
 
 
 @pytest.mark.parametrize(("kind", "prefix"), [("post_type", "type"), ("post_age", "age")])

@@ -9,7 +9,7 @@ from sklearn.utils import Bunch
 from skherd._fitting import check_option
 from skherd._random import as_generator
 from skherd._typing import Array, Seed
-from skherd.herding.likelihood import MODELS, softmax
+from skherd.herding.model import MODELS, softmax
 from skherd.herding.simulation import draw_choices
 
 

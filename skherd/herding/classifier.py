@@ -1,22 +1,22 @@
 """The herding classifier."""
 
-import copy
 import warnings
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
-from sklearn.base import BaseEstimator, ClassifierMixin
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator, ClassifierMixin, clone
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from skherd._columns.labels import match_labels, plain_array
-from skherd._columns.numbers import read_counts
 from skherd._columns.sample import Sample, read_sample
 from skherd._columns.table import Table
-from skherd._columns.terms import level_names, match_term, read_term
+from skherd._columns.terms import level_names, read_term
 from skherd._fitting import (
     FitFailed,
     check_columns,
@@ -25,46 +25,47 @@ from skherd._fitting import (
     fitting,
     read_as_fitted,
 )
+from skherd._groups import is_constant_within, one_row_each
 from skherd._random import as_generator
+from skherd._saving import from_plain, to_plain
 from skherd._summary import summary_table
-from skherd._typing import Array, Seed
-from skherd.herding.covariates import (
-    Design,
-    build_design,
-    check_independent,
-    effect_contrasts,
-    standard_scales,
-)
-from skherd.herding.inputs import choice_column, own_and_total, read_counted
-from skherd.herding.intervals import summary_columns
-from skherd.herding.likelihood import (
-    MODELS,
-    Likelihood,
-    States,
-    collapse,
-    history_weight,
-    probability,
-    softmax,
-)
+from skherd._typing import Array, ColumnSpec, Seed, TableLike
+from skherd.herding.covariates import RateDesign, build_design, warn_of_ids
+from skherd.herding.inputs import choice_column, read_counted
+from skherd.herding.intervals import find_intervals
+from skherd.herding.model import MODELS, States, collapse, probability
+from skherd.herding.pairing import own_and_total
+from skherd.herding.result import HerdingFit, HerdingIntervals, from_format_1
 from skherd.herding.simulation import draw_choices
-from skherd.herding.solver import PSEUDOCOUNT, Point, Problem, solve
+from skherd.herding.solver import PSEUDOCOUNT, read_off, solve
+from skherd.resampling.bootstrap import MIN_CLUSTERS
 from skherd.resampling.plan import Plan
 
-_MAX_COEFFICIENTS = 2_000_000
 
+class _Events(NamedTuple):
+    """The training rows, encoded. ``counts`` and ``covariates`` are positions of columns."""
 
-class _Training(NamedTuple):
     states: States
     state_of_row: Array
-    design: Design
+    weights: Array | None
+    design: RateDesign
+    counts: list[int]
+    covariates: list[int]
+
+    @property
+    def levels(self) -> Array | None:
+        """Each row's level of the category that has tastes."""
+        if self.design.taste is None:
+            return None
+        return self.design.levels[self.states.pattern][self.state_of_row]
 
 
 class HerdingClassifier(ClassifierMixin, BaseEstimator):
     """Predict a choice from the counts of earlier choices.
 
-    X holds one count column per class, as `EarlierChoices` makes them. The classifier predicts;
-    whether people copy is for `herding_test` to decide, since threads with tastes of their own
-    also make history a good predictor.
+    X holds one count column per class, as `EarlierChoices` makes them. The classifier predicts.
+    Whether people copy, and how much, is for `herding_test` and `measure_herding` to say, since
+    threads with tastes of their own also make history a good predictor.
 
     Parameters
     ----------
@@ -79,7 +80,9 @@ class HerdingClassifier(ClassifierMixin, BaseEstimator):
         The classes, in the order of an array's columns. By default they are sorted, and a frame's
         column names count among them.
     covariates : columns, optional
-        Columns that shift each class's log epsilon, and leave the sum of epsilon as it is.
+        Columns that shift each class's log epsilon, and leave the sum of epsilon as it is. A
+        number gets a slope. The levels of a category, such as the question or the thread, are
+        random effects: each has a taste of its own, which is integrated out.
 
     Attributes
     ----------
@@ -91,9 +94,11 @@ class HerdingClassifier(ClassifierMixin, BaseEstimator):
         The chance of each class with no history, averaged over the covariates.
     history_weight_ : float
         The mean weight that a prediction puts on earlier choices. It is the share of copied
-        choices only if threads share one baseline.
+        choices only if the covariates hold all that makes threads differ.
     log_likelihood_ : float
-        The total over the training rows, in natural logarithms.
+        The total over the training rows, in natural logarithms, with tastes integrated out.
+    result_ : HerdingFit
+        All that predictions need.
 
     Examples
     --------
@@ -109,16 +114,16 @@ class HerdingClassifier(ClassifierMixin, BaseEstimator):
         self,
         model: str = "local",
         *,
-        epsilon: Any = "per_class",
-        classes: Any = None,
-        covariates: Any = None,
+        epsilon: str | ArrayLike = "per_class",
+        classes: ArrayLike | None = None,
+        covariates: ColumnSpec = None,
     ) -> None:
         self.model = model
         self.epsilon = epsilon
         self.classes = classes
         self.covariates = covariates
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: TableLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Fit by maximum likelihood.
 
         Parameters
@@ -138,7 +143,7 @@ class HerdingClassifier(ClassifierMixin, BaseEstimator):
         self._fit(X, y, sample_weight)
         return self
 
-    def predict_proba(self, X: Any) -> Array:
+    def predict_proba(self, X: TableLike) -> Array:
         """Return the chance of each class.
 
         Parameters
@@ -151,11 +156,11 @@ class HerdingClassifier(ClassifierMixin, BaseEstimator):
         ndarray of shape (n_rows, n_classes)
             In the order of ``classes_``.
         """
-        counts, rates, pattern = self._read_new(read_as_fitted(self, X))
-        stacked = np.array(counts, dtype=float)
-        return self._probability(rates.take(pattern, axis=1), stacked, stacked.sum(axis=0)).T
+        table, fit = self._read_new(X), self.result_
+        counts = fit.read_counts(table)
+        return probability(fit.model, fit.base_rates(table), fit.strength, counts, counts.sum(0)).T
 
-    def predict_log_proba(self, X: Any) -> Array:
+    def predict_log_proba(self, X: TableLike) -> Array:
         """Return the logarithm of the chance of each class.
 
         Parameters
@@ -170,7 +175,7 @@ class HerdingClassifier(ClassifierMixin, BaseEstimator):
         """
         return np.log(self.predict_proba(X))
 
-    def predict(self, X: Any) -> Array:
+    def predict(self, X: TableLike) -> Array:
         """Return the most likely class.
 
         Parameters
@@ -186,7 +191,7 @@ class HerdingClassifier(ClassifierMixin, BaseEstimator):
         likeliest = self.predict_proba(X).argmax(axis=1)
         return self.classes_[likeliest]
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+    def score(self, X: TableLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         """Return the mean log-likelihood per event.
 
         Parameters
@@ -203,19 +208,20 @@ class HerdingClassifier(ClassifierMixin, BaseEstimator):
         float
             Higher is better. Accuracy would not move with a shared epsilon.
         """
-        sample = read_sample(read_as_fitted(self, X), y, sample_weight)
-        counts, rates, pattern = self._read_new(sample.table)
+        sample, fit = read_sample(self._read_new(X), y, sample_weight), self.result_
         choice = match_labels(choice_column(sample), self.classes_, allow_new=True)
-        base = np.where(choice < 0, self._state_["unseen_rate"], rates[choice, pattern])
-        chances = self._probability(base, *own_and_total(counts, choice))
+        rates = fit.base_rates(sample.table)[choice, np.arange(len(choice))]
+        base = np.where(choice < 0, fit.unseen_rate, rates)
+        own, totals = own_and_total(sample.table, fit.counts, choice)
+        chances = probability(fit.model, base, fit.strength, own, totals)
         return float(np.average(np.log(chances), weights=sample.weights))
 
     def summary(self) -> pd.DataFrame:
         """Return the history weight, the base rates and the covariates' effects.
 
-        The history weight has a 95% profile-likelihood interval, which may start at zero. An
-        effect ``term:class`` is in log odds against the first class and the first level. All of
-        it assumes that threads share one baseline, given the covariates.
+        The history weight has a 95% profile-likelihood interval, which is 0 to 1 where the data
+        cannot tell it. It has no p-value, as it is no evidence of copying. An effect
+        ``term:class`` is in log odds against the first class and the first level.
 
         Returns
         -------
@@ -223,12 +229,19 @@ class HerdingClassifier(ClassifierMixin, BaseEstimator):
             Columns ``coef``, ``std_err``, ``ci_low``, ``ci_high`` and ``p_value``.
         """
         check_is_fitted(self)
-        effects = [f"{term}:{k}" for term in self._state_["effects"] for k in self.classes_[1:]]
-        index = pd.Index([*self._statistics().index, *effects], name="term")
-        return summary_table(self._state_["summary"], index)
+        columns, effects, warning = self._found_intervals()
+        if warning is not None:
+            warnings.warn(warning, stacklevel=2)
+        return summary_table(columns, pd.Index([*self._statistics().index, *effects], name="term"))
 
     def simulate(
-        self, X: Any, n_events: int, *, n_threads: int = 1000, random_state: Seed = None
+        self,
+        X: TableLike,
+        n_events: int,
+        *,
+        window: int | None = None,
+        n_threads: int = 1000,
+        random_state: Seed = None,
     ) -> pd.DataFrame:
         """Continue a thread many times, taking the fitted parameters as known.
 
@@ -237,7 +250,10 @@ class HerdingClassifier(ClassifierMixin, BaseEstimator):
         X : table or dict
             One row: the thread's counts so far, and any covariates.
         n_events : int
-            How many events to add. Each sees all that came before it.
+            How many events to add.
+        window : int, optional
+            Let each event see only the last so many, as in `EarlierChoices`. The counts given
+            leave the window in proportion. By default, each sees all that came before it.
         n_threads : int, default=1000
             How many continuations to draw.
         random_state : int, Generator or RandomState, optional
@@ -250,10 +266,16 @@ class HerdingClassifier(ClassifierMixin, BaseEstimator):
         """
         check_number("n_events", n_events, integer=True)
         check_number("n_threads", n_threads, minimum=1, integer=True)
+        check_number("window", window, minimum=1, integer=True, other=[None])
         if isinstance(X, dict):
             row = pd.DataFrame([X]).rename(columns=str)
             X = row[list(self.feature_names_in_)] if hasattr(self, "feature_names_in_") else row
-        start, drawn = self._continue(X, n_events, n_threads, random_state)
+        table, fit = self._read_new(X), self.result_
+        if table.n_rows != 1:
+            raise ValueError(f"simulate continues one thread, and X has {table.n_rows} rows.")
+        start, rng = np.tile(fit.read_counts(table).T, (n_threads, 1)), as_generator(random_state)
+        rates = fit.base_rates(table).T
+        drawn = draw_choices(fit.model, rates, fit.strength, start, n_events, rng, window=window)
         added = [np.bincount(thread, minlength=len(self.classes_)) for thread in drawn]
         return pd.DataFrame(start + added, columns=self.classes_)
 
@@ -262,62 +284,74 @@ class HerdingClassifier(ClassifierMixin, BaseEstimator):
         tags.input_tags.positive_only = tags.input_tags.sparse = True
         return tags
 
-    def _fit(self, X: Any, y: Any, sample_weight: Any, groups: Any = None) -> Plan:
+    def __getstate__(self) -> dict[str, Any]:
+        state = super().__getstate__()
+        if "result_" not in state:
+            return state
+        intervals = to_plain(self._found_intervals())
+        return state | {"result_": to_plain(self.result_), "_intervals_": intervals}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(from_format_1(state) if "_state_" in state else state)
+        if hasattr(self, "result_"):
+            self.result_: HerdingFit = from_plain(HerdingFit, self.result_)
+            self._intervals_: HerdingIntervals | Callable[[], HerdingIntervals] = from_plain(
+                HerdingIntervals, self._intervals_
+            )
+
+    def _fit(
+        self,
+        X: TableLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None,
+        groups: ArrayLike | None = None,
+    ) -> tuple[Sample, _Events]:
         with fitting(self):
             check_option("model", self.model, MODELS)
             table = Table(X)
             check_columns(self, X)
             sample = read_sample(table, y, sample_weight, groups)
-            training, contrasts = self._read_training(sample)
-            problem, best = self._solve(training, sample.weights)
-            if not best.converged:
+            events = self._read_events(sample)
+            if not self._solve(events, sample.weights):
                 warnings.warn(self._not_converged(), ConvergenceWarning, stacklevel=3)
-            free_level = self.model != "random" and isinstance(self.epsilon, str)
-            self._state_["summary"] = summary_columns(problem, best, free_level, contrasts)
-            return Plan(
-                partial(self._refit, training), sample.all_weights(), sample.groups, bounds=(0, 1)
-            )
+            return sample, events
 
-    def _read_training(self, sample: Sample) -> tuple[_Training, Any]:
+    def _read_events(self, sample: Sample) -> _Events:
         table, weights = sample.table, sample.weights
         covariates = table.select(self.covariates, "covariates")
-        self.classes_, positions, choice, own, totals = read_counted(
-            sample, covariates, self.classes
-        )
-        limit = _MAX_COEFFICIENTS // len(positions)
-        terms = [read_term(table.column(position), weights, limit) for position in covariates]
-        scales = standard_scales(terms, weights)
-        design, pattern = build_design(terms, scales, table.n_rows)
-        check_independent(terms, design)
-        effects, contrasts = effect_contrasts(terms, design) if terms else ([], None)
-        self._state_: dict[str, Any] = {
-            "model": self.model,
-            "counts": positions,
-            "covariates": [(i, term.levels) for i, term in zip(covariates, terms, strict=True)],
-            "scales": scales,
-            "effects": effects,
-        }
-        return _Training(*collapse(self.model, choice, own, totals, pattern), design), contrasts
+        self.classes_, counts, choice, own, totals = read_counted(sample, covariates, self.classes)
+        terms = [read_term(table.column(i), weights, table.n_rows) for i in covariates]
+        design, pattern = build_design(terms, choice, weights, len(counts))
+        for term in terms:
+            warn_of_ids(term, choice, weights)
+        states, state_of_row = collapse(self.model, choice, own, totals, pattern)
+        return _Events(states, state_of_row, weights, design, counts, covariates)
 
-    def _solve(self, training: _Training, weights: Array | None) -> tuple[Problem, Point]:
-        weight = np.bincount(training.state_of_row, weights).astype(float)
-        states, epsilon = training.states._replace(weight=weight), self._checked_epsilon()
-        problem, best = solve(states, training.design, len(self.classes_), self.model, epsilon)
-        strength, coef = problem.strength(best.level), problem.centred(best.coef)
-        self.base_rates_ = problem.mean_rates(coef)
-        self.history_weight_ = history_weight(states, strength)
-        self.log_likelihood_ = float(Likelihood(states, training.design.matrix)(coef, strength)[0])
-        if self.model != "random" and not isinstance(epsilon, str):
-            self.epsilon_ = epsilon
-        else:
-            self.epsilon_ = self.base_rates_ * (1 / strength if strength else np.inf)
-        unseen_rate = PSEUDOCOUNT / (problem.n_events + PSEUDOCOUNT)
-        self._state_ = self._state_ | {
-            "coef": coef,
-            "strength": strength,
-            "unseen_rate": unseen_rate,
-        }
-        return problem, best
+    def _solve(self, events: _Events, weights: Array | None, copies: Array | None = None) -> bool:
+        """Set the fitted attributes, and say whether the fit converged."""
+        weight = np.bincount(events.state_of_row, weights).astype(float)
+        states, epsilon = events.states._replace(weight=weight), self._checked_epsilon()
+        search, best = solve(states, events.design, self.model, epsilon, copies)
+        at = search.parameters(best)
+        self.base_rates_ = search.likelihood.rates(at).total / search.n_events
+        self.history_weight_ = states.history_weight(at.strength)
+        self.log_likelihood_ = search.log_likelihood(best)
+        is_estimated = self.model != "random" and isinstance(epsilon, str)
+        if is_estimated or self.model == "random":
+            epsilon = self.base_rates_ * (1 / at.strength if at.strength else np.inf)
+        self.epsilon_ = np.asarray(epsilon)
+        unseen_rate = PSEUDOCOUNT / (search.n_events + PSEUDOCOUNT)
+        effects = read_off(search, best, events.covariates)
+        self.result_ = HerdingFit(self.model, events.counts, at.strength, *effects, unseen_rate)
+        # Intervals cost more than the fit, and a search needs none.
+        arguments = search, best, self.model, is_estimated, self.classes_
+        self._intervals_ = partial(find_intervals, *arguments)
+        return best.converged
+
+    def _found_intervals(self) -> HerdingIntervals:
+        if callable(self._intervals_):
+            self._intervals_ = self._intervals_()
+        return self._intervals_
 
     def _checked_epsilon(self) -> str | Array:
         if isinstance(self.epsilon, str):
@@ -335,39 +369,34 @@ class HerdingClassifier(ClassifierMixin, BaseEstimator):
     def _not_converged(self) -> str:
         return f"The fit of {self.classes_.tolist()!r:.200} did not converge. Merge rare classes."
 
-    def _read_new(self, table: Table) -> tuple[list[Array], Array, Array]:
-        """Return the count columns, the base rates of each pattern, and each row's pattern."""
-        state = self._state_
-        counts = [read_counts(table.column(position)) for position in state["counts"]]
-        terms = [
-            match_term(table.column(i), levels, allow_new=True) for i, levels in state["covariates"]
-        ]
-        design, pattern = build_design(terms, state["scales"], table.n_rows)
-        return counts, softmax((design.matrix @ state["coef"]).T), pattern
+    def _read_new(self, X: TableLike) -> Table:
+        return read_as_fitted(self, X)
 
-    def _continue(
-        self, X: Any, n_events: int, n_threads: int, random_state: Seed, window: int | None = None
-    ) -> tuple[Array, Array]:
-        """Return the counts that each continuation starts from, and the choices that follow."""
-        counts, rates, pattern = self._read_new(read_as_fitted(self, X))
-        if len(pattern) != 1:
-            raise ValueError(f"simulate continues one thread, and X has {len(pattern)} rows.")
-        start, rng = np.tile(np.concatenate(counts), (n_threads, 1)), as_generator(random_state)
-        model, strength = self._state_["model"], self._state_["strength"]
-        drawn = draw_choices(model, rates[:, 0], strength, start, n_events, rng, window=window)
-        return start, drawn
+    def _fit_for_bootstrap(
+        self, X: TableLike, y: ArrayLike, sample_weight: ArrayLike | None, groups: ArrayLike | None
+    ) -> Plan:
+        sample, events = self._fit(X, y, sample_weight, groups)
+        clusters = sample.groups
+        if clusters is None and events.levels is not None:
+            clusters = events.levels if events.design.n_levels >= MIN_CLUSTERS else None
+        read = ("classes_", "n_features_in_", "feature_names_in_")
+        learnt = {name: value for name, value in vars(self).items() if name in read}
+        refit = partial(clone(self)._refit, events, learnt)
+        return Plan(refit, sample.all_weights(), clusters, bounds=(0, 1))
 
-    def _probability(self, base: Array, counts: Array, totals: Array) -> Array:
-        return probability(self._state_["model"], base, self._state_["strength"], counts, totals)
-
-    def _fit_for_bootstrap(self, X: Any, y: Any, sample_weight: Any, groups: Any) -> Plan:
-        return self._fit(X, y, sample_weight, groups)
-
-    def _refit(self, training: _Training, weights: Array) -> Self:
-        fitted = copy.copy(self)
-        if not fitted._solve(training, weights)[1].converged:
-            raise FitFailed(self._not_converged())
-        fitted._state_["summary"] = np.full_like(self._state_["summary"], np.nan)
+    def _refit(self, events: _Events, learnt: dict[str, object], weights: Array) -> Self:
+        fitted, levels, copies = clone(self), events.levels, None
+        vars(fitted).update(learnt)
+        if levels is not None:
+            # A level that is drawn twice is two levels, not one with twice the events.
+            draws, rows = (
+                weights / (1 if events.weights is None else events.weights),
+                one_row_each(levels),
+            )
+            if is_constant_within(draws.round(6), levels, rows):
+                copies = draws[rows]
+        if not fitted._solve(events, weights, copies):
+            raise FitFailed(fitted._not_converged())
         return fitted
 
     def _statistics(self) -> pd.Series:

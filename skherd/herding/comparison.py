@@ -1,41 +1,45 @@
 """The herding models side by side."""
 
 import warnings
-from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
+from sklearn.exceptions import ConvergenceWarning
 
 from skherd._columns.terms import Term, level_names
+from skherd._groups import compact
 from skherd._threads import single_threaded_blas
-from skherd._typing import Array, Seed
-from skherd.herding.counts import count_earlier
-from skherd.herding.covariates import Design, build_design
-from skherd.herding.likelihood import MODELS, Likelihood, States, collapse, history_weight
+from skherd._typing import Array, Seed, TableLike
+from skherd.herding.counts import Log, count_agreeing
+from skherd.herding.covariates import RateDesign, build_design
 from skherd.herding.logs import read_arguments
+from skherd.herding.model import MODELS, States, collapse, is_one_urn_each
 from skherd.herding.permutation import permute_log
-from skherd.herding.solver import solve
+from skherd.herding.solver import Guess, Search, solve
 
-_N_FOLDS = 5
+_TRAINING_SHARE = 0.8
 
 
 @single_threaded_blas()
 def compare_herding_models(
-    choices: Any,
+    choices: ArrayLike,
     *,
-    group: Any = None,
-    time: Any = None,
-    baseline: Any = None,
+    group: TableLike | None = None,
+    time: ArrayLike | None = None,
+    baseline: TableLike | int | None = None,
     window: int | None = None,
+    person: ArrayLike | None = None,
     n_resamples: int = 999,
     n_jobs: int | None = None,
     random_state: Seed = None,
 ) -> pd.DataFrame:
     """Fit the random, global and local models, and rank them beside the test for herding.
 
-    Each model has an epsilon per class, and base rates of its own for each baseline. Where a
-    baseline is a single thread, its base rates absorb herding: the history weight is then too
-    low, often zero, while the test stays valid.
+    Each model has an epsilon per class. Each baseline has a taste of its own, which is integrated
+    out, as for a categorical covariate of `HerdingClassifier`. The ranking says which model
+    predicts best. The evidence of copying is the test's p-value, and not a history weight.
+    Where each baseline is one thread, global herding cannot be told from its taste, and gets none.
 
     Parameters
     ----------
@@ -49,6 +53,8 @@ def compare_herding_models(
         Equal for events that share base rates, as in `herding_test`.
     window : int, optional
         Let each event see only the last so many.
+    person : array-like of shape (n_events,), optional
+        Who acted. People do not see their own earlier events.
     n_resamples : int, default=999
         The number of permutations in the test.
     n_jobs : int, optional
@@ -61,67 +67,61 @@ def compare_herding_models(
     DataFrame
         One row per model, lowest AIC first: ``history_weight``, ``epsilon_sum``, the mean base
         rates, ``log_likelihood``, ``aic``, ``bic``, ``held_out_score`` (the mean log-likelihood
-        when every fifth event in time is held out in turn) and the test's ``p_value``, which is
+        of each thread's last fifth, from a fit to the rest) and the test's ``p_value``, which is
         the same in each row.
     """
-    log, classes, baselines = read_arguments(choices, group, time, baseline)
-    n_classes = len(classes)
-    test = permute_log(log, n_classes, baselines, window, n_resamples, n_jobs, random_state)
+    log, classes, baselines = read_arguments(choices, group, time, baseline, person)
+    test = permute_log(log, len(classes), baselines, window, n_resamples, n_jobs, random_state)
 
-    times = np.arange(len(log.choice)) if log.time is None else log.time
-    rows = np.lexsort([log.choice, baselines, times, log.group])
-    rows = rows[log.choice[rows] >= 0]
-    choice, counts = log.choice[rows], count_earlier(log, n_classes, window)
-    own, totals = counts[choice, rows], counts.sum(axis=0)[rows]
-    n_baselines = len(np.unique(baselines[rows]))
-    terms = (
-        [Term("baseline", baselines[rows], np.arange(baselines.max() + 1))]
-        if n_baselines > 1
-        else []
-    )
-    design, pattern = build_design(terms, [(0.0, 1.0)] * len(terms), len(rows))
+    rows = np.flatnonzero(log.choice >= 0)
+    log, (level, levels) = log.take(rows), compact(baselines[rows], baselines.max() + 1)
+    own, totals = count_agreeing(log, window)
+    terms = [Term("baseline", level, levels)] if len(levels) > 1 else []
+    design, pattern = build_design(terms, log.choice, None, len(classes))
+    is_late, names = _is_late(log), level_names("base_rate", classes)
 
     table = {}
     for model in MODELS:
-        states, state_of_row = collapse(model, choice, own, totals, pattern)
-        states = states._replace(weight=np.bincount(state_of_row).astype(float))
-        problem, best = solve(states, design, n_classes, model, "per_class")
-        strength = problem.strength(best.level)
-        value = Likelihood(states, design.matrix)(best.coef, strength)[0]
-        n_parameters = n_baselines * (n_classes - 1) + (model != "random")
+        states, state_of_row = collapse(model, log.choice, own, totals, pattern)
+        search, best = _fit(states, np.bincount(state_of_row), design, model)
+        at, value = search.parameters(best), search.log_likelihood(best)
+        n_parameters = len(classes) - 1 + len(terms) + (model != "random")
         table[model] = {
-            "history_weight": history_weight(states, strength),
-            "epsilon_sum": 1 / strength if strength else np.inf,
-            **dict(
-                zip(level_names("base_rate", classes), problem.mean_rates(best.coef), strict=True)
-            ),
+            "history_weight": search.states.history_weight(at.strength),
+            "epsilon_sum": 1 / at.strength if at.strength else np.inf,
+            **dict(zip(names, search.likelihood.rates(at).total / len(rows), strict=True)),
             "log_likelihood": value,
             "aic": 2 * n_parameters - 2 * value,
             "bic": np.log(len(rows)) * n_parameters - 2 * value,
-            "held_out_score": _held_out_score(states, state_of_row, design, n_classes, model),
+            "held_out_score": _held_out_score(search, state_of_row[is_late], model),
             "p_value": test.pvalue,
         }
-    ranking = pd.DataFrame(table).T.rename_axis("model").sort_values("aic", kind="stable")
-    if n_baselines > 1 and test.pvalue < 0.05 and ranking.index[0] == "random":
-        warnings.warn(
-            f"The test finds herding (p = {test.pvalue:.3g}), but the random model ranks first. "
-            f"Base rates fitted to each of {n_baselines} baselines absorb herding, so trust the "
-            "test. To measure herding, pass a baseline that several threads share, or a window.",
-            stacklevel=2,
-        )
-    return ranking
+    return pd.DataFrame(table).T.rename_axis("model").sort_values("aic", kind="stable")
 
 
-def _held_out_score(
-    states: States, state_of_row: Array, design: Design, n_classes: int, model: str
-) -> float:
-    if len(state_of_row) < _N_FOLDS:
+def _is_late(log: Log) -> Array:
+    """Mark the last fifth of each thread, but never its first event or part of a tie."""
+    earlier = count_agreeing(log._replace(person=None), None)[1]
+    return earlier >= np.maximum(_TRAINING_SHARE * (np.bincount(log.group)[log.group] - 1), 1)
+
+
+def _fit(states: States, weight: Array, design: RateDesign, model: str) -> tuple[Search, Guess]:
+    weighted = states._replace(weight=weight.astype(float))
+    # Within single threads, the global model differs from the random one in shape of taste alone.
+    is_hidden = model == "global" and is_one_urn_each(weighted, design, True)
+    search, best = solve(weighted, design, "random" if is_hidden else model, "per_class", None)
+    if not best.converged:
+        message = f"The fit of the {model} model did not converge. Merge rare classes."
+        warnings.warn(message, ConvergenceWarning, stacklevel=4)
+    return search, best
+
+
+def _held_out_score(whole: Search, held_out: Array, model: str) -> float:
+    """Return the mean log chance of some events given the rest, at a fit to the rest."""
+    if not len(held_out):
         return np.nan
-    total = 0.0
-    for fold in range(_N_FOLDS):
-        held_out = np.bincount(state_of_row[fold::_N_FOLDS], minlength=len(states.weight))
-        training = states._replace(weight=states.weight - held_out)
-        problem, best = solve(training, design, n_classes, model, "per_class")
-        likelihood = Likelihood(states._replace(weight=held_out.astype(float)), design.matrix)
-        total += likelihood(best.coef, problem.strength(best.level))[0]
-    return total / len(state_of_row)
+    states = whole.states
+    weight = states.weight - np.bincount(held_out, minlength=len(states.weight))
+    rest, best = _fit(states, weight, whole.design, model)
+    gain = whole.likelihood.slopes(rest.parameters(best)).value - rest.log_likelihood(best)
+    return gain / len(held_out)

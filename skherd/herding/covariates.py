@@ -1,92 +1,142 @@
-"""The design of the base rates: an intercept, and columns that shift them."""
+"""The design of the base rates: an intercept, numbers, and categories."""
 
+import warnings
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 
-from skherd._columns.terms import Term, dependent_columns, describe_dependence, level_names
-from skherd._groups import distinct_rows, summing_matrix
+from skherd._columns.terms import Term, dependent_columns, describe_dependence
+from skherd._groups import compact, distinct_rows, ratio, summing_matrix
 from skherd._typing import Array
 
-_DENSE_COLUMNS = 12
-_CHECKED_COLUMNS = 500
+_MAX_COEFFICIENTS = 2_000_000
 
 
-class Design(NamedTuple):
-    """One row per distinct pattern of covariates, then a row that has the intercept alone.
+class Covariate(NamedTuple):
+    """A term with a value for each pattern, and its ``rows`` among the coefficients.
 
-    A category has a column for each level, given by its slice in ``categories``. A number is
-    standardised by its entry in ``scales``, a mean and a standard deviation.
+    A number enters less its ``mean``, and over its ``deviation``.
     """
 
-    matrix: Any
-    categories: list[slice]
-    scales: list[tuple[float, float]]
+    term: Term
+    rows: slice
+    mean: float = 0.0
+    deviation: float = 1.0
 
 
-def standard_scales(terms: Sequence[Term], weights: Array | None) -> list[tuple[float, float]]:
-    """Return each term's mean and standard deviation; a category is left as it is."""
-    scales = []
-    for term in terms:
-        mean = np.average(term.values, weights=weights)
-        deviation = np.sqrt(np.average((term.values - mean) ** 2, weights=weights))
-        if term.levels is None and np.ptp(term.values) == 0:
-            raise ValueError(f"Term {term.name!r} is constant, {mean:g}. Drop it from covariates.")
-        scales.append((float(mean), float(deviation)) if term.levels is None else (0.0, 1.0))
-    return scales
+class RateDesign(NamedTuple):
+    """A row for each distinct pattern of covariates, with the intercept's column first.
+
+    The category at position ``taste`` among the covariates is integrated out, and has no columns.
+    """
+
+    matrix: Array | sparse.csr_array
+    covariates: list[Covariate]
+    taste: int | None
+    n_classes: int
+
+    @property
+    def levels(self) -> Array:
+        """Each pattern's level of the category that has tastes."""
+        assert self.taste is not None
+        return self.covariates[self.taste].term.values
+
+    @property
+    def n_levels(self) -> int:
+        """The number of those levels."""
+        return int(self.levels.max()) + 1
+
+    @property
+    def categories(self) -> list[Covariate]:
+        """The other categories."""
+        others = (part for i, part in enumerate(self.covariates) if i != self.taste)
+        return [part for part in others if part.term.levels is not None]
 
 
 def build_design(
-    terms: Sequence[Term], scales: list[tuple[float, float]], n_rows: int
-) -> tuple[Design, Array]:
-    """Return the design, and each row's pattern. A level coded -1 has no effect."""
-    pattern = np.zeros(n_rows, dtype=np.intp)
+    terms: Sequence[Term], choice: Array, weights: Array | None, n_classes: int
+) -> tuple[RateDesign, Array]:
+    """Return the design, and each row's pattern.
+
+    Of several categories, the one whose levels differ most beyond chance has the tastes.
+    """
     if not terms:
-        return Design(np.ones((2, 1)), [], []), pattern
-    pattern, rows = distinct_rows(pattern, [term.values for term in terms])
-    blocks, categories, width = [sparse.csr_array(np.ones((len(rows) + 1, 1)))], [], 1
-    for term, (mean, deviation) in zip(terms, scales, strict=True):
-        values = term.values[rows]
-        if term.levels is None:
-            blocks.append(sparse.csr_array(np.append((values - mean) / deviation, 0)[:, None]))
-        else:
-            codes = np.append(values, -1)
-            blocks.append(summing_matrix(codes.clip(0), len(term.levels), 1.0 * (codes >= 0)).T)
-            categories.append(slice(width, width + len(term.levels)))
-        width += blocks[-1].shape[1]
-    matrix = sparse.hstack(blocks, format="csr")
-    return Design(
-        matrix.toarray() if width <= _DENSE_COLUMNS else matrix, categories, scales
-    ), pattern
+        return RateDesign(np.ones((1, 1)), [], None, n_classes), np.zeros(len(choice), np.intp)
+    categories = [i for i, term in enumerate(terms) if term.levels is not None]
+    if len(categories) > 1:
+        tests = {i: chi_squared(terms[i].values, choice, weights) for i in categories}
+        categories.sort(key=lambda i: tests[i][1] - tests[i][0])
+    taste = categories[0] if categories else None
+    first = np.zeros(len(choice), dtype=np.intp) if taste is None else terms[taste].values
+    pattern, rows = distinct_rows(first, [t.values for i, t in enumerate(terms) if i != taste])
 
-
-def effect_contrasts(terms: Sequence[Term], design: Design) -> tuple[list[str], Any]:
-    """Name the effects, per unit or against the first level, and say how coefficients give them."""
-    names, blocks = [], [sparse.csr_array((0, 1))]
-    for term, (_, deviation) in zip(terms, design.scales, strict=True):
+    columns, covariates, width = [np.ones((len(rows), 1))], [], 1
+    for i, term in enumerate(terms):
+        values, start, scale = term.values[rows], width, (0.0, 1.0)
         if term.levels is None:
-            names.append(term.name)
-            blocks.append(sparse.csr_array([[1 / deviation]]))
-        else:
-            others = len(term.levels) - 1
-            names += level_names(term.name, term.levels[1:])
-            blocks.append(
-                sparse.hstack([sparse.csr_array(-np.ones((others, 1))), sparse.eye_array(others)])
+            scale = _standard_scale(term, weights)
+            columns.append(((values - scale[0]) / scale[1])[:, None])
+            width += 1
+        elif i != taste:
+            columns.append(summing_matrix(values, len(term.levels)).T)
+            width += len(term.levels)
+        if width * n_classes > _MAX_COEFFICIENTS:
+            raise ValueError(
+                f"Column {term.name!r} brings the coefficients to {width * n_classes:,}, and the "
+                f"limit is {_MAX_COEFFICIENTS:,}. Drop it from covariates, or merge rare values."
             )
-    return names, sparse.block_diag(blocks, format="csr")
+        covariates.append(Covariate(term._replace(values=values), slice(start, width), *scale))
+    _check_independent([part for part in covariates if part.term.levels is None])
+    if len(categories) > 1:
+        matrix = sparse.hstack([sparse.csr_array(column) for column in columns], format="csr")
+        return RateDesign(matrix, covariates, taste, n_classes), pattern
+    return RateDesign(np.hstack(columns), covariates, taste, n_classes), pattern
 
 
-def check_independent(terms: Sequence[Term], design: Design) -> None:
-    """Refuse covariates that repeat one another."""
-    if len(terms) < 2 or design.matrix.shape[1] > _CHECKED_COLUMNS:
+def chi_squared(level: Array, choice: Array, weights: Array | None) -> tuple[float, int]:
+    """Return Pearson's statistic for levels against classes, and its degrees of freedom."""
+    by_level, by_class = np.bincount(level, weights), np.bincount(choice, weights)
+    cell, keys = compact(level * len(by_class) + choice, len(by_level) * len(by_class))
+    rows, classes = np.divmod(keys, len(by_class))
+    squares = np.bincount(cell, weights) ** 2.0 / by_level[rows] / by_class[classes]
+    dof = (np.count_nonzero(by_level) - 1) * (np.count_nonzero(by_class) - 1)
+    return float(by_class.sum() * (squares.sum() - 1)), int(dof)
+
+
+def warn_of_ids(term: Term, choice: Array, weights: Array | None) -> None:
+    """Warn of integers whose values differ in their choices, but mostly not along a line."""
+    if term.levels is not None or term.values.dtype.kind not in "iu" or np.ptp(term.values) < 2:
         return
-    names = ["intercept", *effect_contrasts(terms, design)[0]]
-    references = [category.start for category in design.categories]
-    columns = np.delete(np.arange(design.matrix.shape[1]), references)
-    matrix = sparse.csr_array(design.matrix)[:-1][:, columns]
-    gram = (matrix.T @ matrix).toarray()
+    codes, values = pd.factorize(term.values)
+    statistic, dof = chi_squared(codes, choice, weights)
+    mean, deviation = _standard_scale(term, weights)
+    scores = (term.values - mean) / deviation * (1 if weights is None else weights)
+    linear = ratio(np.bincount(choice, scores) ** 2, np.bincount(choice, weights)).sum()
+    if statistic - linear - dof > max(linear, 10 + 6 * np.sqrt(2 * dof)):
+        warnings.warn(
+            f"Column {term.name!r}, with values such as {values[:3].tolist()}, behaves like an id "
+            "but gets one slope. If its values are labels, use astype('category') for a taste "
+            "each. If they are amounts, astype(float) says so.",
+            stacklevel=5,
+        )
+
+
+def _standard_scale(term: Term, weights: Array | None) -> tuple[float, float]:
+    mean = np.average(term.values, weights=weights)
+    if np.ptp(term.values) == 0:
+        raise ValueError(f"Term {term.name!r} is constant, {mean:g}. Drop it from covariates.")
+    return float(mean), float(np.sqrt(np.average((term.values - mean) ** 2, weights=weights)))
+
+
+def _check_independent(numbers: list[Covariate]) -> None:
+    """Refuse numbers that repeat one another. Random effects can repeat anything."""
+    if len(numbers) < 2:
+        return
+    gram = np.cov([part.term.values for part in numbers])
+    names = [part.term.name for part in numbers]
     for j, others in dependent_columns(gram, gram.diagonal()).items():
-        reason = describe_dependence(names[j], [names[i] for i in others if i], None)
+        reason = describe_dependence(names[j], [names[i] for i in others], None)
         raise ValueError(f"{reason}. Drop one of them from covariates.")

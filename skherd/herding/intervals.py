@@ -1,101 +1,226 @@
 """Likelihood-based intervals for a fitted herding model."""
 
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
-from scipy.special import expit, logit, ndtr, ndtri
+from scipy import sparse
+from scipy.optimize import approx_fprime, brentq, minimize_scalar
+from scipy.special import expit, logit, ndtri
 
+from skherd._fitting import FitFailed
+from skherd._groups import compact, ratio
 from skherd._summary import t_columns
+from skherd._threads import single_threaded_blas
 from skherd._typing import Array
-from skherd.herding.likelihood import history_weight
-from skherd.herding.solver import MAX_LEVEL, Point, Problem
+from skherd.herding.covariates import Covariate
+from skherd.herding.model import is_one_urn_each, softmax
+from skherd.herding.result import HerdingIntervals
+from skherd.herding.solver import (
+    MAX_HERDING,
+    PSEUDOCOUNT,
+    Guess,
+    Search,
+    harmonic_information,
+    read_off,
+)
 
 _Z = float(ndtri(0.975))
+_NORMAL = 1e12  # degrees of freedom
 _MAX_COEFFICIENTS = 1000
 
 
-def summary_columns(problem: Problem, best: Point, free_level: bool, contrasts: Any) -> Array:
-    """Return summary rows: the history weight, the base rates, then the covariates' effects."""
-    low = high = centre = best
-    p_value = np.nan
-    if free_level and problem.mean_pull > 0:
-        null = problem.maximise(0.0, best.coef) if best.level else best
-        distance = _distance(best, null)
-        # Under no herding half of all estimates are exactly zero, so the test has one tail.
-        p_value = ndtr(-distance) if best.level else 1.0
-        low = null if distance <= _Z else _profile_end(problem, best, 0.0)
-        high = _profile_end(problem, best, MAX_LEVEL)
-        if low.level == 0:
-            # Herding that cannot be ruled out also blurs the base rates.
-            centre = problem.maximise(max(best.level, high.level / 2), best.coef)
-    weight, *ends = (
-        history_weight(problem.states, problem.strength(p.level)) for p in (best, low, high)
-    )
-    if free_level and problem.mean_pull == 0:
-        ends = [np.nan, np.nan]
-    std_err = (ends[1] - weight) / _Z if low.level == 0 else (ends[1] - ends[0]) / (2 * _Z)
-    rest = _wald_rows(problem, best, centre, (low, high), contrasts)
-    return np.vstack([[weight, std_err, *ends, p_value], rest])
+@single_threaded_blas()
+def find_intervals(
+    search: Search, best: Guess, model: str, is_estimated: bool, classes: Array
+) -> HerdingIntervals:
+    """Return the summary. ``is_estimated`` says that the strength was not held fixed."""
+    weight = search.states.history_weight(search.parameters(best).strength)
+    ends, limits, warning = [best], [weight, weight], None
+    is_blurred = is_estimated and model == "global"
+    is_blurred = is_blurred and is_one_urn_each(search.states, search.design, search.free[0].all())
+    if is_estimated and (is_blurred or search.mean_pull == 0):
+        limits = [0.0, 1.0]
+    elif is_estimated:
+        try:
+            ends = _Profile(search, best).ends()
+            limits = [search.states.history_weight(search.parameters(e).strength) for e in ends]
+        except FitFailed as error:
+            limits, is_blurred, warning = [np.nan, np.nan], True, str(error)
+    low, high = limits
+    std_err = np.inf if high - low == 1 else max(high - weight, (high - low) / 2) / _Z
 
+    effects = _Effects(search, classes)
+    n_classes, n_free = len(classes), np.count_nonzero(search.free)
 
-def _distance(best: Point, other: Point) -> float:
-    return float(np.sqrt(2 * max(best.value - other.value, 0)))
+    def estimates(at: Guess) -> Array:
+        rates = search.likelihood.rates(search.parameters(at)).total / search.n_events
+        return np.append(logit(rates.clip(1e-300, 1 - 1e-16)), effects.at(at))
 
-
-def _profile_end(problem: Problem, best: Point, limit: float) -> Point:
-    """Walk from the estimate towards a limit, until the likelihood ratio rejects."""
-    side = np.sign(limit - best.level)
-    inside, outside = 0.0, abs(limit - best.level)
-    step, point = min(_Z / np.sqrt(problem.n_events), outside / 2), best
-    for _ in range(60):
-        point = problem.maximise(best.level + side * step, point.coef)
-        distance = _distance(best, point)
-        inside, outside = (step, outside) if distance < _Z else (inside, step)
-        if abs(distance - _Z) < 1e-4 or outside - inside < 1e-6 * outside:
-            break
-        # The distance is close to linear in the level, which suits Newton's method.
-        step += (_Z - distance) * distance / max(-side * point.slope, 1e-300)
-        if not inside < step < outside:
-            step = (inside + outside) / 2
-    return point
-
-
-def _wald_rows(
-    problem: Problem, best: Point, centre: Point, ends: tuple[Point, Point], contrasts: Any
-) -> Array:
-    n_classes = best.coef.shape[1]
-
-    def estimates(coef: Array) -> Array:
-        rates = problem.mean_rates(coef).clip(1e-300, 1 - 1e-16)
-        effects = contrasts @ (coef[:, 1:] - coef[:, :1]) if len(coef) > 1 else []
-        return np.append(logit(rates), effects)
-
-    coef = estimates(best.coef)
-    # The variance at a known level, plus what the level's own uncertainty moves.
-    moved = np.max([np.abs(estimates(end.coef) - coef) for end in ends], axis=0) / _Z
-    std_err = np.sqrt(_variance(problem, centre, estimates) + moved**2)
-    rows = t_columns(coef, std_err, 1e12)
+    # Herding that cannot be ruled out blurs the rest, which are then least certain.
+    coef, blurred = estimates(best), ends[-1] if low == 0 else best
+    information = (_information(search, best) + _information(search, blurred)) / 2
+    variance = np.append(_rate_variance(search, best, information), effects.variance(information))
+    if len(best.coef) > 1 and n_free > _MAX_COEFFICIENTS:
+        variance[n_classes:] = np.nan
+        warning = (
+            f"The effects have no errors: there are {n_free:,} coefficients besides the tastes, "
+            f"and the limit is {_MAX_COEFFICIENTS:,}. Use bootstrap, or fewer covariates."
+        )
+    elif len(best.coef) > 1:
+        variance[n_classes:] += _delta_variance(search, best, effects.at)
+    # That was at a known strength. Add what the strength's own uncertainty moves.
+    variance += np.max([(estimates(end) - coef) ** 2 for end in ends], axis=0) / _Z**2
+    if is_blurred and search.mean_pull > 0:
+        variance[variance > 0] = np.inf
+    rows = t_columns(coef, np.sqrt(variance), _NORMAL)
     rates = expit(rows[:n_classes])
-    rates[:, 1], rates[:, 4] = std_err[:n_classes] * rates[:, 0] * (1 - rates[:, 0]), np.nan
-    return np.vstack([rates, rows[n_classes:]])
+    rates[:, 1], rates[:, 4] = rows[:n_classes, 1] * rates[:, 0] * (1 - rates[:, 0]), np.nan
+    columns = np.vstack([[weight, std_err, low, high, np.nan], rates, rows[n_classes:]])
+    return HerdingIntervals(columns, effects.names, warning)
 
 
-def _variance(problem: Problem, point: Point, estimates: Any) -> Array | float:
+def _information(search: Search, at: Guess) -> Array:
+    """Return what each state tells of its log base rate: the squared chance that it is fresh."""
+    parameters, states = search.parameters(at), search.states
+    base = search.likelihood.rates(parameters).own
+    return states.weight * (base / (base + parameters.strength * states.own)) ** 2
+
+
+def _rate_variance(search: Search, at: Guess, information: Array) -> Array:
+    """Return the variance of the mean base rates' logits, given that they sum to one."""
+    if search.design.taste is None and not search.free.any():
+        return np.zeros(search.design.n_classes)
+    rates = search.likelihood.rates(search.parameters(at)).total / search.n_events
+    alone = rates**2 / (np.bincount(search.states.choice, information, len(rates)) + 1e-300)
+    alone = np.where(search.pseudocounts > 0, rates**2 / PSEUDOCOUNT, alone.clip(max=1))
+    return ratio(alone * (1 - alone / alone.sum()), (rates * (1 - rates)) ** 2)
+
+
+class _Profile:
+    """The best likelihood at each amount of herding, less half the base rates' log information.
+
+    Without that adjustment (Cox and Reid, 1987), base rates that rest on few threads absorb some
+    of the herding, and the interval lies too low. Herding is searched as ``1 - exp(-herding)``.
+    """
+
+    def __init__(self, search: Search, best: Guess) -> None:
+        self.search, self.estimate = search, -np.expm1(-best.herding)
+        self.known = {self.estimate: self._adjusted(best)}
+
+    def at(self, share: float) -> Guess:
+        """Fit at one amount, starting from the nearest that is known."""
+        if share not in self.known:
+            start = self.known[min(self.known, key=lambda other: abs(other - share))]
+            found = self.search.maximise(-np.log1p(-share), start, 1e-4)
+            if not found.converged:
+                raise FitFailed("The history weight's interval did not converge. Use bootstrap.")
+            self.known[share] = self._adjusted(found)
+        return self.known[share]
+
+    def ends(self) -> list[Guess]:
+        """Return where the likelihood ratio starts to reject, on either side of the estimate."""
+        unit, most = self.search.n_events**-0.5, -np.expm1(-MAX_HERDING)
+        near = [self._beyond(self.at(self.estimate).value, limit, unit) for limit in (0.0, most)]
+        options = {"xatol": (near[1] - near[0]) / 100}
+        minimize_scalar(lambda x: -self.at(x).value, bounds=near, method="bounded", options=options)
+        peak = max(self.known, key=lambda share: self.known[share].value)
+
+        def excess(share: float) -> float:
+            return np.sqrt(2 * max(self.at(peak).value - self.at(share).value, 0)) - _Z
+
+        low, high = (
+            end if excess(end) < 0 else brentq(excess, peak, end, xtol=1e-4 * abs(end - peak))
+            for end in near
+        )
+        return [self.at(min(low, self.estimate)), self.at(max(high, self.estimate))]
+
+    def _beyond(self, value: float, limit: float, unit: float) -> float:
+        """Return an amount that is rejected, on the way from the estimate to a limit; or that."""
+        room = limit - self.estimate
+        for step in 4 * unit * 3.0 ** np.arange(12):
+            share = limit - room * np.exp(-step / max(abs(room), 1e-300))
+            if abs(share - limit) < 1e-3 * abs(room) or not room:
+                break
+            if self.at(share).value < value - _Z**2 / 2:
+                return share
+        return limit
+
+    def _adjusted(self, at: Guess) -> Guess:
+        search, design, states = self.search, self.search.design, self.search.states
+        if not search.free[0].all():
+            return at
+        rates, choice, information = softmax(at.coef[0]), states.choice, _information(search, at)
+        if design.taste is not None:
+            keys = design.levels[states.pattern] * design.n_classes + choice
+            cell, keys = compact(keys, design.n_levels * design.n_classes)
+            choice, alpha = keys % design.n_classes, search.parameters(at).concentration * rates
+            information = harmonic_information(np.bincount(cell, information), alpha[choice])
+        information = np.bincount(choice, information, design.n_classes) + search.pseudocounts
+        determinant = np.log(information).sum() + np.log(np.sum(rates**2 / information))
+        return at._replace(value=at.value - determinant / 2)
+
+
+class _Effects:
+    """The covariates' effects in log odds, against the first class and the first level.
+
+    A level has a row for each class that it chose.
+    """
+
+    def __init__(self, search: Search, classes: Array) -> None:
+        self.search, self.n_classes, self.names = search, len(classes), []
+        self.cells: list[tuple[Array, Array]] = []
+        for part in search.design.covariates:
+            name, _, levels = part.term
+            if levels is None:
+                level, k = np.zeros(len(classes) - 1, dtype=int), np.arange(1, len(classes))
+                self.names += [f"{name}:{label}" for label in classes[1:]]
+            else:
+                level, k = (i + 1 for i in self._sums(part, search.states.weight)[1:, 1:].nonzero())
+                pairs = zip(levels[level].tolist(), classes[k], strict=True)
+                self.names += [f"{name}[{value}]:{label}" for value, label in pairs]
+            self.cells.append((level, k))
+
+    def at(self, guess: Guess) -> Array:
+        """Return the effects of some parameters."""
+        fits, effects = read_off(self.search, guess, [0] * len(self.cells))[1], [np.zeros(0)]
+        for fit, cells in zip(fits, self.cells, strict=True):
+            own, first_class, first_level, both = _corners(fit.matrix(self.n_classes), *cells)
+            effects.append(own - first_class - (fit.levels is not None) * (first_level - both))
+        return np.concatenate(effects)
+
+    def variance(self, information: Array) -> Array:
+        """Return the variance of the tastes' effects, with no credit for their shrinkage."""
+        design, parts = self.search.design, [np.zeros(0)]
+        for i, (part, cells) in enumerate(zip(design.covariates, self.cells, strict=True)):
+            parts.append(np.zeros(len(cells[0])))
+            if i == design.taste:
+                with np.errstate(divide="ignore"):
+                    parts[-1] += (1 / _corners(self._sums(part, information), *cells)).sum(axis=0)
+        return np.concatenate(parts)
+
+    def _sums(self, part: Covariate, values: Array) -> sparse.csr_array:
+        states, codes = self.search.states, part.term.values
+        shape = (codes.max() + 1, self.n_classes)
+        return sparse.csr_array((values, (codes[states.pattern], states.choice)), shape=shape)
+
+
+def _corners(matrix: sparse.csr_array, level: Array, k: Array) -> Array:
+    """Return the four entries that an odds ratio is made of."""
+    if not len(k):
+        return np.zeros((4, 0))
+    return np.array([matrix[i, j] for i in (level, 0 * level) for j in (k, 0 * k)])
+
+
+def _delta_variance(search: Search, best: Guess, estimates: Callable[[Guess], Array]) -> Array:
     """Apply the delta method, with slopes and curvature by finite differences."""
-    size = len(problem.scale)
-    if not 0 < size <= _MAX_COEFFICIENTS:
-        return np.nan if size else 0.0
+    scale, size = search.scale, len(search.scale)
 
-    def probe(shift: Array) -> Array:
-        coef = point.coef.copy()
-        coef[problem.free] += shift * problem.scale
-        gradient = problem.objective(coef, point.level)[1][problem.free] * problem.scale
-        return np.append(-gradient, estimates(coef))
+    def probe(steps: Array) -> Array:
+        at = best._replace(coef=best.coef.copy())
+        at.coef[search.free] += steps * scale
+        return np.append(-search.objective(at)[1][search.free] * scale, estimates(at))
 
-    step = 1e-5
-    slopes = (
-        np.array([probe(shift) for shift in step * np.eye(size)]) - probe(np.zeros(size))
-    ) / step
-    curvature, vectors = np.linalg.eigh((slopes[:, :size] + slopes[:, :size].T) / 2)
+    hessian, slopes = np.split(approx_fprime(np.zeros(size), probe, 1e-4), [size])
+    curvature, vectors = np.linalg.eigh((hessian + hessian.T) / 2)
     # A shift shared by all classes has no curvature, and moves no estimate either.
-    return (1 / np.maximum(curvature, 1e-6)) @ (vectors.T @ slopes[:, size:]) ** 2
+    return (slopes @ vectors) ** 2 @ (1 / np.maximum(curvature, 1e-6))

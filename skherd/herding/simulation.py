@@ -2,8 +2,9 @@
 
 import numpy as np
 
+from skherd._groups import ratio
 from skherd._typing import Array
-from skherd.herding.likelihood import probability
+from skherd.herding.model import probability
 
 
 def draw_choices(
@@ -19,17 +20,24 @@ def draw_choices(
 ) -> Array:
     """Continue threads from ``(n_threads, n_classes)`` counts, and return their choices.
 
-    Each ``tie_size`` events in a row happen at once. The window covers the new events only.
+    ``base`` is ``(n_threads, n_classes)``, or ``(n_events, 1, n_classes)`` where each event has
+    rates of its own. Each ``tie_size`` events in a row happen at once. The order of the counts
+    given is unknown, so they leave a window as a tie does: in proportion.
     """
     n_threads, n_classes = counts.shape
     choices = np.empty((n_events, n_threads), dtype=np.int16)
-    counts, threads = counts.astype(float), np.arange(n_threads)
-    for now in range(0, n_events, tie_size):
-        chances = probability(model, base, strength, counts, counts.sum(axis=1, keepdims=True))
+    bases = np.broadcast_to(base, (n_events, *counts.shape))
+    added, threads = np.zeros(counts.shape), np.arange(n_threads)
+    given = counts.sum(axis=1, keepdims=True)
+    for event in range(n_events):
+        if event % tie_size == 0:
+            left = 1 if window is None else ratio(np.clip(window - event, 0, given), given)
+            seen = added + left * counts
+            totals = seen.sum(axis=1, keepdims=True)
+        chances = probability(model, bases[event], strength, seen, totals)
         cumulative = np.cumsum(chances, axis=1)[:, : n_classes - 1]
-        for event in range(now, min(now + tie_size, n_events)):
-            choices[event] = (cumulative < rng.random((n_threads, 1))).sum(axis=1)
-            counts[threads, choices[event]] += 1
-            if window is not None and event >= window:
-                counts[threads, choices[event - window]] -= 1
+        choices[event] = (cumulative < rng.random((n_threads, 1))).sum(axis=1)
+        added[threads, choices[event]] += 1
+        if window is not None and event >= window:
+            added[threads, choices[event - window]] -= 1
     return choices.T

@@ -3,149 +3,255 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.optimize import Bounds, minimize
+from scipy.optimize import Bounds, minimize, minimize_scalar
 
+from skherd._groups import compact, distinct_rows, ratio, summing_matrix
 from skherd._typing import Array
-from skherd.herding.covariates import Design
-from skherd.herding.likelihood import Likelihood, States
+from skherd.herding.covariates import Covariate, RateDesign, chi_squared
+from skherd.herding.model import HerdingLikelihood, Parameters, States, softmax
+from skherd.herding.result import CovariateFit
 
 # Both keep every probability above zero, and move little that the data can tell.
 PSEUDOCOUNT = 0.1
-_COVARIATE_RIDGE = 0.001
+_RIDGE = 0.001
 
-MAX_LEVEL = 20.0
-_MAX_ITERATIONS = 2000
+MAX_HERDING = 20.0
+_VARIETY = (1e-3, 20.0)
+MAX_ITERATIONS = 2000
+_CONVERGED = 0.01  # the largest slope that may be left, per rough standard error
 
 
-class Point(NamedTuple):
-    """Coefficients of the base rates, the level of herding, and the objective there.
+class Guess(NamedTuple):
+    """The parameters on the scales of the search, and the objective there.
 
-    The level is ``log(1 + strength * mean pull)``: linear at no herding, logarithmic far from it.
+    ``herding`` is ``log(1 + strength * mean pull)``, and ``variety`` is ``log(1 + events per level
+    / concentration)``. Each is linear where there is none, and logarithmic far from it.
     """
 
     coef: Array
-    level: float
+    herding: float
+    variety: float
     value: float = np.nan
-    slope: float = np.nan
     converged: bool = True
 
 
-class Problem:
-    """One model on one set of states. ``rates`` holds the base rates fixed, where given."""
+class NormalEffects:
+    """A further category, whose effects on the logits are normal with one ``variance``.
 
-    def __init__(self, states: States, design: Design, n_classes: int, rates: Array | None) -> None:
-        self.states, self.design = states, design
-        chosen = np.bincount(states.choice, states.weight, n_classes)
+    Integrating an effect out by Laplace's method adds ``-log(1 + variance * information) / 2``. An
+    event that may be a copy informs as ``(1 - history weight)**2`` fresh draws would, and events
+    that share a taste as no more draws than its concentration.
+    """
+
+    def __init__(self, part: Covariate, states: States, design: RateDesign, rates: Array) -> None:
+        self.rows, self.rates, self.variance = part.rows, rates, 1.0
+        codes = part.term.values[states.pattern]
+        pair, rows = distinct_rows(codes, [design.levels[states.pattern]])
+        self.level, self.sure = codes[rows], np.bincount(pair, states.weight * (states.own == 0))
+        self.unsure = np.bincount(pair, states.weight) - self.sure
+        self.free_share = 1 - 1 / len(rates)  # a shift of all classes changes nothing
+
+    def _draws(self, herding: float, concentration: float) -> Array:
+        return 1 / (1 / (self.sure + np.exp(-2 * herding) * self.unsure) + 1 / concentration)
+
+    def log_factor(self, herding: float, concentration: float) -> Array:
+        """Return what integrating adds, and its slopes in herding and in log(concentration)."""
+        draws = self._draws(herding, concentration)
+        gain = self.variance * np.outer(np.bincount(self.level, draws), self.rates)
+        by_log_draws = (self.variance * self.rates / (1 + gain)).sum(axis=1)[self.level] * draws
+        by_concentration = by_log_draws @ draws / concentration
+        unsure = np.exp(-2 * herding) * self.unsure
+        by_herding = -2 * by_log_draws @ (draws * unsure / (self.sure + unsure) ** 2)
+        return np.array([np.log1p(gain).sum(), by_herding, by_concentration]) * -self.free_share / 2
+
+    def estimate_variance(self, effects: Array, herding: float, concentration: float) -> None:
+        """Undo the effects' shrinkage, and find the variance that makes them most likely."""
+        draws = np.bincount(self.level, self._draws(herding, concentration), len(effects))
+        noise = 1 / np.outer(draws[draws > 0], self.rates)
+        squares = (effects[draws > 0] * (1 + noise / self.variance)) ** 2
+
+        def deviance(log_variance: float) -> float:
+            total = np.exp(log_variance) + noise
+            return np.sum(self.free_share * np.log(total) + squares / total)
+
+        self.variance = np.exp(minimize_scalar(deviance, bounds=(-12, 5), method="bounded").x)
+
+
+class Search:
+    """One model's penalised likelihood. ``rates`` holds the intercept fixed, where given."""
+
+    def __init__(
+        self, states: States, design: RateDesign, rates: Array | None, copies: Array | None
+    ) -> None:
+        self.states, self.design, self.copies = states, design, copies
+        chosen = np.bincount(states.choice, states.weight, design.n_classes)
         self.n_events = chosen.sum()
         self.mean_pull = states.weight @ states.everyone / self.n_events
-        self.free = np.ones((design.matrix.shape[1], n_classes), dtype=bool)
-        if rates is None:
-            states = _with_pseudocounts(states, np.flatnonzero(chosen == 0), design)
-            rates = np.maximum(chosen, PSEUDOCOUNT) / np.maximum(chosen, PSEUDOCOUNT).sum()
-        else:
-            self.free[0] = False
-        self.likelihood = Likelihood(states, design.matrix)
-        self.start = np.zeros(self.free.shape)
-        self.start[0] = np.log(rates)
-        self.pattern_weight = np.bincount(
-            self.states.pattern, self.states.weight, design.matrix.shape[0]
-        )
-        self._start_levels_at_their_shares(rates)
-        # Steps are measured in rough standard errors, so one tolerance suits any size of data.
-        spread = self.likelihood.base_rates(self.start) * self.pattern_weight
-        information = (design.matrix**2).T @ spread.T
-        self.scale = 1 / np.sqrt(information[self.free] + 10 * _COVARIATE_RIDGE)
+        self.free = np.ones((design.matrix.shape[1], design.n_classes), dtype=bool)
+        self.free[0] = rates is None
+        self.pseudocounts = PSEUDOCOUNT * (chosen == 0) * (rates is None)
+        chosen = np.where(chosen > 0, chosen, PSEUDOCOUNT)
+        self.shares = chosen / chosen.sum()
+        self.start = Guess(np.zeros(self.free.shape), 0.2, _VARIETY[0])
+        self.start.coef[0] = np.log(self.shares if rates is None else rates)
+        self.normal = [NormalEffects(c, states, design, self.shares) for c in design.categories]
 
-    def _start_levels_at_their_shares(self, rates: Array) -> None:
-        states, matrix = self.states, self.design.matrix
-        if not self.design.categories:
-            return
-        widest = max(self.design.categories, key=lambda category: category.stop - category.start)
-        cells = states.pattern * len(rates) + states.choice
-        chosen = np.bincount(cells, states.weight, matrix.shape[0] * len(rates)).reshape(
-            -1, len(rates)
-        )
-        effects = np.log((matrix.T @ chosen)[widest] / rates + 10 * _COVARIATE_RIDGE / rates.mean())
-        self.start[widest] = effects - effects.mean(axis=1, keepdims=True)
+        self.pattern_weight = np.bincount(states.pattern, states.weight, design.matrix.shape[0])
+        self.information = np.outer((design.matrix**2).T @ self.pattern_weight, self.shares)
+        self.n_levels, pivot = 1, None
+        if design.taste is not None:
+            pivot = self._start_tastes(design.levels[states.pattern])
+        self.likelihood = HerdingLikelihood(states, design, copies, pivot)
 
-    def strength(self, level: float) -> float:
-        """Return ``1 / sum(epsilon)`` at a level."""
-        return float(np.expm1(level) / (self.mean_pull or 1))
+    def _start_tastes(self, level: Array) -> Array | None:
+        """Start from the levels' overdispersion. Return their smoothed log shares, if needed."""
+        states, n_classes = self.states, self.design.n_classes
+        self.n_levels = int(np.count_nonzero(np.bincount(level)))
+        statistic, dof = chi_squared(level, states.choice, states.weight)
+        variety = np.log(max(statistic / max(dof, 1), 1.1))
+        self.start = self.start._replace(variety=variety)
+        cell, keys = compact(level * n_classes + states.choice, self.design.n_levels * n_classes)
+        size, (levels, classes) = np.bincount(cell, states.weight), np.divmod(keys, n_classes)
+        alpha = self.parameters(self.start).concentration * self.shares
+        draws = np.bincount(classes, harmonic_information(size, alpha[classes]), n_classes)
+        self.information[0] = draws + PSEUDOCOUNT
+        if len(self.free) == 1:
+            return None
+        smoothed = np.tile(alpha[:, None], self.design.n_levels)
+        smoothed[classes, levels] += size
+        return np.log(smoothed)
 
-    def level(self, strength: float) -> float:
-        """Return the level at a strength."""
-        return float(np.log1p(strength * (self.mean_pull or 1)))
+    def parameters(self, at: Guess) -> Parameters:
+        """Return the model's own parameters."""
+        strength = np.expm1(at.herding) / (self.mean_pull or 1)
+        concentration = self.n_events / self.n_levels / np.expm1(at.variety)
+        return Parameters(at.coef, float(strength), float(concentration))
 
-    def mean_rates(self, coef: Array) -> Array:
-        """Return the base rates, averaged over the events."""
-        return self.likelihood.base_rates(coef) @ self.pattern_weight / self.n_events
+    def objective(self, at: Guess) -> tuple[float, Array, float, float]:
+        """Return the penalised log-likelihood, and its slopes in coef, herding and variety."""
+        parameters = self.parameters(at)
+        value, by_coef, by_strength, by_concentration = self.likelihood.slopes(parameters)
+        by_herding = by_strength * (parameters.strength + 1 / (self.mean_pull or 1))
+        if self.pseudocounts.any():
+            rates = softmax(at.coef[0])
+            value += self.pseudocounts @ np.log(rates)
+            by_coef[0] += self.pseudocounts - rates * self.pseudocounts.sum()
+        if len(at.coef) > 1:
+            effects, ridge = at.coef - at.coef.mean(axis=1, keepdims=True), self._ridge()
+            value -= np.vdot(effects, ridge * effects) / 2
+            by_coef -= ridge * effects
+        for normal in self.normal:
+            added = normal.log_factor(at.herding, parameters.concentration)
+            value, by_herding, by_concentration = np.add(
+                added, [value, by_herding, by_concentration]
+            )
+        return value, by_coef, by_herding, by_concentration / np.expm1(-at.variety)
 
-    def objective(self, coef: Array, level: float) -> tuple[float, Array, float]:
-        """Return the penalised log-likelihood, and its slopes in the coefficients and the level."""
-        strength = self.strength(level)
-        value, by_coef, by_strength = self.likelihood(coef, strength)
-        if len(coef) > 1:
-            effects = self.centred(coef)[1:]
-            value -= _COVARIATE_RIDGE / 2 * np.vdot(effects, effects)
-            by_coef[1:] -= _COVARIATE_RIDGE * effects
-        return value, by_coef, by_strength * (strength + 1 / (self.mean_pull or 1))
+    def log_likelihood(self, at: Guess) -> float:
+        """Return the log-likelihood, with every random effect integrated out."""
+        parameters = self.parameters(at)
+        value = self.likelihood.slopes(parameters).value
+        for normal in self.normal:
+            value += normal.log_factor(at.herding, parameters.concentration)[0]
+            value -= (
+                np.var(at.coef[normal.rows], axis=1).sum() * len(self.shares) / normal.variance / 2
+            )
+        return float(value)
 
-    def centred(self, coef: Array) -> Array:
-        """Return the same model with effects that sum to zero over classes and over levels."""
-        coef = coef - coef.mean(axis=1, keepdims=True)
-        for category in self.design.categories:
-            mean = coef[category].mean(axis=0)
-            coef[category] -= mean
-            coef[0] += mean
-        return coef
+    def _ridge(self) -> Array:
+        ridge = np.full((len(self.free), 1), _RIDGE)
+        ridge[0] = 0
+        for normal in self.normal:
+            ridge[normal.rows] = 1 / normal.variance
+        return ridge
 
-    def maximise(self, level: float | None, start: Array | None = None) -> Point:
-        """Find the best coefficients at a given level, or the best level with them."""
-        origin = self.start if start is None else start
-        if level is None and self.mean_pull == 0:
-            level = 0.0
-        unit = 1 / np.sqrt(self.n_events)
+    @property
+    def scale(self) -> Array:
+        """A rough standard error of each free coefficient, so one tolerance suits any data."""
+        return 1 / np.sqrt(self.information + self._ridge() + 10 * _RIDGE)[self.free]
 
-        def unpack(x: Array) -> tuple[Array, float]:
-            coef = origin.copy()
-            coef[self.free] += x[: len(self.scale)] * self.scale
-            return coef, x[-1] * unit if level is None else level
+    def maximise(self, herding: float | None, start: Guess, tolerance: float = 1e-6) -> Guess:
+        """Find the best parameters with the given herding, or the best herding with them."""
+        held = 0.0 if herding is None and self.mean_pull == 0 else herding
+        n_free, n_cells = int(self.free.sum()), self.n_levels * self.design.n_classes
+        origin = np.append(start.coef[self.free], [start.herding, start.variety])
+        scale = np.append(self.scale, [self.n_events**-0.5, min(n_cells, self.n_events) ** -0.5])
+        limits = np.tile([-np.inf, np.inf], (n_free + 2, 1))
+        limits[-2] = (0, MAX_HERDING) if held is None else held
+        limits[-1] = start.variety if self.design.taste is None else _VARIETY
+        origin = origin.clip(*limits.T)
+        moving = limits[:, 0] < limits[:, 1]
+        low, high = (limits.T - origin)[:, moving] / scale[moving]
 
-        def loss(x: Array) -> tuple[float, Array]:
-            value, by_coef, by_level = self.objective(*unpack(x))
-            gradient = by_coef[self.free] * self.scale
-            return -value, -(np.append(gradient, by_level * unit) if level is None else gradient)
+        def unpack(steps: Array) -> Guess:
+            values, coef = origin.copy(), start.coef.copy()
+            values[moving] += steps * scale[moving]
+            coef[self.free] = values[:-2]
+            herding, variety = values[-2:].clip(*limits[-2:].T)
+            return Guess(coef, herding * (herding > 1e-14), variety)
 
-        x, bounds, converged = np.zeros(len(self.scale)), None, True
-        if level is None:
-            bounds = Bounds(np.append(x - np.inf, 0), np.append(x + np.inf, MAX_LEVEL / unit))
-            x = np.append(x, 0.2 / unit)
-        if len(x):
-            options = {"ftol": 0, "gtol": 1e-6, "maxiter": _MAX_ITERATIONS, "maxcor": 20}
-            result = minimize(loss, x, jac=True, method="L-BFGS-B", bounds=bounds, options=options)
-            # A failed line search only says that rounding hides any further gain.
-            x, converged = result.x, result.status != 1
-        coef, level = unpack(x)
-        value, _, slope = self.objective(coef, level)
-        return Point(coef, float(level), value, slope, converged)
+        def loss(steps: Array) -> tuple[float, Array]:
+            value, by_coef, *others = self.objective(unpack(steps))
+            return -value, -(np.append(by_coef[self.free], others) * scale)[moving]
+
+        steps = np.zeros(len(low))
+        if not len(steps):
+            return unpack(steps)._replace(value=-loss(steps)[0])
+        options = {"ftol": 1e-15, "gtol": tolerance, "maxiter": MAX_ITERATIONS, "maxcor": 20}
+        bounds = Bounds(low, high)
+        found = minimize(loss, steps, jac=True, method="L-BFGS-B", bounds=bounds, options=options)
+        # SciPy's status cannot tell a search that rounding stopped from one that went wrong.
+        left = np.abs((found.x - found.jac).clip(low, high) - found.x).max()
+        return unpack(found.x)._replace(value=-found.fun, converged=bool(left < _CONVERGED))
+
+    def learn_from(self, pilot: Guess) -> None:
+        """Take the tastes' pivots, and the variances of further categories, from a first fit."""
+        at, design = self.parameters(pilot), self.design
+        rates, pivot = self.likelihood.rates(at), np.zeros((design.n_levels, design.n_classes))
+        pivot.flat[rates.cells] = rates.shifts
+        sums = summing_matrix(design.levels, design.n_levels, self.pattern_weight)
+        pivot += ratio(sums @ (design.matrix @ at.coef), sums.sum(axis=1)[:, None])
+        self.likelihood = HerdingLikelihood(self.states, design, self.copies, pivot.T)
+        effects = at.coef - at.coef.mean(axis=1, keepdims=True)
+        for normal in self.normal:
+            normal.estimate_variance(effects[normal.rows], pilot.herding, at.concentration)
 
 
-def _with_pseudocounts(states: States, absent: Array, design: Design) -> States:
-    extras = (absent, 0, 0, design.matrix.shape[0] - 1, PSEUDOCOUNT)
-    parts = zip(states, extras, strict=True)
-    return States(*(np.append(part, np.broadcast_to(extra, len(absent))) for part, extra in parts))
+def harmonic_information(information: Array, alpha: Array) -> Array:
+    """Return roughly what cells tell of their class's log rate, through tastes of their own."""
+    return 1 / (1 / information + 1 / (1 + alpha))
 
 
 def solve(
-    states: States, design: Design, n_classes: int, model: str, epsilon: str | Array
-) -> tuple[Problem, Point]:
+    states: States, design: RateDesign, model: str, epsilon: str | Array, copies: Array | None
+) -> tuple[Search, Guess]:
     """Fit a model, with epsilon "per_class", "shared" or held at the given values."""
-    if model == "random":
-        problem = Problem(states, design, n_classes, None)
-        return problem, problem.maximise(0.0)
-    if isinstance(epsilon, str):
-        rates = None if epsilon == "per_class" else np.full(n_classes, 1 / n_classes)
-        problem = Problem(states, design, n_classes, rates)
-        return problem, problem.maximise(None)
-    problem = Problem(states, design, n_classes, epsilon / epsilon.sum())
-    return problem, problem.maximise(problem.level(1 / epsilon.sum()))
+    rates, strength = None, 0.0 if model == "random" else None
+    if model != "random" and not isinstance(epsilon, str):
+        rates, strength = epsilon / epsilon.sum(), 1 / epsilon.sum()
+    elif model != "random" and epsilon == "shared":
+        rates = np.full(design.n_classes, 1 / design.n_classes)
+    search = Search(states.take(states.weight > 0), design, rates, copies)
+    herding = None if strength is None else np.log1p(strength * (search.mean_pull or 1))
+    if design.taste is None or len(design.covariates) == 1:
+        return search, search.maximise(herding, search.start)
+    pilot = search.maximise(herding, search.start, _CONVERGED / 10)
+    search.learn_from(pilot)
+    best = search.maximise(herding, pilot)
+    return search, best._replace(converged=best.converged and pilot.converged)
+
+
+def read_off(search: Search, at: Guess, positions: list[int]) -> tuple[Array, list[CovariateFit]]:
+    """Return the intercept and each covariate's effects, in the columns' own units."""
+    design, fits = search.design, []
+    coef = at.coef - at.coef.mean(axis=1, keepdims=True)
+    intercept = coef[0]
+    for i, (position, part) in enumerate(zip(positions, design.covariates, strict=True)):
+        if i == design.taste:
+            _, _, cells, effects = search.likelihood.rates(search.parameters(at))
+        else:
+            effects = coef[part.rows].ravel() / part.deviation
+            cells = np.arange(len(effects))
+            intercept = intercept - part.mean * effects[: design.n_classes]
+        fits.append(CovariateFit(position, part.term.levels, cells, effects))
+    return intercept, fits

@@ -1,11 +1,12 @@
 """The transformer from an event log to counts of earlier choices."""
 
 import warnings
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
-import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
+from sklearn import get_config
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
@@ -15,10 +16,38 @@ from skherd._columns.numbers import read_times, refuse
 from skherd._columns.table import Table
 from skherd._columns.terms import term_name
 from skherd._fitting import check_columns, check_number, fitting, read_as_fitted
-from skherd._groups import is_sorted
-from skherd._typing import Array
+from skherd._groups import distinct_rows, is_sorted
+from skherd._saving import from_plain, to_plain
+from skherd._typing import Array, ColumnSpec, TableLike
 from skherd.herding.counts import Log, count_earlier
-from skherd.herding.logs import check_class_count, read_choices, read_classes
+from skherd.herding.frames import assemble
+from skherd.herding.logs import check_class_count, read_choices, read_classes, read_persons
+
+
+class LogColumns(NamedTuple):
+    """The positions of the columns that have a role."""
+
+    choice: int
+    time: int | None
+    group: list[int]
+    person: int | None
+    keep: list[int]
+
+
+class LabelledLog(NamedTuple):
+    """Events with the labels of their groups and persons, and the kind of ``clock`` they are on."""
+
+    choice: Array
+    time: Array | None
+    clock: str
+    groups: list[Labels]
+    persons: Labels | None
+
+    def encoded(self) -> Log:
+        """Return the events with one code for each combination of group columns."""
+        first, *others = [part.codes for part in self.groups or [Labels.single(len(self.choice))]]
+        group = distinct_rows(first, others)[0] if others else first
+        return Log(self.choice, group, self.time, self.persons and self.persons.codes)
 
 
 class EarlierChoices(TransformerMixin, BaseEstimator):
@@ -34,8 +63,12 @@ class EarlierChoices(TransformerMixin, BaseEstimator):
     time : column, optional
         Numbers or datetimes. Events with equal times do not see each other. By default, row
         order is time.
-    group : column, optional
-        The thread, within which events see each other. By default there is one.
+    group : columns, optional
+        The thread, within which events see each other. Several columns stand for their
+        combinations. By default there is one thread.
+    person : column, optional
+        Who acted. People do not see their own earlier events, though these take up room in a
+        window. Each blank is a different stranger.
     window : int, optional
         Count only the last so many events. A tie cut by the window's edge counts in proportion.
     classes : list, optional
@@ -47,12 +80,14 @@ class EarlierChoices(TransformerMixin, BaseEstimator):
     ----------
     classes_ : ndarray of shape (n_classes,)
         The class that each count column belongs to.
+    columns_ : LogColumns
+        The positions of the columns that have a role.
 
     Notes
     -----
     With ``time``, ``transform`` also counts the events seen in ``fit``, except at a (group, time)
     that the new table holds itself. The fitted transformer therefore stores each event's group,
-    time and choice. Without ``time``, each table stands alone and no event is stored.
+    time, person and choice. Without ``time``, each table stands alone and no event is stored.
 
     Examples
     --------
@@ -68,22 +103,24 @@ class EarlierChoices(TransformerMixin, BaseEstimator):
 
     def __init__(
         self,
-        choice: Any,
+        choice: ColumnSpec,
         *,
-        time: Any = None,
-        group: Any = None,
+        time: ColumnSpec = None,
+        group: ColumnSpec = None,
+        person: ColumnSpec = None,
         window: int | None = None,
-        classes: Any = None,
-        keep: Any = None,
+        classes: ArrayLike | None = None,
+        keep: ColumnSpec = None,
     ) -> None:
         self.choice = choice
         self.time = time
         self.group = group
+        self.person = person
         self.window = window
         self.classes = classes
         self.keep = keep
 
-    def fit(self, X: Any, y: Any = None) -> Self:
+    def fit(self, X: TableLike, y: object = None) -> Self:
         """Learn the classes, and with ``time`` remember the events.
 
         Parameters
@@ -101,7 +138,7 @@ class EarlierChoices(TransformerMixin, BaseEstimator):
         self._fit(X)
         return self
 
-    def fit_transform(self, X: Any, y: Any = None) -> Any:
+    def fit_transform(self, X: TableLike, y: object = None) -> TableLike:
         """Fit, and count within the same log.
 
         Parameters
@@ -117,9 +154,9 @@ class EarlierChoices(TransformerMixin, BaseEstimator):
             One column per class, then the kept columns.
         """
         table, log = self._fit(X)
-        return self._output(table, count_earlier(log, len(self.classes_), self.window))
+        return self._count(table, log)
 
-    def transform(self, X: Any) -> Any:
+    def transform(self, X: TableLike) -> TableLike:
         """Count the earlier choices of each event.
 
         Parameters
@@ -133,21 +170,31 @@ class EarlierChoices(TransformerMixin, BaseEstimator):
             One column per class, then the kept columns.
         """
         table = read_as_fitted(self, X)
-        state = self._state_
-        column = table.column(state["choice"])
-        log, groups, clock = self._read(table, column, read_choices(column))
-        if log.time is not None:
-            if clock != state["clock"]:
-                raise ValueError(
-                    f"Column {table.names[state['time']]!r} holds {clock}, but in fit it held "
-                    f"{state['clock']}. Store both alike."
-                )
-            name = None if state["group"] is None else table.names[state["group"]]
-            log = _after_history(log, locate(name, groups, state["groups"]), state)
-        counts = count_earlier(log, len(self.classes_), self.window)
-        return self._output(table, counts[:, -table.n_rows :])
+        column = table.column(self.columns_.choice)
+        log = self._read(table, column, read_choices(column))
+        if self._history_ is not None:
+            log = _after_history(log, self._history_, self.columns_, table.names)
+        return self._count(table, log)
 
-    def get_feature_names_out(self, input_features: Any = None) -> Array:
+    def set_output(self, *, transform: str | None = None) -> Self:
+        """Choose the library of the output.
+
+        Parameters
+        ----------
+        transform : {"default", "pandas", "polars"}, optional
+            "default" keeps the input's.
+
+        Returns
+        -------
+        self
+            The transformer.
+        """
+        # scikit-learn's own conversion would round long ids, and lose categories.
+        if transform is not None:
+            self._library = transform
+        return super().set_output(transform=transform)
+
+    def get_feature_names_out(self, input_features: ArrayLike | None = None) -> Array:
         """Name the output columns.
 
         Parameters
@@ -162,12 +209,12 @@ class EarlierChoices(TransformerMixin, BaseEstimator):
         """
         check_is_fitted(self)
         seen = getattr(self, "feature_names_in_", None)
-        names = seen if input_features is None else input_features
+        names = seen if input_features is None else np.asarray(input_features, dtype=object)
         if names is not None and len(names) != self.n_features_in_:
             raise ValueError(f"input_features should have length equal to {self.n_features_in_}.")
         if seen is not None and not np.array_equal(np.asarray(names), seen):
             raise ValueError("input_features is not equal to feature_names_in_.")
-        kept = [term_name(i if names is None else names[i]) for i in self._state_["keep"]]
+        kept = [term_name(i if names is None else names[i]) for i in self.columns_.keep]
         return np.array([*map(str, self.classes_.tolist()), *kept], dtype=object)
 
     def __sklearn_tags__(self) -> Tags:
@@ -176,33 +223,51 @@ class EarlierChoices(TransformerMixin, BaseEstimator):
         tags.input_tags.allow_nan = True
         return tags
 
-    def _fit(self, X: Any) -> tuple[Table, Log]:
+    def __sklearn_clone__(self) -> Self:
+        twin = super().__sklearn_clone__()
+        return twin.set_output(transform=getattr(self, "_library", None))
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = super().__getstate__()
+        return state | {
+            key: to_plain(state[key]) for key in ("columns_", "_history_") if key in state
+        }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state if "person" in state else _from_format_1(state))
+        if hasattr(self, "columns_"):
+            self.columns_: LogColumns = from_plain(LogColumns, self.columns_)
+            self._history_: LabelledLog | None = from_plain(LabelledLog, self._history_)
+
+    def _fit(self, X: TableLike) -> tuple[Table, LabelledLog]:
         with fitting(self):
             check_number("window", self.window, minimum=1, integer=True, other=[None])
             table = Table(X)
             check_columns(self, X)
-            roles = ("choice", "time", "group")
-            state: dict[str, Any] = {r: table.select_one(getattr(self, r), r) for r in roles}
-            if state["choice"] is None:
+            if (choice := table.select_one(self.choice, "choice")) is None:
                 raise ValueError("choice must name the column of choices, not None.")
-            self._state_: dict[str, Any] = state | {"keep": table.select(self.keep, "keep")}
-            column = table.column(state["choice"])
+            self.columns_ = LogColumns(
+                choice,
+                table.select_one(self.time, "time"),
+                table.select(self.group, "group"),
+                table.select_one(self.person, "person"),
+                table.select(self.keep, "keep"),
+            )
+            column = table.column(choice)
             choices = read_choices(column)
             self.classes_ = choices.levels if self.classes is None else read_classes(self.classes)
             self._check_output(column)
             if not (table.is_frame or is_sorted(self.classes_)):
                 message = "classes is not sorted, and an array's columns carry no names."
                 warnings.warn(f"{message} Give HerdingClassifier the same classes.", stacklevel=2)
-            log, groups, clock = self._read(table, column, choices)
-            if log.time is not None:
-                history = (log.choice, log.group, log.time.copy())
-                self._state_ |= {"history": history, "groups": groups, "clock": clock}
+            log = self._read(table, column, choices)
+            self._history_ = None if log.time is None else log._replace(time=log.time.copy())
             return table, log
 
     def _check_output(self, column: pd.Series) -> None:
         if len(self.classes_) == 0:
             raise ValueError(f"Column {column.name!r} holds only blanks. Pass classes=.")
-        if self._state_["choice"] in self._state_["keep"]:
+        if self.columns_.choice in self.columns_.keep:
             raise ValueError(
                 f"keep would pass on {column.name!r}, the answer itself. Leave it out."
             )
@@ -211,17 +276,18 @@ class EarlierChoices(TransformerMixin, BaseEstimator):
             name = names[names.duplicated()][0]
             raise ValueError(f"Column {name!r} in keep has the name of a class. Rename it.")
 
-    def _read(self, table: Table, column: pd.Series, choices: Labels) -> tuple[Log, Array, str]:
+    def _read(self, table: Table, column: pd.Series, choices: Labels) -> LabelledLog:
         check_class_count(column, self.classes_)
         codes = choices.codes
         if choices.levels is not self.classes_:
             positions = locate(column.name, choices.levels, self.classes_)
             codes = np.append(positions, -1).take(codes)
             self._report_unknown(column, (codes < 0) & (choices.codes >= 0))
-        group, time = self._state_["group"], self._state_["time"]
-        groups = Labels.single(table.n_rows) if group is None else read_labels(table.column(group))
+        _, time, group, person, _ = self.columns_
+        groups = [read_labels(table.column(position)) for position in group]
         times, clock = (None, "") if time is None else read_times(table.column(time))
-        return Log(codes.astype(np.int16), groups.codes, times), groups.levels, clock
+        persons = None if person is None else read_persons(table.column(person))
+        return LabelledLog(codes.astype(np.int16), times, clock, groups, persons)
 
     def _report_unknown(self, column: pd.Series, unknown: Array) -> None:
         if not unknown.any():
@@ -235,34 +301,60 @@ class EarlierChoices(TransformerMixin, BaseEstimator):
             stacklevel=2,
         )
 
-    def _output(self, table: Table, counts: Array) -> Any:
-        keep, names = self._state_["keep"], self.get_feature_names_out().tolist()
-        if not table.is_frame:
-            kept = [table.column(position).to_numpy() for position in keep]
-            kept = [part.astype(object) if part.dtype.kind != "f" else part for part in kept]
-            return np.column_stack([counts.T, *kept]) if kept else counts.T
-        counted, kept_names = names[: len(counts)], names[len(counts) :]
-        if isinstance(table.data, pd.DataFrame):
-            frame = pd.DataFrame(counts.T, index=table.data.index, columns=counted, copy=False)
-            for name, position in zip(kept_names, keep, strict=True):
-                frame[name] = table.column(position).array.copy()
-            return frame
-        columns = dict(zip(counted, counts, strict=True))
-        frame = nw.from_dict(columns, backend=table.data.implementation)
-        return frame.with_columns(*map(table.data.get_column, kept_names)).to_native()
+    def _count(self, table: Table, log: LabelledLog) -> TableLike:
+        counts = count_earlier(log.encoded(), len(self.classes_), self.window)[:, -table.n_rows :]
+        library = getattr(self, "_library", get_config()["transform_output"])
+        names = self.get_feature_names_out().tolist()
+        return assemble(table, counts, self.columns_.keep, names, library)
 
 
-def _after_history(log: Log, old_codes: Array, state: dict[str, Any]) -> Log:
+def _after_history(
+    new: LabelledLog, old: LabelledLog, columns: LogColumns, names: list[str]
+) -> LabelledLog:
     """Put before a log the remembered events of its groups, at times that it does not hold."""
-    choice, group, time = state["history"]
-    new_codes = np.full(len(state["groups"]) + 1, -1)
-    new_codes[old_codes] = np.arange(len(old_codes))
-    group = new_codes.take(group)
-    rows = np.flatnonzero(group >= 0)
-    choice = np.concatenate([choice[rows], log.choice])
-    group = np.concatenate([group[rows], log.group])
-    time = np.concatenate([time[rows], log.time])
-    moments = pd.Index(pd.factorize(time)[0] * len(old_codes) + group)
-    kept = ~moments.isin(moments[len(rows) :])
-    kept[len(rows) :] = True
-    return Log(choice[kept], group[kept], time[kept])
+    assert columns.time is not None and old.time is not None and new.time is not None
+    if new.clock != old.clock:
+        raise ValueError(
+            f"Column {names[columns.time]!r} holds {new.clock}, but in fit it held {old.clock}. "
+            "Store both alike."
+        )
+    keys = zip(columns.group, old.groups, new.groups, strict=True)
+    groups = [_joined(names[position], ours, theirs) for position, ours, theirs in keys]
+    persons = None
+    if columns.person is not None and old.persons and new.persons:
+        persons = _joined(names[columns.person], old.persons, new.persons)
+    choice, time = np.append(old.choice, new.choice), np.append(old.time, new.time)
+
+    rows = np.arange(len(choice))
+    for part in groups:
+        rows = rows[part.codes[rows] < len(part.levels)]
+    moments = distinct_rows(pd.factorize(time[rows])[0], [part.codes[rows] for part in groups])[0]
+    is_new = rows >= len(old.choice)
+    rows = rows[is_new | ~np.isin(moments, moments[is_new])]
+    groups = [part._replace(codes=part.codes[rows]) for part in groups]
+    persons = persons and persons._replace(codes=persons.codes[rows])
+    return LabelledLog(choice[rows], time[rows], new.clock, groups, persons)
+
+
+def _joined(name: str, old: Labels, new: Labels) -> Labels:
+    """Put old labels before new ones. Those that the new lack share a code beyond all of theirs."""
+    recoded = np.full(max(old.codes.max() + 1, len(old.levels)) + 1, new.codes.max() + 1)
+    if len(old.levels):
+        recoded[locate(name, new.levels, old.levels)] = np.arange(len(new.levels))
+    return Labels(np.append(recoded[old.codes], new.codes), new.levels)
+
+
+def _from_format_1(saved: dict[str, Any]) -> dict[str, Any]:
+    """Return the attributes of a transformer saved in format 1, as they are saved now."""
+    saved = saved | {"person": None}
+    if library := saved.get("_sklearn_output_config", {}).get("transform"):
+        saved["_library"] = library
+    if (old := saved.pop("_state_", None)) is None:
+        return saved
+    group, history = [] if old["group"] is None else [old["group"]], None
+    if "history" in old:
+        choice, codes, time = old["history"]
+        groups = [Labels(codes, old["groups"])] if group else []
+        history = LabelledLog(choice, time, old["clock"], groups, None)
+    columns = LogColumns(old["choice"], old["time"], group, None, old["keep"])
+    return saved | {"columns_": to_plain(columns), "_history_": to_plain(history)}

@@ -3,16 +3,18 @@
 from dataclasses import dataclass
 from typing import Any, Self
 
-import narwhals.stable.v2 as nw
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.special import expit, logit
 from sklearn.base import clone
 
 from skherd._columns.labels import match_labels
-from skherd._columns.table import Table, as_column
-from skherd._fitting import read_as_fitted
-from skherd._typing import Array, Seed
+from skherd._columns.table import as_column
+from skherd._fitting import check_number, read_as_fitted
+from skherd._random import as_generator
+from skherd._typing import Array, Seed, TableLike
 from skherd.herding.classifier import HerdingClassifier
+from skherd.herding.simulation import draw_choices
 from skherd.plots.base import ACCENT, MAIN, Display, check_estimator
 
 _NO_HERDING = 1e15
@@ -46,11 +48,11 @@ class GoodnessDisplay(Display):
     def from_estimator(
         cls,
         estimator: HerdingClassifier,
-        X: Any,
-        y: Any,
+        X: TableLike,
+        y: ArrayLike,
         *,
-        values: Any = None,
-        sample_weight: Any = None,
+        values: ArrayLike | None = None,
+        sample_weight: ArrayLike | None = None,
         ax: Any = None,
     ) -> Self:
         """Vary a fitted classifier's parameter, and plot the result.
@@ -83,7 +85,8 @@ class GoodnessDisplay(Display):
             parameter, best = f"rate of {estimator.classes_[0]}", rates[0]
             values = expit(logit(best) + np.linspace(-1.5, 1.5, 61)) if values is None else values
             epsilons = [
-                _NO_HERDING * np.r_[p, (1 - p) * rates[1:] / rates[1:].sum()] for p in values
+                _NO_HERDING * np.r_[p, (1 - p) * rates[1:] / rates[1:].sum()]
+                for p in np.ravel(values)
             ]
         else:
             is_shared = np.ndim(estimator.epsilon) == 0 and estimator.epsilon != "per_class"
@@ -95,7 +98,7 @@ class GoodnessDisplay(Display):
                     if np.isfinite(best)
                     else np.geomspace(0.1, 1e4, 61)
                 )
-            epsilons = [value if is_shared else value * rates for value in values]
+            epsilons = [value if is_shared else value * rates for value in np.ravel(values)]
         held = clone(estimator).set_params(model="local" if model == "random" else model)
         curve = [
             held.set_params(epsilon=e).fit(X, y, sample_weight).log_likelihood_ for e in epsilons
@@ -138,16 +141,16 @@ class ThreadDisplay(Display):
 
     observed: Array
     bands: Array
-    label: Any
+    label: object
 
     @classmethod
     def from_estimator(
         cls,
         estimator: HerdingClassifier,
-        X: Any,
-        y: Any,
+        X: TableLike,
+        y: ArrayLike,
         *,
-        label: Any = None,
+        label: object = None,
         window: int | None = None,
         n_threads: int = 1000,
         random_state: Seed = None,
@@ -160,8 +163,8 @@ class ThreadDisplay(Display):
         estimator : HerdingClassifier
             A fitted classifier.
         X : table
-            The thread's counted rows, in time order. Simulations start from the first, and keep
-            its covariates.
+            The thread's counted rows, in time order. Simulations start from the first one's
+            counts, and give each event its own row's covariates.
         y : array-like
             The thread's choices, in the same order.
         label : object, optional
@@ -181,14 +184,16 @@ class ThreadDisplay(Display):
             The drawn display.
         """
         check_estimator(estimator, HerdingClassifier)
-        table, classes = Table(X), estimator.classes_
+        check_number("window", window, minimum=1, integer=True, other=[None])
+        table, classes, fit = read_as_fitted(estimator, X), estimator.classes_, estimator.result_
         choices = match_labels(as_column(y, "y", table.n_rows), classes)
         k = (
             np.bincount(choices).argmax()
             if label is None
             else match_labels(as_column([label], "label"), classes)[0]
         )
-        totals = sum(estimator._read_new(read_as_fitted(estimator, X))[0])
+        counts = fit.read_counts(table)
+        totals = counts.sum(axis=0)
         if (
             np.diff(totals).min(initial=0) < -1e-6
             or np.max(totals) < min(window or np.inf, (len(choices) - 1) / 2) - 1e-6
@@ -196,8 +201,9 @@ class ThreadDisplay(Display):
             raise ValueError(
                 "X must be one thread in time order. If it has a window, pass window=."
             )
-        first_row = nw.to_native(nw.from_native(X, pass_through=True)[:1], pass_through=True)
-        _, drawn = estimator._continue(first_row, len(choices), n_threads, random_state, window)
+        start, rng = np.tile(counts[:, 0], (n_threads, 1)), as_generator(random_state)
+        rates = fit.base_rates(table).T[:, None]
+        drawn = draw_choices(fit.model, rates, fit.strength, start, len(rates), rng, window=window)
         shares = np.cumsum(np.vstack([choices, drawn]) == k, axis=1) / np.arange(
             1, len(choices) + 1
         )

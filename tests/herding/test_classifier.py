@@ -4,9 +4,11 @@ import pytest
 import statsmodels.api as sm
 from numpy.testing import assert_allclose
 from scipy import stats
-from scipy.optimize import minimize
+from scipy.optimize import brentq, minimize, minimize_scalar
+from scipy.special import softmax
 from sklearn.model_selection import GridSearchCV, GroupKFold, TimeSeriesSplit, cross_val_score
 from sklearn.pipeline import make_pipeline
+from statsmodels.tools.numdiff import approx_hess
 
 from skherd import EarlierChoices, HerdingClassifier
 from skherd.datasets import make_threads
@@ -60,8 +62,8 @@ def test_no_herding_is_an_ordinary_result_equal_to_the_random_model(model):
     assert np.isinf(fitted.epsilon_).all()
     assert_allclose(fitted.predict_proba(seen), random.predict_proba(seen), rtol=1e-6)
     row = fitted.summary().loc["history_weight"]
-    assert (row["ci_low"], row["p_value"]) == (0, 1)
-    assert 0 < row["ci_high"] < 1
+    assert row["ci_low"] == 0 < row["ci_high"]
+    assert np.isnan(row["p_value"])
 
 
 def test_unanimous_threads_keep_scores_finite():
@@ -78,39 +80,67 @@ def test_unanimous_threads_keep_scores_finite():
 
 
 @pytest.mark.parametrize("model", ["global", "local"])
-def test_interval_ends_are_where_the_profile_likelihood_has_fallen_by_the_cutoff(log, model):
-    seen = counted(log)
-    fitted = HerdingClassifier(model).fit(seen, log["choice"])
+def test_interval_ends_are_where_the_adjusted_profile_has_fallen_by_the_cutoff(log, model):
+    seen, choice = counted(log), log["choice"]
     total = seen.sum(axis=1).to_numpy()
     pull = total if model == "global" else total > 0
+
+    def adjusted(log_sum):
+        def written(x):
+            epsilon = np.exp(log_sum) * softmax(np.append(0, x))
+            return written_log_likelihood(model, epsilon, seen, choice)
+
+        best = minimize(lambda x: -written(x), np.zeros(2))
+        return -best.fun - np.linalg.slogdet(-approx_hess(best.x, written))[1] / 2
+
+    fitted = HerdingClassifier(model).fit(seen, choice)
+    peak = -minimize_scalar(
+        lambda x: -adjusted(x), np.log(fitted.epsilon_.sum()) + np.r_[0, 0.1], tol=1e-3
+    ).fun
     for end in fitted.summary().loc["history_weight", ["ci_low", "ci_high"]]:
-        has_weight = {
-            "type": "eq",
-            "fun": lambda x, end=end: np.mean(pull / (pull + np.exp(x).sum())) - end,
-        }
-        best = minimize(
-            lambda x: -written_log_likelihood(model, np.exp(x), seen, log["choice"]),
-            np.log(fitted.epsilon_),
-            constraints=has_weight,
-            tol=1e-10,
-        )
-        assert 2 * (fitted.log_likelihood_ + best.fun) == pytest.approx(
-            stats.chi2.ppf(0.95, 1), abs=1e-3
-        )
+        log_sum = brentq(lambda x, end=end: np.mean(pull / (pull + np.exp(x))) - end, -9, 9)
+        assert 2 * (peak - adjusted(log_sum)) == pytest.approx(stats.chi2.ppf(0.95, 1), abs=3e-3)
 
 
-def test_random_model_with_covariates_equals_multinomial_logit(log):
-    seen = counted(log, keep=["question", "time"])
-    fitted = HerdingClassifier("random", covariates=["question", "time"]).fit(seen, log["choice"])
-    design = sm.add_constant(
-        pd.get_dummies(log["question"], drop_first=True, dtype=float).join(log["time"])
-    )
+def multinomial_logit(log, design):
+    design = sm.add_constant(design)
     peer = sm.MNLogit(log["choice"].astype("category").cat.codes, design).fit(disp=False)
-    assert_allclose(fitted.predict_proba(seen), peer.predict(design), atol=1e-3)
+    slopes = (part.iloc[1:].to_numpy().ravel() for part in (peer.params, peer.bse))
+    return peer.predict(design), *slopes
+
+
+def test_random_model_with_numbers_equals_multinomial_logit(log):
+    log = log.assign(first=log["question"] == "q0")
+    seen = counted(log, keep=["first", "time"])
+    fitted = HerdingClassifier("random", covariates=["first", "time"]).fit(seen, log["choice"])
+    chances, coef, std_err = multinomial_logit(log, log[["first", "time"]].astype(float))
+    assert_allclose(fitted.predict_proba(seen), chances, atol=1e-4)
     effects = fitted.summary().iloc[4:]
-    assert effects.index[:2].tolist() == ["question[q1]:option_1", "question[q1]:option_2"]
-    assert_allclose(effects["coef"], peer.params.iloc[1:].to_numpy().ravel(), atol=5e-3)
-    assert_allclose(effects["std_err"], peer.bse.iloc[1:].to_numpy().ravel(), rtol=5e-3)
+    assert effects.index[:2].tolist() == ["first:option_1", "first:option_2"]
+    assert_allclose(effects["coef"], coef, atol=1e-3)
+    assert_allclose(effects["std_err"], std_err, rtol=1e-3)
+
+
+def test_random_effects_of_large_levels_approach_multinomial_logit():
+    rng = np.random.default_rng(0)
+    question, sex = rng.integers(3, size=30_000), rng.integers(2, size=30_000)
+    x = rng.normal(size=30_000) + question
+    logits = (
+        rng.normal(size=(3, 3))[question] + np.outer(x, [0, 0.5, -0.3]) + np.outer(sex, [0, -1, 1])
+    )
+    log = pd.DataFrame({"question": question, "sex": sex}, dtype="category").assign(
+        x=x, choice=(logits + rng.gumbel(size=logits.shape)).argmax(axis=1)
+    )
+    roles = ["question", "sex", "x"]
+    seen = EarlierChoices("choice", keep=roles).fit_transform(log)
+    fitted = HerdingClassifier("random", covariates=roles).fit(seen, log["choice"])
+    design = pd.get_dummies(log[roles], drop_first=True, dtype=float).iloc[:, [1, 2, 3, 0]]
+    chances, coef, std_err = multinomial_logit(log, design)
+    assert_allclose(fitted.predict_proba(seen), chances, atol=0.01)
+    effects = fitted.summary().iloc[4:]
+    assert effects.index[[0, 4, 7]].tolist() == ["question[1]:1", "sex[1]:1", "x:2"]
+    assert (np.abs(effects["coef"] - coef) < std_err / 2).all()
+    assert_allclose(effects["std_err"], std_err, rtol=0.1)
 
 
 @pytest.mark.parametrize("copying", [0.0, 0.35])
@@ -193,3 +223,13 @@ def test_continuing_a_local_thread_matches_the_exact_recursion():
     assert (ends["a"] > ends["b"]).mean() == pytest.approx(
         exact, abs=3.3 * 0.5 / np.sqrt(len(ends))
     )
+
+
+def test_continuing_with_a_window_forgets_the_counts_given():
+    fitted = HerdingClassifier(epsilon=[0.1, 0.1]).fit(np.array([[0, 0], [1, 0]]), ["a", "b"])
+    means = []  # the model is linear, so its mean follows from the means before it
+    for event in range(30):
+        means.append((0.1 + (sum(means[-3:]) + max(3 - event, 0)) / 3) / 1.2)
+    ends = fitted.simulate([[3, 0]], 30, window=3, n_threads=10_000, random_state=0)
+    assert ends["a"].mean() == pytest.approx(3 + sum(means), abs=3.3 * ends["a"].sem())
+    assert (ends.sum(axis=1) == 33).all()

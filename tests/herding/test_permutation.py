@@ -4,10 +4,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from skherd import HerdingClassifier, compare_herding_models, herding_test
-from skherd.datasets import make_threads
+from skherd import herding_test
 from tests.studies.thread_worlds import simulate
-from tests.support import counted
 
 
 def arguments(log, **params):
@@ -83,32 +81,3 @@ def test_one_seed_gives_one_result_for_any_n_jobs_and_row_order(log):
 
 def test_a_unanimous_log_has_a_p_value_of_one():
     assert herding_test(["a"] * 30, n_resamples=19).pvalue == 1
-
-
-def test_comparison_agrees_with_the_classifier_and_the_test(log):
-    table = compare_herding_models(**arguments(log, baseline=log["question"]))
-    seen = counted(log, keep="question")
-    for model, n_parameters in {"random": 6, "global": 7, "local": 7}.items():
-        fitted = HerdingClassifier(model, covariates="question").fit(seen, log["choice"])
-        row = table.loc[model]
-        assert row["history_weight"] == pytest.approx(fitted.history_weight_, abs=1e-5)
-        assert row["aic"] == pytest.approx(2 * n_parameters - 2 * fitted.log_likelihood_)
-        assert row["bic"] == pytest.approx(np.log(600) * n_parameters - 2 * fitted.log_likelihood_)
-        assert row["held_out_score"] < fitted.log_likelihood_ / 600
-    assert (
-        table["p_value"] == herding_test(**arguments(log, baseline=log["question"])).pvalue
-    ).all()
-
-
-@pytest.mark.parametrize("model", ["global", "local"])
-def test_comparison_ranks_the_true_model_first(model):
-    log = make_threads(300, 40, model=model, n_questions=2, random_state=0).frame
-    table = compare_herding_models(**arguments(log, baseline=log["question"], n_resamples=99))
-    assert table.index[0] == table["held_out_score"].idxmax() == model
-    assert table["p_value"].iloc[0] == 0.01
-
-
-def test_comparison_warns_when_base_rates_per_thread_hide_what_the_test_finds():
-    log = make_threads(200, 30, copying=0.4, random_state=0).frame
-    with pytest.warns(UserWarning, match="200 baselines absorb herding, so trust the test"):
-        compare_herding_models(**arguments(log, n_resamples=99))

@@ -1,0 +1,89 @@
+"""What a fit of the herding classifier leaves, and how earlier formats become it."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from skherd._columns.labels import match_labels
+from skherd._columns.numbers import read_counts, read_numbers
+from skherd._columns.table import Table
+from skherd._saving import to_plain
+from skherd._typing import Array
+from skherd.herding.model import softmax
+
+
+class CovariateFit(NamedTuple):
+    """What a column adds to the logits, per unit or for each of its ``levels``.
+
+    The ``effects`` lie at ``cells`` numbered ``level * n_classes + class``. The rest are zero.
+    """
+
+    position: int
+    levels: Array | None
+    cells: Array
+    effects: Array
+
+    def matrix(self, n_classes: int) -> sparse.csr_array:
+        """Return a row of effects for each level, and a last row of zeros for a new one."""
+        shape = (2 if self.levels is None else len(self.levels) + 1, n_classes)
+        return sparse.csr_array((self.effects, np.divmod(self.cells, n_classes)), shape=shape)
+
+
+class HerdingFit(NamedTuple):
+    """A whole fit. ``counts`` holds the position of each class's column.
+
+    ``unseen_rate`` is the base rate that a score gives to a class that the fit never saw.
+    """
+
+    model: str
+    counts: list[int]
+    strength: float
+    intercept: Array
+    covariates: list[CovariateFit]
+    unseen_rate: float
+
+    def read_counts(self, table: Table) -> Array:
+        """Return a table's ``(n_classes, n_rows)`` counts."""
+        return np.array([read_counts(table.column(i)) for i in self.counts], dtype=float)
+
+    def base_rates(self, table: Table) -> Array:
+        """Return a table's ``(n_classes, n_rows)`` base rates."""
+        logits, n_classes = self.intercept[:, None], len(self.counts)
+        for part in self.covariates:
+            column, effects = table.column(part.position), part.matrix(n_classes)
+            if part.levels is None:
+                logits = logits + np.outer(part.effects, read_numbers(column))
+            else:
+                codes = match_labels(column, part.levels, allow_new=True)
+                logits = logits + effects[codes].toarray().T
+        return np.broadcast_to(softmax(logits), (n_classes, table.n_rows))
+
+
+class HerdingIntervals(NamedTuple):
+    """The summary's columns: for the history weight, the base rates, then the named ``effects``.
+
+    ``warning`` says why some are missing.
+    """
+
+    columns: Array
+    effects: list[str]
+    warning: str | None = None
+
+
+def from_format_1(saved: dict[str, Any]) -> dict[str, Any]:
+    """Return the attributes of a model saved in format 1, as they are saved now."""
+    saved = dict(saved)
+    old = saved.pop("_state_")
+    intercept, rest, covariates = old["coef"][0], old["coef"][1:], []
+    for (position, levels), (mean, scale) in zip(old["covariates"], old["scales"], strict=True):
+        rows, rest = np.split(rest, [1 if levels is None else len(levels)])
+        intercept = intercept - mean * rows[0] / scale
+        effects = rows.ravel() / scale
+        covariates.append(CovariateFit(position, levels, np.arange(rows.size), effects))
+    result = HerdingFit(
+        old["model"], old["counts"], old["strength"], intercept, covariates, old["unseen_rate"]
+    )
+    names = [f"{term}:{k}" for term in old["effects"] for k in saved["classes_"][1:]]
+    intervals = HerdingIntervals(old["summary"], names)
+    return saved | {"result_": to_plain(result), "_intervals_": to_plain(intervals)}
