@@ -70,6 +70,14 @@ def test_models_saved_by_a_release_still_open(number):
     check(Path(__file__).with_name("saved") / f"format_{number}.joblib")
 
 
+def test_herding_models_saved_by_a_release_still_open():
+    path = Path(__file__).with_name("saved") / "format_1_herding.joblib"
+    check(path)
+    (counter, columns, _), _, (classifier, _, _), *_ = joblib.load(path)
+    assert type(counter.transform(pd.DataFrame(columns))).__module__.startswith("polars")
+    assert classifier.summary().index[[4, -1]].tolist() == ["time:option_1", "side[right]:option_2"]
+
+
 def test_models_open_in_a_new_process(tmp_path, pytestconfig):
     joblib.dump(small_models(), tmp_path / "models")
     code = "import sys; from tests.test_saved_models import check; check(sys.argv[1])"
