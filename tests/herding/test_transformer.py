@@ -24,7 +24,10 @@ def test_remembered_events_count_as_in_a_loop(group, seed):
         }
     )
     keys = log[[] if group is None else np.ravel(group)].to_numpy()
-    user, time = log["user"].astype(object).fillna(log.index.to_series()).to_numpy(), log["time"].to_numpy()
+    user, time = (
+        log["user"].astype(object).fillna(log.index.to_series()).to_numpy(),
+        log["time"].to_numpy(),
+    )
     sees = (keys[:, None] == keys).all(axis=2) & (time[:, None] > time) & (user[:, None] != user)
     expected = sees @ pd.get_dummies(log["choice"], dtype=float).to_numpy()
     counter = EarlierChoices("choice", group=group, time="time", person="user")
