@@ -220,7 +220,8 @@ def _delta_variance(search: Search, best: Guess, estimates: Callable[[Guess], Ar
         at.coef[search.free] += steps * scale
         return np.append(-search.objective(at)[1][search.free] * scale, estimates(at))
 
-    hessian, slopes = np.split(approx_fprime(np.zeros(size), probe, 1e-4), [size])
+    jacobian = approx_fprime(np.zeros(size), probe, 1e-4).reshape(-1, size)
+    hessian, slopes = np.split(jacobian, [size])
     curvature, vectors = np.linalg.eigh((hessian + hessian.T) / 2)
     # A shift shared by all classes has no curvature, and moves no estimate either.
     return (slopes @ vectors) ** 2 @ (1 / np.maximum(curvature, 1e-6))

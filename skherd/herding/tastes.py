@@ -21,7 +21,7 @@ from skherd._fitting import FitFailed
 from skherd._groups import distinct_rows, ratio, stable_order, unsort
 from skherd._typing import Array
 
-_EXACT_EVENTS = 256  # the exact sum costs the square of a level's events
+_EXACT_EVENTS = 128  # the exact sum costs the square of a level's events
 _BLOCK_ENTRIES = 2**16
 
 

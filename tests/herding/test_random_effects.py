@@ -112,3 +112,9 @@ def test_base_rates_keep_their_errors_with_very_many_classes():
     y = np.arange(1200).repeat(2)
     summary = HerdingClassifier("random").fit(np.zeros((2400, 1200), bool), y).summary()
     assert_allclose(summary["std_err"][1:], np.sqrt(1199 / 1200**2 / 2400), rtol=1e-6)
+
+
+@pytest.mark.parametrize("epsilon", ["per_class", "shared"])
+def test_a_log_with_one_class_has_a_summary(log, epsilon):
+    fitted = classify(log.assign(choice="a"), ["thread", "time"], epsilon=epsilon)
+    assert fitted.summary()["coef"]["base_rate[a]"] == pytest.approx(1)

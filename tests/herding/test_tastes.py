@@ -52,12 +52,12 @@ def test_the_integral_is_the_sum_over_who_copied(model, t, concentration):
     assert HerdingLikelihood(states, design).slopes(at).value == pytest.approx(expected, abs=1e-8)
 
 
-# The sum is exact up to 256 events, and Laplace's method takes over from there.
+# The sum is exact up to 128 events, and Laplace's method takes over from there.
 @pytest.mark.parametrize(
     ("model", "n_events", "t", "tolerance"),
     [
-        *product(["local", "global"], [256], [0.01, 1, 100], [1e-6]),
-        *product(["local"], [257, 2000], [0.1, 1], [0.01]),
+        *product(["local", "global"], [128], [0.01, 1, 100], [1e-6]),
+        *product(["local"], [129, 2000], [0.1, 1], [0.01]),
     ],
 )
 def test_two_classes_against_quadrature(model, n_events, t, tolerance):
@@ -78,7 +78,7 @@ def test_two_classes_against_quadrature(model, n_events, t, tolerance):
 
 @pytest.mark.parametrize(("model", "t"), [("local", 1.0), ("local", 30), ("global", 0.05)])
 def test_many_classes_against_a_sum_in_logarithms(model, t):
-    log = threads(2, 256, base_rates=1 / np.arange(1, 41), taste_spread=1)
+    log = threads(2, 128, base_rates=1 / np.arange(1, 41), taste_spread=1)
     states, design, choice, own, everyone = encode(log, model, ["thread"])
     alpha, expected = 4 / design.n_classes, -np.log1p(t * everyone).sum()
 

@@ -1,8 +1,11 @@
 """The size and power of the test for herding, and the coverage of the classifier's intervals."""
 
+import numpy as np
+
 from skherd import HerdingClassifier, herding_test
 from skherd.datasets import make_threads
 from tests.studies.repeat import percent, repeat
+from tests.studies.thread_worlds import simulate
 from tests.support import counted, covers, header, row
 
 # Each has the simulator's settings, and the column that is the baseline.
@@ -42,21 +45,57 @@ def coverage(model, copying, n_trials, n_jobs=None):
     return repeat(covered, n_trials, n_jobs, model, copying).mean(axis=0)
 
 
+# Each has the covariates, and how the world differs from 200 threads of 30 with two classes.
+TASTES = {
+    "Dirichlet tastes": ("thread", {"tastes": "Dirichlet"}),
+    "logit-normal tastes": ("thread", {}),
+    "two-humped tastes": ("thread", {"tastes": "two-humped"}),
+    "5 classes, logit-normal": ("thread", {"n_classes": 5, "n_threads": 100}),
+    "100 questions of two threads": ("question", {"per_question": 2}),
+    "50 threads with 3 options of their own": (
+        "thread",
+        {"n_threads": 50, "n_classes": 3, "own_options": True},
+    ),
+    "one thread of 1,000, 10 classes": (None, {"n_threads": 1, "length": 1000, "n_classes": 10}),
+}
+
+
+def weigh(seed, copying, covariates, world):
+    world = {"n_threads": 200} | world
+    log = simulate(seed, copying, **world).astype({"thread": "category", "question": "category"})
+    model = HerdingClassifier(covariates=covariates)
+    summary = model.fit(counted(log, keep=covariates), log["choice"]).summary()[:1]
+    truth = copying * np.mean(log["time"] > 0)
+    return summary["coef"].iloc[0] - truth, covers(summary, truth)[0]
+
+
+def bias_and_coverage(name, copying, n_trials, n_jobs=None):
+    return repeat(weigh, n_trials, n_jobs, copying, *TASTES[name]).mean(axis=0)
+
+
+LEVELS = {"local": [0, 0.1, 0.2, 0.4], "global": [0, 0.02, 0.05, 0.1]}
+
+
+def classifier(n_jobs=-1):
+    header("world", *(f"copying {copying}" for copying in (0, 0.3, 0.6)))
+    for name in TASTES:
+        results = (bias_and_coverage(name, copying, 50, n_jobs) for copying in (0, 0.3, 0.6))
+        row(name, *(f"{bias:+.3f}, {share:.0%}" for bias, share in results))
+    header("model", "copying", "covers history weight", "covers base rate")
+    for model, levels in LEVELS.items():
+        for copying in levels:
+            row(model, copying, *map(percent, coverage(model, copying, 200, n_jobs)))
+
+
 def main():
     header("nobody copies", "rejected at 5%")
     for name in NOBODY_COPIES:
         row(name, percent(size(name, 4000, -1)))
-    header(
-        "model",
-        "copying",
-        "power, shared baseline",
-        "power, each thread alone",
-        "covers history weight",
-        "covers base rate",
-    )
-    for model, levels in {"local": [0, 0.1, 0.2, 0.4], "global": [0, 0.02, 0.05, 0.1]}.items():
+    header("model", "copying", "power, shared baseline", "power, each thread alone")
+    for model, levels in LEVELS.items():
         for copying in levels:
             powers = [
                 power(model, copying, baseline, 1000, -1) for baseline in ("question", "thread")
             ]
-            row(model, copying, *map(percent, [*powers, *coverage(model, copying, 1000, -1)]))
+            row(model, copying, *map(percent, powers))
+    classifier()
