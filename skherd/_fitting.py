@@ -38,14 +38,22 @@ def check_columns(estimator: Any, X: Any, *, reset: bool = True) -> None:
     validate_data(estimator, X, reset=reset, skip_check_array=True)
 
 
-def read_as_fitted(estimator: Any, X: Any) -> Table:
-    """Return the table for a prediction, once it is known to have the columns of ``fit``."""
+def read_as_fitted(estimator: Any, X: Any, needed: Collection[int] | None = None) -> Table:
+    """Return the table for a prediction, with the columns of ``fit``.
+
+    Given the positions that are ``needed``, a data frame may lack the others or have more.
+    """
     check_is_fitted(estimator)
-    table = Table(X)
+    table, names = Table(X), list(getattr(estimator, "feature_names_in_", []))
+    missing = [names[i] for i in sorted(needed or ()) if names and names[i] not in table.positions]
+    if needed is not None and names and not missing and {*names} != {*table.names}:
+        return table.with_columns(names)
     try:
         check_columns(estimator, X, reset=False)
     except ValueError as error:
-        if hasattr(estimator, "feature_names_in_"):
+        if missing:
+            error.add_note(f"Of the missing columns, a prediction needs only {missing!r:.300}.")
+        elif names:
             error.add_note(
                 "Unused columns may be blank: X.reindex(columns=model.feature_names_in_)."
             )
@@ -75,3 +83,9 @@ def check_number(
         return
     kinds = [f"{'an integer' if integer else 'a number'} of at least {minimum}", *map(repr, other)]
     raise ValueError(f"{name} must be {' or '.join(kinds)}, not {value!r}.")
+
+
+def check_level(name: str, value: float) -> None:
+    """Refuse a share of coverage that is not strictly between 0 and 1."""
+    if not (isinstance(value, Real) and 0 < value < 1):
+        raise ValueError(f"{name} must be between 0 and 1, such as 0.9, not {value!r}.")

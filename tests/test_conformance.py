@@ -23,6 +23,7 @@ from skherd import (
     SelectionCorrectedEngagement,
 )
 from skherd._columns.table import Table
+from skherd._fitting import read_as_fitted
 from tests.support import engagement_model, reach_model
 
 
@@ -86,8 +87,11 @@ class WithImpressions(SelectionCorrectedEngagement):
 
     _fit = fit_through_view("skherd.engagement.estimator", SelectionCorrectedEngagement._fit)
 
-    def _predict(self, table):
-        return super()._predict(self.view(table, None))
+    def _predict(self, table, *args):
+        return super()._predict(self.view(table, None), *args)
+
+    def _read(self, X, **_):
+        return read_as_fitted(self, X)
 
 
 ESTIMATORS = [

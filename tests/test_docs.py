@@ -26,6 +26,7 @@ PUBLIC = {
 }
 EXAMPLES_PRINT = {
     "ad_campaign.py": "RMS distance from the answer, corrected: 0.018",
+    "embeddings.py": "of later pairs are put in order",
     "facebook_contest.py": "there is no evidence of herding",
     "facebook_metrics.py": "GCV 1.252289 on 12.355",
     "musiclab.py": "-28063.432",
@@ -58,6 +59,8 @@ def test_python_blocks(page, prepare, capsys):
     "script", sorted(ROOT.glob("examples/*.py")), ids=lambda script: script.name
 )
 def test_examples(script, prepare, capsys, monkeypatch):
+    if script.name == "embeddings.py":
+        pytest.importorskip("sentence_transformers")
     prepare(script.read_text("utf-8"))
     monkeypatch.setattr(sys, "argv", [str(script)])
     runpy.run_path(str(script), run_name="__main__")

@@ -228,7 +228,7 @@ def test_one_side_sorted_and_the_other_as_read(log):
 def test_drafts_are_told_what_they_lack(feed):
     frame = feed.frame
     fitted = engagement_model(feed, exposure="observed").fit(frame, frame["likes"])
-    with pytest.raises(ValueError, match=r"X.reindex\(columns=model.feature_names_in_\)"):
+    with pytest.raises(ValueError, match=r"a prediction needs only \['shown_0',"):
         fitted.predict(frame.drop(columns=feed.impressions))
     with pytest.raises(
         ValueError, match="'shown_0' is blank.*To predict drafts, fit with a first_stage"

@@ -66,6 +66,13 @@ class Table:
         view.rows, view.n_rows = rows if self.rows is None else self.rows[rows], len(rows)
         return view
 
+    def with_columns(self, names: list[str]) -> "Table":
+        """Return a data frame's columns in the given order, with blank ones where it has none."""
+        if isinstance(self.data, pd.DataFrame):
+            return Table(self.data.reindex(columns=names))
+        blanks = {name: nw.lit(None, nw.Float64) for name in names if name not in self.positions}
+        return Table(self.data.with_columns(**blanks).select(names).to_native())
+
     def select(self, spec: Any, role: str) -> list[int]:
         """Find the columns that a role names, in any form that ``ColumnTransformer`` takes."""
         if spec is None:

@@ -55,7 +55,6 @@ def standard_errors(ways: Sequence[Shifts]) -> tuple[Array, Array]:
         first, second, cells = errors**2
         std_err = np.sqrt(np.max([first, second, first + second - cells], axis=0))
         dof = np.where(first > second, dofs[0], dofs[1])
-    # Under a ridge, a term that no row has does not move at all.
     is_lost = np.any([way.is_lost for way in ways], axis=0) | (std_err == 0)
     return np.where(is_lost, np.inf, std_err), dof
 
@@ -200,15 +199,13 @@ def _by_group(
     order = np.lexsort([np.bincount(clusters.codes, key) / clusters.copies for key in keys])
     copies, ends = np.rint(clusters.copies), np.empty(len(order))
     ends[order] = np.cumsum(copies[order])
-    n_groups, content = int(min(N_GROUPS, copies.sum())), objective.design.content
-    is_free = not objective.penalty.ridge[content].all()
+    n_groups = int(min(N_GROUPS, copies.sum()))
 
     def shift(group: int) -> tuple[Array, Array]:
         inside = np.ceil((ends - group) / n_groups) - np.ceil((ends - copies - group) / n_groups)
         weights = objective.weigh((1 - inside / copies).take(clusters.codes))
         gradient, system = replace(objective, weights=weights, n_jobs=None).linearise(coef)
-        is_lost = system.unidentified(targets) if is_free else np.zeros(targets.shape[0], bool)
-        return -(targets @ system.solve(gradient)), is_lost
+        return -(targets @ system.solve(gradient)), system.unidentified(targets)
 
     shifts, lost = zip(*map_threads(shift, range(n_groups), objective.n_jobs), strict=True)
     return Shifts(np.array(shifts), np.ones(n_groups), np.any(lost, axis=0))

@@ -9,6 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from skherd._core.design import Design
+from skherd._core.iterative import IterativeSystem
 from skherd._core.system import Penalty, System
 from skherd._groups import blocks, dot, ratio
 from skherd._threads import map_threads
@@ -140,9 +141,18 @@ class Objective(Generic[ModelType]):
         system = None
         if with_system:
             diagonal = np.empty(0) if design.wide is None else row_weights @ design.wide.power(2)
-            system = System(design, self.penalty, dense, cross, diagonal, row_weights)
+            kind = System if design.can_be_formed else IterativeSystem
+            system = kind(design, self.penalty, dense, cross, diagonal, row_weights)
         pull = self.penalty.pull(coef, design.n_intercepts)
         return Evaluation(value - pull @ coef / 2, gradient - pull, system, mean)
+
+    def row_scores(self, coef: Array) -> Array:
+        """Return each row's score and information in its linear predictor."""
+        wide_part, found = self.wide_part(coef), np.empty((2, self.n_rows))
+        for rows in blocks(self.n_rows, BLOCK_ROWS):
+            fit, _, slope = self.block(rows, coef, wide_part)
+            found[:, rows] = fit.score * slope, fit.precision * slope**2
+        return found
 
     def linearise(self, coef: Array) -> tuple[Array, System]:
         """Return the gradient and the information."""

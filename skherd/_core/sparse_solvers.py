@@ -10,7 +10,7 @@ from scipy.sparse.linalg import LinearOperator, cg, splu
 from skherd._fitting import FitFailed
 from skherd._typing import Array
 
-DAMPING = 1e-10  # stops rounding error growing in the directions that fixed effects share
+_DAMPING = 1e-10  # stops rounding error growing in the directions that fixed effects share
 _CG_STEPS = 1000
 
 
@@ -21,7 +21,7 @@ def crossed_solver(block: sparse.csr_array) -> Callable[[Array], Array]:
     narrow band, which is quick to factorise. Where levels mix well, it is the other way round.
     """
     unit = 1 / np.sqrt(np.where(block.diagonal() > 0, block.diagonal(), 1))
-    scaled = sparse.csr_array(block * unit * unit[:, None] + DAMPING * sparse.eye_array(len(unit)))
+    scaled = sparse.csr_array(block * unit * unit[:, None] + _DAMPING * sparse.eye_array(len(unit)))
     place = np.argsort(reverse_cuthill_mckee(scaled, symmetric_mode=True))
     band = place - np.minimum.reduceat(place[scaled.indices], scaled.indptr[:-1])
     if np.square(band, dtype=float).sum() > _CG_STEPS * scaled.nnz:
@@ -30,7 +30,7 @@ def crossed_solver(block: sparse.csr_array) -> Callable[[Array], Array]:
 
     def solve(vector: Array) -> Array:
         damped = factors.solve(unit * vector)
-        return unit * (damped + DAMPING * factors.solve(damped))  # undoes the damping's bias
+        return unit * (damped + _DAMPING * factors.solve(damped))  # undoes the damping's bias
 
     return solve
 

@@ -1,8 +1,7 @@
 """A regression's penalised information, and solving with it.
 
 With ``A`` the block of the formed coefficients, ``D`` the block of the absorbed fixed effects and
-``C`` their cross block, a solve needs only the Schur complement ``A - C' D^-1 C``. Where there is
-too much content to form that, conjugate gradients run on all the wide terms instead.
+``C`` their cross block, a solve needs only the Schur complement ``A - C' D^-1 C``.
 """
 
 from collections.abc import Callable
@@ -12,10 +11,9 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
-from scipy.sparse.linalg import LinearOperator
 
 from skherd._core.design import Design
-from skherd._core.sparse_solvers import DAMPING, conjugate_gradients, crossed_solver
+from skherd._core.sparse_solvers import crossed_solver
 from skherd._groups import ratio
 from skherd._typing import Array
 
@@ -90,13 +88,9 @@ class System:
     def solve(self, gradient: Array) -> Array:
         """Return the Newton step for a gradient."""
         design = self.design
-        if design.can_be_formed:
-            formed, levels = gradient[: design.n_formed], gradient[design.n_formed :]
-            step = self.inverse(formed - levels @ self.level_means)
-            return np.append(step, self._solve_levels(levels) - self.level_means @ step)
-        dense, wide = gradient[: design.n_dense], gradient[design.n_dense :]
-        step = self._solve_wide(wide - self.cross @ self.inverse(dense))
-        return np.append(self.inverse(dense - step @ self.cross), step)
+        formed, levels = gradient[: design.n_formed], gradient[design.n_formed :]
+        step = self.inverse(formed - levels @ self.level_means)
+        return np.append(step, self._solve_levels(levels) - self.level_means @ step)
 
     @property
     def level_weights(self) -> Array:
@@ -113,35 +107,35 @@ class System:
 
     @cached_property
     def inverse(self) -> Inverse:
-        """The inverse of the Schur complement; if that cannot be formed, of the dense block."""
+        """The inverse of the Schur complement."""
         design, matrix = self.design, self.dense.copy()
         n_sparse, first = design.n_formed - design.n_dense, slice(design.n_intercepts)
-        if design.can_be_formed and n_sparse:
+        if n_sparse:
             cross, own = self.cross[:n_sparse], self._wide_block[:n_sparse, :n_sparse]
             matrix = np.block([[matrix, cross.T], [cross, own.toarray()]])
         matrix += np.diag(self.penalty.ridge[: len(matrix)])
         matrix[first, first] += self.penalty.on_intercepts(design.n_intercepts)
-        scale = matrix.diagonal().copy()
-        if design.can_be_formed:
-            # In this form, an error in the means costs only its square.
-            means, cross = self.level_means, self._level_cross
-            matrix -= cross.T @ means + means.T @ (cross - self._level_block @ means)
-        return Inverse.of(matrix, scale)
+        # In this form, an error in the means costs only its square.
+        means, cross = self.level_means, self._level_cross
+        absorbed = cross.T @ means + means.T @ (cross - self._level_block @ means)
+        return Inverse.of(matrix - absorbed, matrix.diagonal())
 
     def unseen_part(self, direction: Array) -> Array:
         """Return the part of a gradient's direction along which no row's fit changes."""
-        inverse, unit = self.inverse, self._unit
+        inverse, unit = self.inverse, self.units
         n = len(inverse.unit)
         part = inverse.unit * (inverse.null @ ((direction * unit)[:n] @ inverse.null))
-        if self.design.can_be_formed:
-            return np.append(part, -self.level_means @ part)
-        return np.pad(part, (0, len(direction) - n))
+        return np.append(part, -self.level_means @ part)
 
     def unidentified(self, targets: sparse.csr_array) -> Array:
         """Mark the rows of ``targets @ coef`` that the data cannot tell."""
-        scales = ratio(np.ones(1), np.sqrt(targets.power(2) @ self._unit**2))
+        scales = ratio(np.ones(1), np.sqrt(targets.power(2) @ self.units**2))
         part = self.unseen_part(scales * arbitrary_direction(len(scales)) @ targets)
         return np.abs(scales * (targets @ part)) > 1e-6
+
+    def variances(self, n_probes: int) -> Array:
+        """Return the inverse's diagonal, as far as the content. Here that needs no probes."""
+        return np.square(self.inverse.root).sum(axis=1)
 
     def intercept_degrees_of_freedom(self) -> float:
         """Count the intercepts, each by how little the penalty holds it."""
@@ -176,25 +170,11 @@ class System:
         return crossed_solver(self._level_block)
 
     @cached_property
-    def _unit(self) -> Array:
+    def units(self) -> Array:
         """The step in each coefficient on which its own information is one."""
         scale = self.diagonal + self.penalty.ridge[self.design.n_dense :]
         wide = 1 / np.sqrt(np.where(scale > 0, scale, 1))
         return np.append(self.inverse.unit[: self.design.n_dense], wide)
-
-    def _solve_wide(self, vector: Array) -> Array:
-        """Run conjugate gradients on the wide block, with the dense one eliminated."""
-        wide, unit = self.design.wide, self._unit[self.design.n_dense :]
-        assert wide is not None
-        transposed, ridge = wide.T, self.penalty.ridge[self.design.n_dense :]
-
-        def apply(scaled: Array) -> Array:
-            x = unit * scaled
-            own = transposed @ (self.row_weights * (wide @ x)) + ridge * x
-            return unit * (own - self.cross @ self.inverse(x @ self.cross)) + DAMPING * scaled
-
-        operator = LinearOperator((len(unit), len(unit)), apply, dtype=float)
-        return unit * conjugate_gradients(operator, unit * vector, 1e-3)
 
 
 def arbitrary_direction(size: int) -> Array:

@@ -1,12 +1,13 @@
 """Content columns as terms: numbers, categories, interactions and wide sparse features."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from itertools import product
 from math import prod
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from scipy import sparse
+from sklearn.base import BaseEstimator
 
 from skherd._columns.labels import locate, plain_array
 from skherd._columns.numbers import read_numbers
@@ -15,15 +16,25 @@ from skherd._columns.terms import Term, level_names, match_term, read_term, term
 from skherd._core.design import MAX_DENSE_TERMS
 from skherd._groups import unsort
 from skherd._typing import Array
+from skherd.engagement.text import Texts, feature_names
 
+Item = TypeVar("Item")
 _FEW_SPARSE_COLUMNS = 100
+
+
+class Factor(NamedTuple):
+    """A column of a product: its place among the dense ones, and its first level with a term."""
+
+    column: int
+    first: int = 1
 
 
 class ContentSpec(NamedTuple):
     """The content as ``fit`` found it. A category's levels begin with its reference.
 
-    Terms are stored as the dense columns' own, their interactions, then the sparse columns'.
-    ``order`` lists them as the caller does, with the interactions last, if that differs.
+    Terms are stored as the dense columns' own, their interactions, then the sparse columns' or the
+    text's. ``order`` lists them as the caller does, if that differs. The last ``n_controls`` dense
+    columns are controls, which are here only to interact.
     """
 
     dense: list[int]
@@ -31,66 +42,124 @@ class ContentSpec(NamedTuple):
     interactions: list[list[int]]
     sparse: list[int]
     order: Array | None = None
+    n_controls: int = 0
+    text: int | None = None
+    n_features: int = 0
 
-    def in_order(self, stored: list[Any]) -> list[Any]:
+    def products(self) -> list[list[Factor]]:
+        """List the products of dense columns that make terms.
+
+        Content that interacts with a control gets an effect at each of the control's levels, in
+        place of its own.
+        """
+        n_own = len(self.dense) - self.n_controls
+        groups = [[i] for i in range(n_own)] + self.interactions
+        split: dict[frozenset[int], list[int]] = {}
+        for group in groups:
+            if any(i >= n_own and self.levels[i] is not None for i in group):
+                split.setdefault(frozenset(i for i in group if i < n_own), group)
+        return [
+            [Factor(i, int(i < n_own or group not in split.values())) for i in group]
+            for group in groups
+            if frozenset(group) not in split
+        ]
+
+    def per_term(self, of_product: Callable[[list[Factor]], Item], other: Item) -> list[Item]:
+        """Describe each term, in the caller's order, by its product or else as ``other``."""
+        stored = [of_product(own) for own in self.products() for _ in range(self.width(own))]
+        return self.in_order(stored + [other] * (len(self.sparse) + self.n_features))
+
+    def width(self, factors: list[Factor]) -> int:
+        """Count a product's terms."""
+        return prod(len(own) - first for i, first in factors if (own := self.levels[i]) is not None)
+
+    def in_order(self, stored: list[Item]) -> list[Item]:
         """Reorder something of each stored term for the caller."""
         return stored if self.order is None else [stored[j] for j in self.order]
 
-    def references(self, names: Sequence[Any]) -> dict[Any, Any]:
+    def references(self, names: Sequence[Hashable]) -> dict[Hashable, object]:
         """Return each category's reference level, given the table's column names."""
-        pairs = zip(self.dense, self.levels, strict=True)
+        pairs = zip(self.dense[: len(self.dense) - self.n_controls], self.levels, strict=False)
         return {names[i]: levels[:1].tolist()[0] for i, levels in pairs if levels is not None}
 
     def reference_of_terms(self) -> list[str | None]:
         """Name the level, or the levels, that each term is compared with."""
-        named: list[str | None] = []
-        for group in [[i] for i in range(len(self.dense))] + self.interactions:
-            categories = [levels for i in group if (levels := self.levels[i]) is not None]
-            name = ":".join(str(levels[0]) for levels in categories)
-            named += [name or None] * prod(len(levels) - 1 for levels in categories)
-        return self.in_order(named + [None] * len(self.sparse))
+
+        def name(factors: list[Factor]) -> str | None:
+            compared = [self.levels[i] for i, first in factors if first]
+            return ":".join(str(levels[0]) for levels in compared if levels is not None) or None
+
+        return self.per_term(name, None)
+
+    @property
+    def is_shrunk(self) -> Array:
+        """Mark the terms that a ridge applies to: the text's, or without one, all."""
+        return np.array(self.per_term(lambda _: self.text is None, True), dtype=bool)
+
+    @property
+    def is_split(self) -> Array:
+        """Mark the terms that are an effect at one level of a control."""
+        return np.array(self.per_term(lambda own: any(f.first == 0 for f in own), False), bool)
 
 
 class Content(NamedTuple):
-    """The content of some rows."""
+    """The content of some rows. ``wide`` holds the sparse columns, or the text's features."""
 
     spec: ContentSpec
     terms: list[Term]
-    sparse: sparse.csr_array | None
+    wide: Array | sparse.csr_array | None
 
-    def _products(self) -> list[list[Term]]:
-        together = [[self.terms[i] for i in group] for group in self.spec.interactions]
-        return [[term] for term in self.terms] + together
-
-    def dense_names(self) -> list[str]:
-        """Name each dense term."""
-        return [
-            ":".join(parts) for terms in self._products() for parts in product(*map(_names, terms))
-        ]
+    @property
+    def sparse_part(self) -> sparse.csr_array | None:
+        """The terms that are stored as a sparse matrix."""
+        return self.wide if sparse.issparse(self.wide) else None
 
     def dense_columns(self) -> Iterator[Array]:
         """Yield each dense term's values."""
-        for terms in self._products():
-            for first, *others in product(*map(_columns, terms)):
-                yield prod(others, start=first.astype(float)) if others else first
+        for factors in self.spec.products():
+            for one, *others in product(*(_columns(self.terms[i], first) for i, first in factors)):
+                yield prod(others, start=one.astype(float)) if others else one
+        if isinstance(self.wide, np.ndarray):
+            yield from self.wide.T
 
     def times(self, coef: Array, n_rows: int) -> Array:
         """Return what some effects of the content add to each row."""
-        coef, n_dense = unsort(coef, self.spec.order), len(coef) - len(self.spec.sparse)
-        total = np.zeros(n_rows) if self.sparse is None else self.sparse @ coef[n_dense:]
-        for effect, column in zip(coef[:n_dense], self.dense_columns(), strict=True):
+        coef, total = unsort(coef, self.spec.order), np.zeros(n_rows)
+        if (matrix := self.sparse_part) is not None:
+            coef, total = coef[: -matrix.shape[1]], matrix @ coef[-matrix.shape[1] :]
+        for effect, column in zip(coef, self.dense_columns(), strict=True):
             total += effect * column
         return total
 
+    def names(self, table: Table, vectorizer: BaseEstimator | None) -> list[str]:
+        """Name all terms, in the order of their coefficients."""
+        spec = self.spec
+        names = [
+            ":".join(parts)
+            for factors in spec.products()
+            for parts in product(*(_names(self.terms[i], first) for i, first in factors))
+        ]
+        names += [term_name(table.names[i]) for i in spec.sparse]
+        if spec.text is not None:
+            features = feature_names(vectorizer, spec.n_features)
+            names += level_names(term_name(table.names[spec.text]), features)
+        return spec.in_order(names)
 
-def _names(term: Term) -> list[str]:
-    return [term.name] if term.levels is None else level_names(term.name, term.levels[1:])
+    def with_text(self, position: int, features: Array | sparse.csr_array) -> "Content":
+        """Add the features of a column of text."""
+        spec = self.spec._replace(text=position, n_features=features.shape[1])
+        is_wide = features.shape[1] > MAX_DENSE_TERMS - len(self.spec.is_split)
+        return Content(spec, self.terms, sparse.csr_array(features) if is_wide else features)
 
 
-def _columns(term: Term) -> list[Array]:
+def _names(term: Term, first: int) -> list[str]:
+    return [term.name] if term.levels is None else level_names(term.name, term.levels[first:])
+
+
+def _columns(term: Term, first: int) -> list[Array]:
     if term.levels is None:
         return [term.values]
-    return [(term.values == level).view(np.uint8) for level in range(1, len(term.levels))]
+    return [(term.values == level).view(np.uint8) for level in range(first, len(term.levels))]
 
 
 def read_content(
@@ -100,6 +169,7 @@ def read_content(
     reference: Mapping[Any, Any] | None,
     weights: Array | None,
     *,
+    controls: Mapping[int, Term],
     default_reference: Callable[[Array], int],
     has_ridge: bool,
 ) -> Content:
@@ -109,10 +179,10 @@ def read_content(
     """
     groups = [table.select(group, "interactions") for group in interactions or ()]
     for group, given in zip(groups, interactions or (), strict=True):
-        if len(group) < 2 or not set(group) <= set(positions):
+        if len(group) < 2 or {*group} - {*positions, *controls} or not {*group} & {*positions}:
             raise ValueError(
-                "Each of interactions must name two or more content columns, as in "
-                f"[('a', 'b')], not {given!r}."
+                "Each of interactions must name two or more content columns, or content and "
+                f"controls, as in [('a', 'b')], not {given!r}."
             )
     interacting, stored_sparse = {i for group in groups for i in group}, table.stored_sparse
     wide = [i for i in positions if stored_sparse[i] and i not in interacting]
@@ -121,51 +191,54 @@ def read_content(
     _check_width(len(dense), "content")
 
     terms = [read_term(table.column(position), weights) for position in dense]
+    terms = _with_references(table, dense, terms, reference or {}, default_reference)
+    by = [i for i in controls if i in interacting]
+    dense, terms = dense + by, terms + [controls[i] for i in by]
+    places = [[dense.index(i) for i in group] for group in groups]
+    spec = ContentSpec(dense, [term.levels for term in terms], places, wide, n_controls=len(by))
+    products = spec.products()
+    widest = max(products, key=spec.width, default=[])
+    _check_width(sum(map(spec.width, products)), ":".join(terms[i].name for i, _ in widest))
+    if wide:
+        rank = {position: number for number, position in enumerate(positions)}
+        ranks = spec.per_term(lambda own: len(rank) if own[1:] else rank[dense[own[0].column]], 0)
+        ranks[-len(wide) :] = [rank[i] for i in wide]
+        spec = spec._replace(order=np.argsort(ranks, kind="stable"))
+    return Content(spec, terms, _read_sparse(table, wide))
+
+
+def match_content(table: Table, spec: ContentSpec, vectorizer: BaseEstimator | None) -> Content:
+    """Encode new content as the training content was."""
+    terms = [
+        match_term(table.column(i), levels)
+        for i, levels in zip(spec.dense, spec.levels, strict=True)
+    ]
+    if spec.text is None:
+        return Content(spec, terms, _read_sparse(table, spec.sparse))
+    return Content(spec, terms, Texts.read(table.column(spec.text)).features(vectorizer))
+
+
+def _with_references(
+    table: Table,
+    dense: list[int],
+    terms: list[Term],
+    reference: Mapping[Any, Any],
+    default: Callable[[Array], int],
+) -> list[Term]:
     for term in terms:
         if term.levels is not None and len(term.levels) == 1:
             raise ValueError(
                 f"Term {term.name!r} is constant, {term.levels[0]!s:.60}. Drop it from content."
             )
-    first = {i: default_reference(t.values) for i, t in enumerate(terms) if t.levels is not None}
-    for column, level in (reference or {}).items():
+    first = {i: default(term.values) for i, term in enumerate(terms) if term.levels is not None}
+    for column, level in reference.items():
         position = table.select_one(column, "reference")
         if position not in dense:
             raise ValueError(
                 f"reference names column {column!r}, which is not content. Leave it out."
             )
         first[dense.index(position)] = _find_level(terms[dense.index(position)], level)
-    terms = [_with_first(term, first.get(i, 0)) for i, term in enumerate(terms)]
-    places = [[dense.index(i) for i in group] for group in groups]
-    spec = ContentSpec(
-        dense=dense, levels=[term.levels for term in terms], interactions=places, sparse=wide
-    )
-    content = Content(spec, terms, _read_sparse(table, wide))
-    widths = {
-        ":".join(t.name for t in terms): prod(len(_names(t)) for t in terms)
-        for terms in content._products()
-    }
-    _check_width(sum(widths.values()), max(widths, key=widths.__getitem__, default=""))
-    if not wide:
-        return content
-    rank = {position: number for number, position in enumerate(positions)}
-    ranks = np.repeat([*map(rank.get, dense), *[len(rank)] * len(groups)], list(widths.values()))
-    order = np.argsort(np.append(ranks, [rank[i] for i in wide]), kind="stable")
-    return content._replace(spec=spec._replace(order=order))
-
-
-def match_content(table: Table, spec: ContentSpec) -> Content:
-    """Encode new content as the training content was."""
-    terms = [
-        match_term(table.column(i), levels)
-        for i, levels in zip(spec.dense, spec.levels, strict=True)
-    ]
-    return Content(spec, terms, _read_sparse(table, spec.sparse))
-
-
-def term_names(table: Table, content: Content) -> list[str]:
-    """Name all terms, in the order of their coefficients."""
-    wide = [term_name(table.names[i]) for i in content.spec.sparse]
-    return content.spec.in_order(content.dense_names() + wide)
+    return [_with_first(term, first.get(i, 0)) for i, term in enumerate(terms)]
 
 
 def _find_level(term: Term, level: object) -> int:

@@ -22,14 +22,15 @@ def object_to_rows(
     models = [outcome.likelihood.model for outcome in outcomes]
     answers = [part for m in models for part in (m.counts, m.counts / m.trials)]
     terms = [term.values for term in content.terms]
-    if content.sparse is not None:
-        terms.append(content.sparse @ np.cos(np.arange(content.sparse.shape[1])))
+    if content.wide is not None:
+        terms.append(content.wide @ np.cos(np.arange(content.wide.shape[1])))
     return find_unnamed_posts(table, used, terms, answers, list(_residuals(outcomes)))
 
 
 def warn_of_ids(table: Table, content: Content, outcomes: list[Fitted], clusters: Clusters) -> None:
     """Warn of integers that got a slope, but look or behave like labels."""
-    for position, (name, values, levels) in zip(content.spec.dense, content.terms, strict=True):
+    own = content.terms[: len(content.terms) - content.spec.n_controls]
+    for position, (name, values, levels) in zip(content.spec.dense, own, strict=False):
         column = table.column(position)
         if levels is not None or column.dtype.kind not in "iu" or np.ptp(values) < 2:
             continue

@@ -12,27 +12,54 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from skherd._clusters import Clusters
+from skherd._columns.labels import match_labels, read_labels
 from skherd._columns.sample import Sample, read_sample
 from skherd._columns.table import Table
-from skherd._columns.terms import term_name
-from skherd._fitting import check_columns, check_number, check_option, fitting, read_as_fitted
+from skherd._columns.terms import count_rows, term_name
+from skherd._core.ridge import count_terms
+from skherd._fitting import (
+    check_columns,
+    check_level,
+    check_number,
+    check_option,
+    fitting,
+    read_as_fitted,
+)
 from skherd._metrics import mean_poisson_d2
 from skherd._saving import from_plain, to_plain
 from skherd._summary import Estimates, term_index
 from skherd._typing import Array
 from skherd.engagement import inputs, tables
-from skherd.engagement.content import term_names
 from skherd.engagement.diagnostics import object_to_rows, warn_of_ids
 from skherd.engagement.exposure import EXPOSURES, split, warn_of_excess
-from skherd.engagement.outcome import Start
-from skherd.engagement.prediction import predict_rates, read_impressions
+from skherd.engagement.luck import Luck
+from skherd.engagement.outcome import Fitted, Start
+from skherd.engagement.prediction import Prediction, intervals, predict_rates, read_impressions
 from skherd.engagement.replicates import FittedRows, with_effects
 from skherd.engagement.result import EngagementFit, Layout, from_format_1
+from skherd.engagement.text import Texts
 from skherd.engagement.training import EngagementProblem, Settings
 from skherd.reach.inputs import Columns
 from skherd.reach.regressor import EdgeRankRegressor
 from skherd.reach.training import Training as ReachTraining
 from skherd.resampling.plan import Plan
+
+_LUCK_ROWS = 20_000
+
+
+def _used(stage: EdgeRankRegressor) -> set[int]:
+    """List the columns that the first stage's predictions read."""
+    r = stage._state_["roles"]
+    return {i for k, v in r.items() if k != "post" for i in np.ravel(v).tolist() if i is not None}
+
+
+def _unknown_reach(stage: EdgeRankRegressor, table: Table) -> Array | float:
+    """Return the variance of log reach that comes of not knowing each row's page."""
+    s = stage._state_
+    if s["roles"]["page"] is None:
+        return 0
+    new = match_labels(table.column(s["roles"]["page"]), s["levels"]["pages"], allow_new=True) < 0
+    return new * 2 * np.mean([b["new_pages"]["spread"] for b in s["bins"]])
 
 
 class SelectionCorrectedEngagement(RegressorMixin, BaseEstimator):
@@ -51,10 +78,17 @@ class SelectionCorrectedEngagement(RegressorMixin, BaseEstimator):
         Observed impressions, one column per bin. Where the first stage is fitted, ``predict``
         does not read them, and they may be blank.
     content : columns, optional
-        The attributes whose effects are wanted; by default every column with no other role.
-        Numbers get a slope. Strings and categoricals get a term for each level but the reference.
+        The attributes whose effects are wanted. Numbers get a slope. Strings and categoricals get
+        a term for each level but the reference. By default, every column with no other role, or
+        none if there is a ``text``.
+    text : column, optional
+        Raw text, whose features become shrunken terms. Errors allow for rows that share a text.
+    vectorizer : transformer, optional
+        Turns a list of texts into features. By default, TF-IDF of words, pairs of words, and runs
+        of two to five letters. For one plain effect per word, use a ``CountVectorizer``.
     interactions : list of tuples of columns, optional
-        Content columns whose products are further terms, as in ``[("humor", "price")]``.
+        Content columns whose products are further terms, as in ``[("humor", "price")]``. With a
+        control, as in ``[("humor", "bin")]``, the content gets an effect at each of its levels.
     reference : dict, optional
         The reference level of a content column. By default, the first in sorted order that has
         engagement and occurs in more than one cluster.
@@ -77,8 +111,9 @@ class SelectionCorrectedEngagement(RegressorMixin, BaseEstimator):
     dispersion : float or "auto", default=0.0
         Adds ``dispersion * mean**2`` to the variance, which moves weight from impressions
         towards posts. "auto" estimates it.
-    alpha : float, default=0.0
-        Adds ``alpha / 2 * sum(coef**2)`` to the negative log-likelihood.
+    alpha : float or "auto", default=0.0
+        Adds ``alpha / 2 * sum(coef**2)`` to the negative log-likelihood. "auto" picks it from the
+        data. With a ``text``, it applies to the text's terms alone, and 0 means "auto".
     bin_alpha : float or "auto", default="auto"
         The same for the bin intercepts' distances from their mean. "auto" is the Pearson
         dispersion over ``0.5**2``: a prior spread of 0.5 in log odds between bins.
@@ -101,10 +136,14 @@ class SelectionCorrectedEngagement(RegressorMixin, BaseEstimator):
         Each bin's log odds with no content, at the average of the fixed effects.
     dispersion_ : float or ndarray of shape (n_outcomes,)
         The dispersion that was used.
+    alpha_ : float or ndarray of shape (n_outcomes,)
+        The ridge that was used.
     bin_alpha_ : float or ndarray of shape (n_outcomes,)
         The penalty on the bins that was used.
     first_stage_ : EdgeRankRegressor or None
         The fitted first stage, where exposure is "auto" or "predicted".
+    vectorizer_ : transformer or None
+        The fitted vectorizer, where there is a ``text``.
     clustered_by_ : str
         What the errors are clustered by, such as "page", "post" or "row".
     n_clusters_ : int
@@ -127,6 +166,8 @@ class SelectionCorrectedEngagement(RegressorMixin, BaseEstimator):
         *,
         impressions: Any = None,
         content: Any = None,
+        text: Any = None,
+        vectorizer: BaseEstimator | None = None,
         interactions: Any = None,
         reference: Any = None,
         controls: Any = None,
@@ -135,13 +176,15 @@ class SelectionCorrectedEngagement(RegressorMixin, BaseEstimator):
         cluster: Any = None,
         exposure: str = "auto",
         dispersion: float | str = 0.0,
-        alpha: float = 0.0,
+        alpha: float | str = 0.0,
         bin_alpha: float | str = "auto",
         n_jobs: int | None = None,
     ) -> None:
         self.first_stage = first_stage
         self.impressions = impressions
         self.content = content
+        self.text = text
+        self.vectorizer = vectorizer
         self.interactions = interactions
         self.reference = reference
         self.controls = controls
@@ -180,15 +223,15 @@ class SelectionCorrectedEngagement(RegressorMixin, BaseEstimator):
         Parameters
         ----------
         X : table
-            The columns seen in ``fit``. A new level of a control gets the average effect.
+            The columns seen in ``fit``; a data frame needs only those that the prediction uses. A
+            new level of a control gets the average effect.
 
         Returns
         -------
         ndarray of shape (n_rows,) or (n_rows, n_outcomes)
             Shaped as ``y`` was.
         """
-        rates, total = self._predict(read_as_fitted(self, X))
-        return self._shaped(rates * total).T
+        return self._shaped(self._predict(self._read(X)).counts).T
 
     def predict_rate(self, X: Any) -> Array:
         """Return the expected engagement per impression.
@@ -196,15 +239,45 @@ class SelectionCorrectedEngagement(RegressorMixin, BaseEstimator):
         Parameters
         ----------
         X : table
-            The columns seen in ``fit``.
+            As in ``predict``. Rows without impressions get the training rows' mix of bins.
 
         Returns
         -------
         ndarray of shape (n_rows,) or (n_rows, n_outcomes)
             Shaped as ``y`` was.
         """
-        rates, _ = self._predict(read_as_fitted(self, X))
-        return self._shaped(rates).T
+        return self._shaped(self._predict(self._read(X, rates_only=True), True).rates).T
+
+    def predict_interval(self, X: Any, level: float = 0.9) -> pd.DataFrame:
+        """Return the range of engagement that each row may get, its own luck included.
+
+        That is luck in its rate and, where a first stage predicts its impressions, in its reach.
+        A new page or a new level of a control widens the range.
+
+        Parameters
+        ----------
+        X : table
+            As in ``predict``.
+        level : float, default=0.9
+            The share of rows that the ranges should hold.
+
+        Returns
+        -------
+        DataFrame
+            Columns ``expected``, ``ci_low`` and ``ci_high``, beneath the outcome where there are
+            several.
+        """
+        check_level("level", level)
+        table, outcomes = self._read(X), self.result_.layout.outcomes
+        in_reach = np.zeros(table.n_rows)
+        if stage := inputs.unwrap(self.first_stage_):
+            in_reach += _unknown_reach(stage, table)
+        values = intervals(self.result_, self._predict(table), in_reach, level)
+        columns = term_index(["expected", "ci_low", "ci_high"], "outcome", outcomes)
+        index = X.index if isinstance(X, pd.DataFrame) else None
+        return pd.DataFrame(
+            values, index, columns.set_names(None, level=-1) if outcomes[1:] else list(columns)
+        )
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return the share of Poisson deviance explained, averaged over outcomes.
@@ -223,16 +296,18 @@ class SelectionCorrectedEngagement(RegressorMixin, BaseEstimator):
         float
             At most 1, and finite even where ``y`` is all zero.
         """
-        sample = read_sample(read_as_fitted(self, X), y, sample_weight)
-        rates, total = self._predict(sample.table)
-        return mean_poisson_d2(sample, rates * total, self.result_.layout.outcomes)
+        sample = read_sample(self._read(X), y, sample_weight)
+        return mean_poisson_d2(
+            sample, self._predict(sample.table).counts, self.result_.layout.outcomes
+        )
 
     def summary(self) -> pd.DataFrame:
         """Return the content effects in log odds, with 95% intervals from the cluster jackknife.
 
         Clusters are ``cluster``, else pages given 20 or more, else ``post``, else rows. A term
         that rests on one cluster has an infinite error. Intervals and p-values also allow for the
-        bias that shrinking the bins can leave.
+        bias that shrinking the bins can leave. Terms under a ridge get the intervals of their
+        posterior instead, which allow for their own shrinkage.
 
         Returns
         -------
@@ -273,6 +348,20 @@ class SelectionCorrectedEngagement(RegressorMixin, BaseEstimator):
         if self.reference_:
             table["reference"] = layout.content.reference_of_terms() * len(layout.outcomes)
         return table
+
+    def covariance(self) -> pd.DataFrame:
+        """Return the covariance of the content effects, in squared log odds.
+
+        A contrast ``c`` of the effects has the variance ``c @ covariance @ c``.
+
+        Returns
+        -------
+        DataFrame
+            Indexed both ways as ``summary``, whose squared errors are its diagonal. Past 2,000
+            terms, it leaves out those under a ridge. An entry that is not known is NaN.
+        """
+        check_is_fitted(self)
+        return tables.covariance(self.result_, self.terms_.tolist())
 
     def bin_rates(self) -> pd.DataFrame:
         """Return each bin's share of the impressions and its rate of engagement.
@@ -322,9 +411,11 @@ class SelectionCorrectedEngagement(RegressorMixin, BaseEstimator):
                 table, inputs.unwrap(clone(self.first_stage, safe=False)), specs
             )
             first = inputs.read_first_stage(sample, roles, has_stage)
-            first_clusters, clusters = inputs.read_clusters(sample, roles, first)
+            texts = Texts.read(table.column(roles.text[0])) if roles.text else None
+            first_clusters, clusters = inputs.read_clusters(sample, roles, first, texts)
             counts = {name: values.astype(float) for name, values in sample.counts().items()}
-            terms = inputs.read_terms(sample, roles, first, counts, clusters, specs)
+            terms = inputs.read_terms(sample, roles, first, counts, clusters, texts, specs)
+            self.vectorizer_, spec = terms.vectorizer, terms.content.spec
 
             source, expected = self._fit_first_stage(X, sample, roles, first, first_clusters)
             total = None if expected is None else expected.sum(axis=0)
@@ -340,14 +431,16 @@ class SelectionCorrectedEngagement(RegressorMixin, BaseEstimator):
             problem = EngagementProblem(
                 terms.design(len(exposure.mix), list(terms.controls.terms.values())),
                 counts,
-                term_names(table, terms.content),
+                terms.content.names(table, self.vectorizer_),
+                spec.is_shrunk,
+                spec.is_split,
                 terms.pages,
-                None
-                if total is None or is_predicted
-                else terms.reach_problem(exposure.total, self.alpha),
-                Settings(self.dispersion, self.alpha, self.bin_alpha),
+                None if total is None or is_predicted else terms.reach_problem(exposure.total),
+                Settings(self.dispersion, self.bin_alpha, self.alpha or ("auto" if texts else 0)),
             )
-            outcomes, reach = problem.fit(exposure, total, weights, clusters, self.n_jobs)
+            outcomes, reach, correlations = problem.fit(
+                exposure, total, weights, clusters, self.n_jobs
+            )
             if clusters.kind == "row":
                 objection = object_to_rows(table, roles.positions(), terms.content, outcomes)
                 clusters = clusters._replace(objection=objection)
@@ -356,7 +449,7 @@ class SelectionCorrectedEngagement(RegressorMixin, BaseEstimator):
             layout = Layout(
                 "observed" if self.exposure == "auto" and not has_stage else self.exposure,
                 roles.impressions,
-                terms.content.spec,
+                spec,
                 terms.controls.specs(),
                 list(counts),
                 sample.is_flat,
@@ -364,16 +457,49 @@ class SelectionCorrectedEngagement(RegressorMixin, BaseEstimator):
             self.terms_ = np.array(problem.terms, dtype=object)
             self.clustered_by_, self.n_clusters_ = clusters.kind, clusters.n_clusters
             fits = [outcome.fit for outcome in outcomes]
-            self._store(EngagementFit(layout, fits, reach, exposure.mix, clusters.objection))
+            self._store(
+                EngagementFit(layout, fits, reach, exposure.mix, clusters.objection, correlations)
+            )
+            self._measure_luck(sample, roles.first.post, outcomes)
             starts = [Start(own.fit, own.coef, own.near.sums) for own in outcomes]
             held = None if is_predicted and source is not None else exposure
             return FittedRows(weights, clusters, problem, starts, source, held, total)
+
+    def _measure_luck(self, sample: Sample, post: int | None, outcomes: list[Fitted]) -> None:
+        table, weights = sample.table, sample.weights
+        rows = np.arange(table.n_rows)
+        if len(rows) > _LUCK_ROWS:
+            rows = np.sort(np.random.default_rng(0).choice(len(rows), _LUCK_ROWS, replace=False))
+        n_posts = count_rows(table.n_rows, weights)
+        if post is not None:
+            n_posts = len(read_labels(table.column(post)).levels)
+        means, fits = [own.rate[rows] * own.likelihood.model.trials[rows] for own in outcomes], []
+        if self.first_stage_ is not None:
+            means = list(self._predict(table.take(rows)).counts)
+        for fitted, mean in zip(outcomes, means, strict=True):
+            counts, own = (
+                fitted.likelihood.model.counts[rows],
+                None if weights is None else weights[rows],
+            )
+            n_terms = min(count_terms(fitted.near.system), 0.8 * n_posts)
+            fits.append(fitted.fit._replace(luck=Luck.of(counts, mean, own, n_posts, n_terms)))
+        self.result_: EngagementFit = self.result_._replace(outcomes=fits)
+
+    def _read(self, X: Any, *, rates_only: bool = False) -> Table:
+        check_is_fitted(self)
+        layout, stage = self.result_.layout, inputs.unwrap(self.first_stage_)
+        needed = layout.positions()
+        if stage is not None:
+            needed |= _used(stage)
+        elif not rates_only:
+            needed |= set(layout.impressions)
+        return read_as_fitted(self, X, needed)
 
     def _check_parameters(self) -> None:
         check_option("exposure", self.exposure, EXPOSURES)
         check_option("within_page", self.within_page, [False, True, np.False_, np.True_])
         check_number("dispersion", self.dispersion, other=["auto"])
-        check_number("alpha", self.alpha)
+        check_number("alpha", self.alpha, other=["auto"])
         check_number("bin_alpha", self.bin_alpha, other=["auto"])
 
     def _fit_first_stage(
@@ -404,6 +530,7 @@ class SelectionCorrectedEngagement(RegressorMixin, BaseEstimator):
         self.coef_ = self._shaped(np.array([own.effects.coef for own in outcomes]))
         self.intercept_ = self._shaped(np.array([own.predictor.intercept for own in outcomes]))
         self.dispersion_ = self._shaped(np.array([own.dispersion for own in outcomes]))
+        self.alpha_ = self._shaped(np.array([own.alpha for own in outcomes]))
         self.bin_alpha_ = self._shaped(np.array([own.bin_alpha for own in outcomes]))
         self.reach_coef_ = None if result.reach is None else result.reach.effects.coef
         self.reference_ = result.layout.content.references(names)
@@ -415,16 +542,17 @@ class SelectionCorrectedEngagement(RegressorMixin, BaseEstimator):
     def _shaped(self, by_outcome: Array) -> Array:
         return by_outcome[0] if self.result_.layout.is_flat else by_outcome
 
-    def _predict(self, table: Table) -> tuple[Array, Array]:
-        """Return each outcome's rates, and each row's impressions."""
+    def _predict(self, table: Table, rates_only: bool = False) -> Prediction:
         layout = self.result_.layout
-        if self.first_stage_ is None:
-            impressions = read_impressions(table, layout.impressions)
-        else:
+        if self.first_stage_ is not None:
             impressions = self._expected(table, len(layout.impressions))
+        elif rates_only and all(table.column(i).isna().all() for i in layout.impressions):
+            impressions = np.zeros((len(layout.impressions), table.n_rows))
+        else:
+            impressions = read_impressions(table, layout.impressions)
         if layout.exposure == "pooled":
             impressions = impressions.sum(axis=0, keepdims=True)
-        return predict_rates(self.result_, table, impressions)
+        return predict_rates(self.result_, table, self.vectorizer_, impressions)
 
     def _without_bins(self, X: Any, y: Any, sample_weight: Any) -> Self:
         """Fit the same terms, against the same levels, to the same impressions in one bin."""

@@ -11,19 +11,19 @@ from skherd.engagement.model import Engagement
 _EXTREME = 1e-6
 
 
-def refuse_collinear(terms: list[str], system: System, page: int | None) -> None:
+def refuse_collinear(terms: list[str], is_needed: Array, system: System, page: int | None) -> None:
     """Refuse a term that is constant, or that the other terms and all the controls explain.
 
     ``page`` is the control that ``within_page`` added.
     """
     design = system.design
     lost = np.flatnonzero(system.unidentified(design.content_targets))
-    if not len(lost):
+    if not is_needed[lost].any():
         return
-    term, sizes = lost[-1], np.where(design.sizes > 0, design.sizes, 1)
+    term, sizes = lost[is_needed[lost]][-1], np.where(design.sizes > 0, design.sizes, 1)
     moves = sizes * system.unseen_part(design.content_targets[[term]].toarray()[0])
     moves /= moves[design.content[term]]
-    others = [terms[j] for j in lost[:-1] if abs(moves[design.content[j]]) > 1e-4]
+    others = [terms[j] for j in lost[lost != term] if abs(moves[design.content[j]]) > 1e-4]
     # A shift that all of a control's levels share is the intercepts' doing.
     spreads = [np.abs(e[0]) if len(e) == 1 else np.ptp(e) for e in design.control_effects(moves)]
     used = [c for c, spread in zip(design.controls, spreads, strict=True) if spread > 1e-4]

@@ -11,52 +11,42 @@ from scipy import sparse
 from scipy.optimize import brentq
 from scipy.special import expit, logit, softmax
 
-from skherd._core.expansion import Expansion
-from skherd._core.jackknife import Jackknife, Shifts, standard_errors
+from skherd._core.errors import ErrorMethod, TermErrors
+from skherd._core.jackknife import standard_errors
 from skherd._core.system import System
 from skherd._summary import Estimates
 from skherd._typing import Array
+from skherd.engagement.outcome import Fitted
 from skherd.engagement.result import OutcomeFit
-from skherd.engagement.solver import Likelihood
 
 _WIDEST_SPREAD = 0.6  # of the bins' log odds, as a standard deviation
 
 
 def with_errors(
-    fit: OutcomeFit,
-    likelihood: Likelihood,
-    near: Expansion,
-    coef: Array,
-    mix: Array,
-    jackknife: Jackknife,
-    reach: tuple[Array, list[Shifts]] | None,
-) -> OutcomeFit:
+    fitted: Fitted, mix: Array, method: ErrorMethod, reach: tuple[Array, TermErrors] | None
+) -> tuple[OutcomeFit, TermErrors]:
     """Add the errors, the bins' rates and, given the effects on reach, the total effects."""
-    design, effects = likelihood.design, fit.effects.coef
-    content, bins = slice(len(effects)), slice(len(effects), None)
-    contrasts = _against_average(coef[: len(mix)], mix, len(coef))
-    targets = sparse.vstack([design.content_targets, contrasts], format="csr")
-    shifts = jackknife.shifts(likelihood, near, coef, targets)
-    is_lost = ~np.isfinite(np.append(effects, mix))
-    if likelihood.penalty.spread == 0:
-        is_lost[bins] = near.system.unidentified(contrasts)
-    shifts = [way._replace(is_lost=way.is_lost | is_lost) for way in shifts]
-    pull = _WIDEST_SPREAD * _shrinkage(near.system, targets)
+    fit, likelihood, near, coef, *_ = fitted
+    effects, intercepts = fit.effects.coef, coef[: len(mix)]
+    contrasts = _against_average(intercepts, mix, len(coef))
+    errors, by_bin = method(likelihood, near, coef, contrasts if len(mix) > 1 else None)
+    targets = sparse.vstack([likelihood.design.content_targets, contrasts], format="csr")
+    pull, on_bins = np.split(_WIDEST_SPREAD * _shrinkage(near.system, targets), [len(effects)])
 
-    bias = pull[content] / np.sqrt(mix @ mix)
-    own = [way.select(content) for way in shifts]
-    fit = fit._replace(effects=Estimates(effects, *standard_errors(own), bias))
+    bias = pull / np.sqrt(mix @ mix)
+    fit = fit._replace(effects=errors.estimates(effects, bias))
     if reach is not None:
-        both = [way.plus(other) for way, other in zip(own, reach[1], strict=True)]
-        fit = fit._replace(total=Estimates(effects + reach[0], *standard_errors(both), bias))
+        fit = fit._replace(total=errors.plus(reach[1]).estimates(effects + reach[0], bias))
 
-    std_err, dof = standard_errors([way.select(bins) for way in shifts])
     model = likelihood.model
     count, trials = likelihood.weigh(model.counts).sum(), likelihood.weigh(model.trials).sum()
-    std_err = np.sqrt((0 if len(mix) == 1 else std_err**2) + np.full(len(mix), 1 / count))
+    std_err, dof = standard_errors(by_bin) if len(mix) > 1 else (np.zeros(1), np.full(1, np.inf))
+    if likelihood.penalty.spread == 0:
+        std_err = np.where(near.system.unidentified(contrasts), np.inf, std_err)
+    log_odds = _at_overall_rate(intercepts, mix, count / trials)
     # Nothing lines the intercepts up with one bin's own row, so two deviations bound its bias.
-    log_odds = _at_overall_rate(coef[: len(mix)], mix, count / trials)
-    return fit._replace(bins=Estimates(log_odds, std_err, dof, 2 * pull[bins]))
+    bins = Estimates(log_odds, np.sqrt(std_err**2 + 1 / count), dof, 2 * on_bins)
+    return fit._replace(bins=bins), errors
 
 
 def _against_average(intercepts: Array, mix: Array, width: int) -> sparse.csr_array:

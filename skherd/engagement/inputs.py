@@ -4,6 +4,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
+from sklearn.base import BaseEstimator
 from sklearn.frozen import FrozenEstimator
 
 from skherd._clusters import Clusters
@@ -17,6 +18,7 @@ from skherd.engagement.content import Content, read_content
 from skherd.engagement.controls import Controls
 from skherd.engagement.pages import Pages
 from skherd.engagement.reach_effect import ReachProblem
+from skherd.engagement.text import Texts
 from skherd.reach import inputs as reach
 from skherd.reach.regressor import EdgeRankRegressor
 
@@ -29,6 +31,7 @@ class Roles(NamedTuple):
     content: list[int]
     controls: list[int]
     cluster: list[int]
+    text: list[int]
 
     def positions(self) -> list[int]:
         """List every column that has a role."""
@@ -80,12 +83,14 @@ def find_roles(table: Table, stage: EdgeRankRegressor | None, specs: dict[str, A
     taken |= dict.fromkeys(first.positions(), "in the first stage")
     _refuse_overlap(table, impressions, "impressions", taken)
     taken |= dict.fromkeys(impressions, "impressions")
+    text = [] if (i := table.select_one(specs["text"], "text")) is None else [i]
+    taken |= dict.fromkeys(text, "the text")
     if specs["content"] is None:
-        content = [i for i in range(len(table.names)) if i not in taken]
+        content = [i for i in range(len(table.names)) if i not in taken and not text]
     else:
         content = table.select(specs["content"], "content")
         _refuse_overlap(table, content, "content", taken)
-    return Roles(first, impressions, content, controls, cluster)
+    return Roles(first, impressions, content, controls, cluster, text)
 
 
 def _refuse_overlap(table: Table, positions: list[int], role: str, taken: dict[int, str]) -> None:
@@ -103,13 +108,15 @@ def read_first_stage(sample: Sample, roles: Roles, is_fitted: bool) -> reach.Col
     return reach.read_columns(sample.table, used, sample.weights)
 
 
-def read_clusters(sample: Sample, roles: Roles, first: reach.Columns) -> tuple[Clusters, Clusters]:
+def read_clusters(
+    sample: Sample, roles: Roles, first: reach.Columns, texts: Texts | None
+) -> tuple[Clusters, Clusters]:
     """Return the clusters of the first stage and of the second."""
     default = first.clusters(sample)
     if sample.groups is not None:
         return default, Clusters.of(sample.groups, "cluster")
     if not roles.cluster:
-        return default, default
+        return default, default if texts is None else texts.join(default)
     codes, *crossed = (read_labels(sample.table.column(i)).codes for i in roles.cluster)
     return default, Clusters.of(codes, "cluster")._replace(crossed=next(iter(crossed), None))
 
@@ -122,17 +129,18 @@ class Terms(NamedTuple):
     controls: Controls
     first_stage: Controls
     pages: Pages | None
+    vectorizer: BaseEstimator | None
 
     def design(self, n_intercepts: int, controls: list[Term]) -> Design:
         """Lay out the content with some controls."""
-        sparse, order = self.content.sparse, self.content.spec.order
+        sparse, order = self.content.sparse_part, self.content.spec.order
         return build_design(n_intercepts, self.stacked, sparse, controls, order)
 
-    def reach_problem(self, observed: Array, alpha: float) -> ReachProblem:
+    def reach_problem(self, observed: Array) -> ReachProblem:
         """Set up the regression of observed on expected total impressions."""
         own, others = self.first_stage.terms, self.controls.terms
         design = self.design(1, [*(others | own).values(), Term("reach", observed, None)])
-        return ReachProblem(design, list(own.values()), self.first_stage.specs(), observed, alpha)
+        return ReachProblem(design, list(own.values()), self.first_stage.specs(), observed)
 
 
 def read_terms(
@@ -141,31 +149,36 @@ def read_terms(
     first: reach.Columns,
     counts: dict[Any, Array],
     clusters: Clusters,
+    texts: Texts | None,
     specs: dict[str, Any],
 ) -> Terms:
     """Encode the content and the controls."""
-    table, weights = sample.table, sample.weights
+    table, weights, page = sample.table, sample.weights, roles.first.page
+    first_stage = Controls.of_first_stage(table, first)
+    by_page = specs["within_page"] or page in roles.controls
+    controls = first_stage.only(["post_type", "post_age", *["page"] * by_page])
+    pages = None
+    if page in controls.terms and page not in roles.controls:
+        post = None if roles.first.post is None else read_labels(table.column(roles.first.post))
+        pages = Pages(list(controls.terms).index(page), post and post.codes)
+    controls = controls.plus(table, roles.controls, weights)
     content = read_content(
         table,
         roles.content,
         specs["interactions"],
         specs["reference"],
         weights,
+        controls=controls.terms,
         default_reference=partial(_first_that_serves, list(counts.values()), clusters),
-        has_ridge=specs["alpha"] > 0,
+        has_ridge=specs["alpha"] != 0 and texts is None,
     )
     _refuse_the_answer(content, counts)
-    first_stage = Controls.of_first_stage(table, first)
-    by_page = specs["within_page"] or roles.first.page in roles.controls
-    controls = first_stage.only(["post_type", "post_age", *["page"] * by_page])
+    vectorizer = None
+    if texts is not None:
+        vectorizer, features = texts.fit_features(specs["vectorizer"], table.names[roles.text[0]])
+        content = content.with_text(roles.text[0], features)
     stacked = Columns.of(content.dense_columns(), table.n_rows)
-    pages = None
-    if roles.first.page in controls.terms and roles.first.page not in roles.controls:
-        post = None if roles.first.post is None else read_labels(table.column(roles.first.post))
-        pages = Pages(list(controls.terms).index(roles.first.page), post and post.codes)
-    return Terms(
-        content, stacked, controls.plus(table, roles.controls, weights), first_stage, pages
-    )
+    return Terms(content, stacked, controls, first_stage, pages, vectorizer)
 
 
 def _first_that_serves(outcomes: list[Array], clusters: Clusters, levels: Array) -> int:

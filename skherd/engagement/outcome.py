@@ -28,10 +28,14 @@ _WEAK_PRIOR = 2.5  # the standard deviation that keeps predictions of an infinit
 
 
 class Outcome(NamedTuple):
-    """An outcome's name and its content terms'. ``pages`` is there if ``within_page`` adds them."""
+    """An outcome's name and its content terms'. ``pages`` is there if ``within_page`` adds them.
+
+    ``is_split`` marks the effects within one level of a control, of which some may have no rows.
+    """
 
     name: object
     terms: list[str]
+    is_split: Array
     pages: Pages | None
 
 
@@ -68,11 +72,8 @@ def fit_outcome(
     is_lost = _unidentified(near.system)
     if is_lost.any():
         flat = replace(everything, penalty=likelihood.penalty)
-        refuse_collinear(
-            outcome.terms,
-            flat.linearise(flat_start(flat))[1],
-            outcome.pages and outcome.pages.control,
-        )
+        system, page = flat.linearise(flat_start(flat))[1], outcome.pages and outcome.pages.control
+        refuse_collinear(outcome.terms, ~outcome.is_split, system, page)
     fit = _describe(everything, outcome, solution, is_lost)
     return Fitted(fit, likelihood, near, coef, point.mean, converged)
 
@@ -152,7 +153,8 @@ def _describe(
     if outcome.pages is not None:
         weighted = replace(likelihood, weights=everything.weights)
         predictor = outcome.pages.shrink(predictor, weighted, optimum.point.mean)
-    settings = likelihood.model.dispersion, likelihood.penalty.spread
+    alpha = likelihood.penalty.ridge.max()
+    settings = likelihood.model.dispersion, likelihood.penalty.spread, alpha
     return OutcomeFit(predictor, Estimates.without_errors(effects), None, None, *settings)
 
 

@@ -16,8 +16,9 @@ from scipy.optimize import minimize_scalar
 
 from skherd._groups import distinct_rows, ratio, summing_matrix
 from skherd._typing import Array
+from skherd.engagement.dispersion import estimate_dispersion
 from skherd.engagement.result import Predictor
-from skherd.engagement.solver import BIN_SPREAD, Likelihood, estimate_dispersion
+from skherd.engagement.solver import BIN_SPREAD, Likelihood
 
 _SILENT_VARIANCE = 2.0  # that of the logarithm of half an event
 

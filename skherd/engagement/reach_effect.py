@@ -16,10 +16,11 @@ import numpy as np
 from skherd._columns.terms import Term
 from skherd._core import newton
 from skherd._core.design import Columns, Design
+from skherd._core.errors import ErrorMethod, TermErrors
 from skherd._core.expansion import Expansion
-from skherd._core.jackknife import Jackknife, Shifts, standard_errors
 from skherd._core.objective import Objective, RowFit
-from skherd._core.system import Penalty
+from skherd._core.ridge import Cells, choose_ridge
+from skherd._core.system import Penalty, System
 from skherd._fitting import FitFailed
 from skherd._groups import ratio
 from skherd._summary import Estimates
@@ -62,7 +63,6 @@ class ReachProblem(NamedTuple):
     first_stage: list[Term]
     specs: list[ControlSpec]
     observed: Array
-    alpha: float
 
     def take(self, rows: Array) -> "ReachProblem":
         """Keep the given rows."""
@@ -75,34 +75,41 @@ class ReachProblem(NamedTuple):
         self,
         expected: Array,
         weights: Array | None,
-        jackknife: Jackknife | None = None,
+        ridge: Array,
+        cells: Cells | None = None,
+        method: ErrorMethod | None = None,
         n_jobs: int | None = None,
-    ) -> tuple[ReachFit, list[Shifts]]:
-        """Return the fit, and the jackknife's shifts of its effects."""
+    ) -> tuple[ReachFit, TermErrors | None]:
+        """Return the fit and its errors. Given ``cells``, the ridge is scaled to suit."""
         content, slopes, levels = self.design.dense
         slopes = Columns.of([*slopes.values[:-1], np.log(expected)], len(expected))
         design = self.design._replace(dense=[content, slopes, levels])
-        targets = design.content_targets
         model = LogRatio.of(self.observed, expected, weights)
-        objective = Objective(model, design, weights, Penalty.of(design, self.alpha), n_jobs)
-        start = np.zeros(design.n_coefficients)
-        near = Expansion.of(objective, start, jackknife and jackknife.codes)
-        coef = near.step()
-        if not design.can_be_formed:  # then a solve is only rough
-            optimum = newton.maximise(objective, coef, 1e-8, borrowed=near.system)
+        clusters = method and method.jackknife.codes
+
+        def solve(penalty: Penalty) -> tuple[Objective, Array, Expansion]:
+            objective = Objective(model, design, weights, penalty, n_jobs)
+            near = Expansion.of(objective, np.zeros(design.n_coefficients), clusters)
+            if design.can_be_formed:
+                return objective, near.step(), near
+            optimum = newton.maximise(objective, near.step(), 1e-6, borrowed=near.system)
             if not optimum.converged:
                 raise FitFailed("The effects on reach did not converge. Use exposure='observed'.")
-            coef = optimum.coef
+            return objective, optimum.coef, near
 
-        is_lost = near.system.unidentified(targets)
-        effects, shifts = Estimates.without_errors(np.where(is_lost, np.nan, targets @ coef)), []
-        if jackknife is not None:
-            shifts = jackknife.shifts(objective, near, coef, targets)
-            shifts = [way._replace(is_lost=way.is_lost | is_lost) for way in shifts]
-            std_err, dof = standard_errors(shifts)
-            effects = effects._replace(std_err=std_err, dof=dof)
+        def trial(penalty: Penalty) -> tuple[Objective, Array, System]:
+            objective, coef, near = solve(penalty)
+            return objective, coef, near.system
+
+        penalty = Penalty.of(design, ridge)
+        objective, coef, near = solve(choose_ridge(penalty, cells, trial) if cells else penalty)
+        is_lost = near.system.unidentified(design.content_targets)
+        effects = Estimates.without_errors(np.where(is_lost, np.nan, coef[design.content]))
+        errors = method and method(objective, near, coef)[0]
+        if errors is not None:
+            effects = errors.estimates(effects.coef, effects.bias)
         predictor = self._predictor(np.nan_to_num(effects.coef), objective.weigh(expected))
-        return ReachFit(effects, predictor, self.specs), shifts
+        return ReachFit(effects, predictor, self.specs, objective.penalty.ridge.max()), errors
 
     def _predictor(self, coef: Array, expected: Array) -> Predictor:
         """Take out of the effects what the first stage's terms already predict of them."""

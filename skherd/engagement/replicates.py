@@ -53,8 +53,8 @@ class FittedRows(NamedTuple):
         one_each = one_row_each(self.clusters.codes)
         draws = weights[one_each] / (1 if self.weights is None else self.weights[one_each])
         outcomes, reach = problem.refit(exposure, drawn, self.starts, draws), None
-        if problem.reach is not None and total is not None:
-            reach, _ = problem.reach.fit(total, drawn)
+        if problem.reach is not None and total is not None and fit.reach is not None:
+            reach, _ = problem.reach.fit(total, drawn, fit.reach.alpha * problem.is_shrunk)
         return fit._replace(outcomes=outcomes, reach=reach, mix=exposure.mix), stage
 
     def typical_content(self) -> Array:

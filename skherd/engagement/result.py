@@ -8,6 +8,7 @@ from skherd._summary import Estimates
 from skherd._typing import Array
 from skherd.engagement.content import ContentSpec
 from skherd.engagement.controls import ControlSpec
+from skherd.engagement.luck import Luck
 
 
 class Predictor(NamedTuple):
@@ -34,6 +35,8 @@ class OutcomeFit(NamedTuple):
     bins: Estimates | None
     dispersion: float
     bin_alpha: float
+    alpha: float
+    luck: Luck | None = None
 
 
 class ReachFit(NamedTuple):
@@ -42,6 +45,14 @@ class ReachFit(NamedTuple):
     effects: Estimates
     predictor: Predictor
     controls: list[ControlSpec]
+    alpha: float
+
+
+class Correlations(NamedTuple):
+    """The correlations of the errors of the ``covered`` terms, outcome after outcome."""
+
+    covered: Array
+    matrix: Array
 
 
 class Layout(NamedTuple):
@@ -53,6 +64,12 @@ class Layout(NamedTuple):
     controls: list[ControlSpec]
     outcomes: list[Any]
     is_flat: bool
+
+    def positions(self) -> set[int]:
+        """List the columns of content and controls."""
+        text = [] if self.content.text is None else [self.content.text]
+        controls = [control.position for control in self.controls]
+        return {*self.content.dense, *self.content.sparse, *text, *controls}
 
 
 class EngagementFit(NamedTuple):
@@ -66,11 +83,12 @@ class EngagementFit(NamedTuple):
     reach: ReachFit | None
     mix: Array
     objection: str | None
+    correlations: Correlations | None = None
 
 
 def from_format_1(saved: dict[str, Any]) -> dict[str, Any]:
     """Return the attributes of a model saved in format 1, as they are saved now."""
-    saved = dict(saved)
+    saved = saved | {"text": None, "vectorizer": None}
     old = saved.pop("_state_", None)
     names = list(saved.get("feature_names_in_", range(saved.get("n_features_in_", 0))))
     stage = getattr(saved["first_stage"], "estimator", saved["first_stage"])
@@ -109,8 +127,12 @@ def from_format_1(saved: dict[str, Any]) -> dict[str, Any]:
             "bins": None,
             "dispersion": fit["dispersion"],
             "bin_alpha": saved["bin_alpha"],
+            "alpha": saved["alpha"],
         }
         for fit in old["outcomes"]
     ]
     result = {"layout": layout, "outcomes": outcomes, "reach": None}
-    return saved | {"result_": result | {key: old[key] for key in ("mix", "objection")}}
+    return saved | {
+        "vectorizer_": None,
+        "result_": result | {key: old[key] for key in ("mix", "objection")},
+    }

@@ -4,15 +4,16 @@ from dataclasses import replace
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
-from scipy.optimize import brentq
 from scipy.special import expit, logit
 
 from skherd._core import newton
 from skherd._core.expansion import ClusterSums, Expansion
 from skherd._core.objective import Evaluation, Objective
+from skherd._core.ridge import Cells, choose_ridge
 from skherd._core.system import Penalty, System
 from skherd._groups import ratio
 from skherd._typing import Array
+from skherd.engagement.dispersion import estimate_dispersion
 from skherd.engagement.exposure import NO_TRIALS
 from skherd.engagement.model import Engagement
 
@@ -33,10 +34,11 @@ _MAX_ROUNDS = 200
 
 
 class Tuning(NamedTuple):
-    """Which settings are estimated along with the coefficients."""
+    """Which settings are estimated along with the coefficients. The ridge is, given cells."""
 
     dispersion: bool = False
     bin_alpha: bool = False
+    alpha: Cells | None = None
 
 
 class Solution(NamedTuple):
@@ -55,6 +57,8 @@ def solve(likelihood: Likelihood, tuning: Tuning, clusters: Array | None = None)
     if tuning.bin_alpha:
         rate = likelihood(coef).mean
         likelihood = _with_bin_alpha(likelihood, _pearson_dispersion(likelihood, rate, 1))
+    if tuning.alpha is not None:
+        likelihood, coef = _with_best_ridge(likelihood, tuning, tuning.alpha, coef)
     if not is_large:
         return _tune(likelihood, _maximise(likelihood, coef, _TOLERANCE), tuning, _TOLERANCE)
     near = Expansion.of(likelihood, coef, clusters)
@@ -172,6 +176,21 @@ def _tune(likelihood: Likelihood, optimum: Optimum, tuning: Tuning, tolerance: f
     return Solution(likelihood, optimum._replace(converged=False))
 
 
+def _with_best_ridge(
+    likelihood: Likelihood, tuning: Tuning, cells: Cells, coef: Array
+) -> tuple[Likelihood, Array]:
+    """Choose the ridge, and return a fit near it. Each trial starts from the last."""
+
+    def fit(penalty: Penalty) -> tuple[Likelihood, Array, System]:
+        nonlocal likelihood, coef
+        trial = replace(likelihood, penalty=likelihood.penalty._replace(ridge=penalty.ridge))
+        likelihood, (coef, _, system, _), _ = solve_replicate(trial, tuning, coef, None)
+        return likelihood, coef, system
+
+    ridge = choose_ridge(likelihood.penalty, cells, fit).ridge
+    return replace(likelihood, penalty=likelihood.penalty._replace(ridge=ridge)), coef
+
+
 def _with_bin_alpha(likelihood: Likelihood, pearson: float) -> Likelihood:
     """Noise beyond the model's inflates the likelihood, so the prior is inflated alike."""
     return replace(likelihood, penalty=likelihood.penalty._replace(spread=pearson / BIN_SPREAD**2))
@@ -187,20 +206,3 @@ def _pearson_dispersion(likelihood: Likelihood, rate: Array, n_bins: float) -> f
         n_terms += 1 if codes is None else np.count_nonzero(np.bincount(codes, weights)) - 1
     squares = weights @ model.pearson_residuals(rate) ** 2
     return max(float(squares / max(weights.sum() - n_terms, 1)), 1.0)
-
-
-def estimate_dispersion(excess: Array, mean: Array, weights: Array | None) -> float:
-    """Match squared residuals' ``excess`` over counting noise to ``dispersion * mean**2``.
-
-    Each row is weighted by its precision.
-    """
-    excess, square = (x if weights is None else weights * x for x in (excess, mean * mean))
-
-    def imbalance(log_dispersion: float) -> float:
-        weight = 1 / (1 + np.exp(log_dispersion) * mean) ** 2
-        return float(np.log(max(excess @ weight / (square @ weight), 1e-300)) - log_dispersion)
-
-    low, high = np.log([1e-8, 1e3])
-    if not square.any() or imbalance(low) <= 0:
-        return 0.0
-    return float(np.exp(high if imbalance(high) >= 0 else brentq(imbalance, low, high, xtol=1e-10)))

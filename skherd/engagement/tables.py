@@ -57,6 +57,20 @@ def bin_rates(fit: EngagementFit, bins: list[str]) -> pd.DataFrame:
     return table
 
 
+def covariance(fit: EngagementFit, terms: list[str]) -> pd.DataFrame:
+    """Return the covariance of the content effects."""
+    std_err = _table(fit, terms, [outcome.effects for outcome in fit.outcomes])["std_err"]
+    if fit.correlations is None:
+        raise ValueError("This model holds no covariance. Fit it again.")
+    if not fit.correlations.covered.any():
+        raise ValueError("There are too many terms for a covariance. Use 2,000 or fewer.")
+    std_err = std_err[np.tile(fit.correlations.covered, len(fit.outcomes))]
+    finite = std_err.where(np.isfinite(std_err))
+    matrix = fit.correlations.matrix * np.outer(finite, finite)
+    np.fill_diagonal(matrix, std_err**2)
+    return pd.DataFrame(matrix, std_err.index, std_err.index)
+
+
 def _table(fit: EngagementFit, terms: list[str], parts: list[Estimates]) -> pd.DataFrame:
     if fit.objection:
         raise ValueError(fit.objection)

@@ -54,8 +54,8 @@ def test_fifty_thousand_sparse_features_equal_ridge_logistic_regression_and_stay
     peer = LogisticRegression(C=1 / 100, solver="newton-cg", tol=1e-12)
     peer.fit(stacked, np.repeat([1, 0], len(likes)), sample_weight=np.r_[likes, shown - likes])
     assert_allclose(fitted.coef_, peer.coef_[0], atol=1e-5)
-    with pytest.warns(UserWarning, match="is infinite"):
-        assert (np.isfinite(fitted.summary()["std_err"]) == (words.sum(axis=0) > 0)).all()
+    errors = fitted.summary()["std_err"]
+    assert_allclose(errors[words.sum(axis=0) == 0], errors.max())  # the prior's, for unused words
 
 
 def test_sparse_content_equals_the_same_content_stored_densely():

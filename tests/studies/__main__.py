@@ -7,6 +7,7 @@ if __name__ == "__main__":
     for part in sys.argv[1:] or [
         "feeds",
         "exports",
+        "drafts",
         "coverage",
         "precision",
         "ranking",

@@ -1,0 +1,76 @@
+"""A column of raw text, as features."""
+
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+from sklearn.base import BaseEstimator, clone
+from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.pipeline import FeatureUnion
+
+from skherd._clusters import Clusters
+from skherd._columns.numbers import refuse
+from skherd._groups import compact, is_constant_within, one_row_each
+from skherd._typing import Array
+
+
+class Texts(NamedTuple):
+    """Each row's position among the sorted distinct texts. A blank is the empty text."""
+
+    codes: Array
+    distinct: list[str]
+
+    @classmethod
+    def read(cls, column: pd.Series) -> "Texts":
+        """Read a column."""
+        values = column.astype(object).where(column.notna(), "")
+        if (bad := ~values.map(lambda value: isinstance(value, str)).to_numpy(bool)).any():
+            refuse(column, bad, "values that are not text", "Convert it with astype('string').")
+        codes, distinct = values.str.strip().factorize(sort=True)
+        return cls(codes, distinct.tolist())
+
+    def fit_features(
+        self, vectorizer: BaseEstimator | None, name: object
+    ) -> tuple[BaseEstimator, Array | sparse.csr_array]:
+        """Fit a copy of a vectorizer, on which a text that is repeated has no more say."""
+        if not any(self.distinct):
+            raise ValueError(f"Column {name!r} is blank in every row. Name another as text.")
+        vectorizer = default_vectorizer() if vectorizer is None else clone(vectorizer)
+        return vectorizer, self._by_row(vectorizer.fit_transform(self.distinct))
+
+    def features(self, vectorizer: BaseEstimator) -> Array | sparse.csr_array:
+        """Return each row's features."""
+        return self._by_row(vectorizer.transform(self.distinct))
+
+    def _by_row(self, features: Array | sparse.spmatrix) -> Array | sparse.csr_array:
+        as_matrix = sparse.csr_array if sparse.issparse(features) else np.asarray
+        return as_matrix(features, dtype=float)[self.codes]
+
+    def join(self, clusters: Clusters) -> Clusters:
+        """Let rows with the same text depend on each other too, unless it is blank."""
+        is_blank = (self.codes == 0) & (self.distinct[0] == "")
+        codes = np.where(is_blank, len(self.distinct) + clusters.codes, self.codes)
+        codes = compact(codes, int(codes.max()) + 1)[0]
+        if clusters.objection or is_constant_within(clusters.codes, codes, one_row_each(codes)):
+            return clusters
+        if is_constant_within(codes, clusters.codes, one_row_each(clusters.codes)):
+            return Clusters.of(codes, "text")
+        return clusters._replace(kind=f"{clusters.kind} and text", crossed=codes)
+
+
+def default_vectorizer() -> FeatureUnion:
+    """Weigh words, marks and emoji, and runs of letters, which need no spaces between words."""
+    tfidf = partial(TfidfVectorizer, sublinear_tf=True)
+    words = tfidf(token_pattern=r"\w+(?:['\u2019]\w+)*|[^\w\s]", ngram_range=(1, 2))
+    letters = tfidf(analyzer="char_wb", ngram_range=(2, 5))
+    return FeatureUnion([("word", words), ("letters", letters)])
+
+
+def feature_names(vectorizer: BaseEstimator, n_features: int) -> Array:
+    """Return the vectorizer's names for its features, or else their numbers."""
+    try:
+        return np.asarray(vectorizer.get_feature_names_out())
+    except AttributeError:  # hashing and embeddings have none
+        return np.arange(n_features)
