@@ -21,20 +21,20 @@ _ASK_FOR_POST = (
 class Clusters(NamedTuple):
     """Each row's cluster, and how often each cluster occurs.
 
-    ``objection`` says why no errors can be given, if rows depend on each other in unknown groups.
+    ``why_no_errors`` is a message, if rows depend on each other in groups that are not named.
     ``crossed`` is a second way in which they depend on each other.
     """
 
     codes: Array
     copies: Array
     kind: str
-    objection: str | None = None
+    why_no_errors: str | None = None
     crossed: Array | None = None
 
     @classmethod
-    def of(cls, codes: Array, kind: str, objection: str | None = None) -> "Clusters":
+    def of(cls, codes: Array, kind: str, why_no_errors: str | None = None) -> "Clusters":
         """Make clusters of codes without gaps."""
-        return cls(codes, np.ones(int(codes.max()) + 1), kind, objection)
+        return cls(codes, np.ones(int(codes.max()) + 1), kind, why_no_errors)
 
     @property
     def n_clusters(self) -> int:
@@ -59,8 +59,8 @@ class Clusters(NamedTuple):
 
     def to_resample(self) -> Array | None:
         """Return the codes that the bootstrap draws, or ``None`` for rows."""
-        if self.objection:
-            raise ValueError(f"{self.objection} Or pass it as groups=.")
+        if self.why_no_errors:
+            raise ValueError(f"{self.why_no_errors} Or pass it as groups=.")
         return None if self.kind == "row" else self.codes
 
 
@@ -73,8 +73,10 @@ def default_clusters(
     if post is not None:
         return Clusters.of(read_labels(table.column(post)).codes, "post")
     if n_ages > 1:
-        objection = f"There are several post ages, so these look like daily rows. {_ASK_FOR_POST}"
-        return Clusters.of(page, "unknown", objection)
+        why_no_errors = (
+            f"There are several post ages, so these look like daily rows. {_ASK_FOR_POST}"
+        )
+        return Clusters.of(page, "unknown", why_no_errors)
     return Clusters(
         np.arange(len(page)), row_copies(np.ones(len(page)) if weights is None else weights), "row"
     )

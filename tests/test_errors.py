@@ -285,7 +285,7 @@ def test_a_fit_that_did_not_converge(case, monkeypatch):
     model, X, y = case
     for name in (
         "herding.solver.MAX_ITERATIONS",
-        "reach.families.MAX_ITERATIONS",
+        "reach.counts.MAX_ITERATIONS",
         "_core.newton.MAX_ITERATIONS",
     ):
         monkeypatch.setattr(f"skherd.{name}", 1)

@@ -9,7 +9,7 @@ from sklearn.base import clone
 
 from skherd import HerdingClassifier
 from skherd.datasets import make_feed, make_threads
-from skherd.reach.families import FAMILIES
+from skherd.reach.model import FAMILIES
 from tests.support import counted, engagement_model, reach_model
 
 seeds = st.integers(0, 10**6)

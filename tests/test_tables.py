@@ -9,7 +9,7 @@ from sklearn.base import clone
 
 from skherd import EarlierChoices, EdgeRankRegressor, HerdingClassifier, bootstrap, herding_test
 from skherd.datasets import make_feed
-from skherd.reach.families import FAMILIES
+from skherd.reach.model import FAMILIES
 from tests.support import counted, engagement_model, reach_model
 
 LONG_ID = 10_150_000_000_000_001  # odd, and beyond what a float can hold

@@ -10,7 +10,7 @@ from skherd._columns.numbers import holds_numbers, read_numbers
 from skherd._columns.table import Table
 from skherd._columns.terms import Term, count_rows, match_term, refuse_ids, term_name
 from skherd._typing import Array
-from skherd.reach.inputs import Columns
+from skherd.reach.inputs import FirstStageColumns
 
 
 class ControlSpec(NamedTuple):
@@ -28,17 +28,15 @@ class Controls(NamedTuple):
     roles: dict[int, str]
 
     @classmethod
-    def of_first_stage(cls, table: Table, first: Columns) -> "Controls":
+    def of_first_stage(cls, table: Table, first: FirstStageColumns) -> "Controls":
         """Return the first stage's type, age, covariates and page."""
-        named = first.roles
+        named = first.layout.roles
         roles = {named.post_type: "post_type", named.post_age: "post_age"}
         roles |= dict.fromkeys(named.covariates, "covariate") | {named.page: "page"}
         found = {position: role for position, role in roles.items() if position is not None}
         terms = list(first.terms)
         if named.page is not None:
-            terms.append(
-                Term(term_name(table.names[named.page]), first.page, first.levels["pages"])
-            )
+            terms.append(Term(term_name(table.names[named.page]), first.page, first.layout.pages))
         return cls(dict(zip(found, terms, strict=True)), found)
 
     def only(self, roles: Sequence[str]) -> "Controls":

@@ -39,9 +39,9 @@ from skherd.engagement.replicates import FittedRows, with_effects
 from skherd.engagement.result import EngagementFit, Layout, from_format_1
 from skherd.engagement.text import Texts
 from skherd.engagement.training import EngagementProblem, Settings
-from skherd.reach.inputs import Columns
-from skherd.reach.regressor import EdgeRankRegressor
-from skherd.reach.training import Training as ReachTraining
+from skherd.reach.inputs import FirstStageColumns
+from skherd.reach.problem import FirstStageProblem
+from skherd.reach.regressor import EdgeRankRegressor, fit_encoded, predict_bins
 from skherd.resampling.plan import Plan
 
 _LUCK_ROWS = 20_000
@@ -49,17 +49,16 @@ _LUCK_ROWS = 20_000
 
 def _used(stage: EdgeRankRegressor) -> set[int]:
     """List the columns that the first stage's predictions read."""
-    r = stage._state_["roles"]
-    return {i for k, v in r.items() if k != "post" for i in np.ravel(v).tolist() if i is not None}
+    return set(stage.result_.layout.roles.positions())
 
 
 def _unknown_reach(stage: EdgeRankRegressor, table: Table) -> Array | float:
     """Return the variance of log reach that comes of not knowing each row's page."""
-    s = stage._state_
-    if s["roles"]["page"] is None:
+    layout, bins = stage.result_.layout, stage.result_.bins
+    if layout.roles.page is None:
         return 0
-    new = match_labels(table.column(s["roles"]["page"]), s["levels"]["pages"], allow_new=True) < 0
-    return new * 2 * np.mean([b["new_pages"]["spread"] for b in s["bins"]])
+    is_new = match_labels(table.column(layout.roles.page), layout.pages, allow_new=True) < 0
+    return is_new * 2 * np.mean([fit.model.new_pages.spread for fit in bins])
 
 
 class SelectionCorrectedEngagement(RegressorMixin, BaseEstimator):
@@ -442,8 +441,8 @@ class SelectionCorrectedEngagement(RegressorMixin, BaseEstimator):
                 exposure, total, weights, clusters, self.n_jobs
             )
             if clusters.kind == "row":
-                objection = object_to_rows(table, roles.positions(), terms.content, outcomes)
-                clusters = clusters._replace(objection=objection)
+                why_no_errors = object_to_rows(table, roles.positions(), terms.content, outcomes)
+                clusters = clusters._replace(why_no_errors=why_no_errors)
             warn_of_ids(table, terms.content, outcomes, clusters)
 
             layout = Layout(
@@ -458,7 +457,9 @@ class SelectionCorrectedEngagement(RegressorMixin, BaseEstimator):
             self.clustered_by_, self.n_clusters_ = clusters.kind, clusters.n_clusters
             fits = [outcome.fit for outcome in outcomes]
             self._store(
-                EngagementFit(layout, fits, reach, exposure.mix, clusters.objection, correlations)
+                EngagementFit(
+                    layout, fits, reach, exposure.mix, clusters.why_no_errors, correlations
+                )
             )
             self._measure_luck(sample, roles.first.post, outcomes)
             starts = [Start(own.fit, own.coef, own.near.sums) for own in outcomes]
@@ -503,15 +504,21 @@ class SelectionCorrectedEngagement(RegressorMixin, BaseEstimator):
         check_number("bin_alpha", self.bin_alpha, other=["auto"])
 
     def _fit_first_stage(
-        self, X: Any, sample: Sample, roles: inputs.Roles, first: Columns, clusters: Clusters
-    ) -> tuple[ReachTraining | None, Array | None]:
+        self,
+        X: Any,
+        sample: Sample,
+        roles: inputs.Roles,
+        first: FirstStageColumns,
+        clusters: Clusters,
+    ) -> tuple[FirstStageProblem | None, Array | None]:
         """Return what refitting the first stage needs, and its expected impressions."""
         stage, table = self.first_stage_, sample.table
         if not isinstance(stage, EdgeRankRegressor):
             return None, None if stage is None else self._expected(table, len(roles.impressions))
         shown = sample._replace(y=[table.column(i) for i in roles.impressions], is_flat=False)
-        expected, n_jobs = np.empty((len(shown.y), table.n_rows)), stage.n_jobs or self.n_jobs
-        return stage._fit_encoded(X, shown, first, clusters, n_jobs, expected), expected
+        check_columns(stage, X)
+        n_jobs = stage.n_jobs or self.n_jobs
+        return fit_encoded(stage, shown, first, clusters, n_jobs, with_expected=True)
 
     def _expected(self, table: Table, n_bins: int) -> Array:
         """Return the fitted first stage's ``(n_bins, n_rows)`` impressions."""
@@ -523,7 +530,7 @@ class SelectionCorrectedEngagement(RegressorMixin, BaseEstimator):
                 f"first_stage has {len(stage.gcv_)} bins, but impressions names {n_bins} columns. "
                 "Name one for each."
             )
-        return stage._predict(table, stage.n_jobs or self.n_jobs)
+        return predict_bins(stage, table, stage.n_jobs or self.n_jobs)
 
     def _store(self, result: EngagementFit) -> None:
         self.result_, names, outcomes = result, self._column_names(), result.outcomes
@@ -572,7 +579,7 @@ class SelectionCorrectedEngagement(RegressorMixin, BaseEstimator):
         rows = self._fit(X, y, sample_weight, groups)
         codes, weights = rows.clusters.to_resample(), rows.weights
         if rows.first_stage is not None and rows.clusters.crossed is None:
-            rows = rows._replace(first_stage=rows.first_stage.for_resampling(weights, codes))
+            rows = rows._replace(first_stage=rows.first_stage.for_resampling(codes))
         _, std_err, dof, bias = Estimates.joined([own.effects for own in self.result_.outcomes])
         return Plan(
             partial(self._refit, rows),

@@ -20,13 +20,13 @@ from skherd.engagement.pages import Pages
 from skherd.engagement.reach_effect import ReachProblem
 from skherd.engagement.text import Texts
 from skherd.reach import inputs as reach
-from skherd.reach.regressor import EdgeRankRegressor
+from skherd.reach.regressor import EdgeRankRegressor, roles_of
 
 
 class Roles(NamedTuple):
     """The positions of each role's columns, the first stage's among them."""
 
-    first: reach.Roles
+    first: reach.FirstStageRoles
     impressions: list[int]
     content: list[int]
     controls: list[int]
@@ -64,9 +64,9 @@ def find_roles(table: Table, stage: EdgeRankRegressor | None, specs: dict[str, A
             "exposure='observed'."
         )
     first = (
-        stage._roles(table)
+        roles_of(stage, table)
         if stage is not None and named
-        else reach.Roles([], None, None, None, [], None)
+        else reach.FirstStageRoles([], None, None, None, [], None)
     )
     impressions = table.select(specs["impressions"], "impressions")
     if not impressions:
@@ -102,14 +102,14 @@ def _refuse_overlap(table: Table, positions: list[int], role: str, taken: dict[i
             )
 
 
-def read_first_stage(sample: Sample, roles: Roles, is_fitted: bool) -> reach.Columns:
+def read_first_stage(sample: Sample, roles: Roles, is_fitted: bool) -> reach.FirstStageColumns:
     """Encode the first stage's columns: all of them, or those that the second stage needs."""
     used = roles.first if is_fitted else roles.first._replace(audience=[], covariates=[])
     return reach.read_columns(sample.table, used, sample.weights)
 
 
 def read_clusters(
-    sample: Sample, roles: Roles, first: reach.Columns, texts: Texts | None
+    sample: Sample, roles: Roles, first: reach.FirstStageColumns, texts: Texts | None
 ) -> tuple[Clusters, Clusters]:
     """Return the clusters of the first stage and of the second."""
     default = first.clusters(sample)
@@ -146,7 +146,7 @@ class Terms(NamedTuple):
 def read_terms(
     sample: Sample,
     roles: Roles,
-    first: reach.Columns,
+    first: reach.FirstStageColumns,
     counts: dict[Any, Array],
     clusters: Clusters,
     texts: Texts | None,

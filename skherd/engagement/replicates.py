@@ -11,8 +11,8 @@ from skherd.engagement.exposure import Exposure, split
 from skherd.engagement.outcome import Start
 from skherd.engagement.result import EngagementFit, Predictor
 from skherd.engagement.training import EngagementProblem
-from skherd.reach.regressor import EdgeRankRegressor
-from skherd.reach.training import Training
+from skherd.reach.problem import FirstStageProblem
+from skherd.reach.regressor import EdgeRankRegressor, refit
 
 
 class FittedRows(NamedTuple):
@@ -26,7 +26,7 @@ class FittedRows(NamedTuple):
     clusters: Clusters
     problem: EngagementProblem
     starts: list[Start]
-    first_stage: Training | None
+    first_stage: FirstStageProblem | None
     exposure: Exposure | None
     expected: Array | None
 
@@ -46,8 +46,7 @@ class FittedRows(NamedTuple):
         exposure = self.exposure and self.exposure.take(rows)
         total = None if self.expected is None else self.expected[rows]
         if self.first_stage is not None:
-            expected = np.empty((len(self.first_stage.impressions), len(rows)))
-            stage = stage._refit(self.first_stage, weights, expected)
+            stage, expected = refit(stage, self.first_stage, weights, with_expected=True)
             total, exposure = expected.sum(axis=0), exposure or split(expected, drawn)
         assert exposure is not None
         one_each = one_row_each(self.clusters.codes)

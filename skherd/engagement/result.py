@@ -75,14 +75,14 @@ class Layout(NamedTuple):
 class EngagementFit(NamedTuple):
     """A whole fit. ``mix`` is the bins' shares of all impressions.
 
-    ``objection`` says why no errors can be given.
+    ``why_no_errors`` is a message, if the clusters are not known.
     """
 
     layout: Layout
     outcomes: list[OutcomeFit]
     reach: ReachFit | None
     mix: Array
-    objection: str | None
+    why_no_errors: str | None
     correlations: Correlations | None = None
 
 
@@ -134,5 +134,5 @@ def from_format_1(saved: dict[str, Any]) -> dict[str, Any]:
     result = {"layout": layout, "outcomes": outcomes, "reach": None}
     return saved | {
         "vectorizer_": None,
-        "result_": result | {key: old[key] for key in ("mix", "objection")},
+        "result_": result | {"mix": old["mix"], "why_no_errors": old["objection"]},
     }

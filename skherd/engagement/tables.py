@@ -48,7 +48,7 @@ def ratios(summary: pd.DataFrame, names: list[str]) -> pd.DataFrame:
 def bin_rates(fit: EngagementFit, bins: list[str]) -> pd.DataFrame:
     """Return each bin's share of the impressions, and its rate."""
     parts = [outcome.bins for outcome in fit.outcomes if outcome.bins]
-    if not parts and not fit.objection:
+    if not parts and not fit.why_no_errors:
         raise ValueError("This model holds no errors for its bins. Fit it again.")
     log_odds = _table(fit, bins, parts).rename_axis(index={"term": "bin"})
     _explain_infinite_errors(log_odds)
@@ -72,8 +72,8 @@ def covariance(fit: EngagementFit, terms: list[str]) -> pd.DataFrame:
 
 
 def _table(fit: EngagementFit, terms: list[str], parts: list[Estimates]) -> pd.DataFrame:
-    if fit.objection:
-        raise ValueError(fit.objection)
+    if fit.why_no_errors:
+        raise ValueError(fit.why_no_errors)
     return Estimates.joined(parts).table(term_index(terms, "outcome", fit.layout.outcomes))
 
 

@@ -53,7 +53,7 @@ class Texts(NamedTuple):
         is_blank = (self.codes == 0) & (self.distinct[0] == "")
         codes = np.where(is_blank, len(self.distinct) + clusters.codes, self.codes)
         codes = compact(codes, int(codes.max()) + 1)[0]
-        if clusters.objection or is_constant_within(clusters.codes, codes, one_row_each(codes)):
+        if clusters.why_no_errors or is_constant_within(clusters.codes, codes, one_row_each(codes)):
             return clusters
         if is_constant_within(codes, clusters.codes, one_row_each(clusters.codes)):
             return Clusters.of(codes, "text")

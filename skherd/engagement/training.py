@@ -81,7 +81,7 @@ class EngagementProblem(NamedTuple):
         has_bins = self.design.n_intercepts > 1
         tuning = Tuning(is_auto[0], is_auto[1] and has_bins, cells if is_auto[2] else None)
         method = None
-        if not clusters.objection:
+        if not clusters.why_no_errors:
             method = ErrorMethod(self._jackknife(clusters, exposure, weights), cells, is_auto[2])
         outcomes = [
             fit_outcome(

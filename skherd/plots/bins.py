@@ -70,7 +70,8 @@ def _engagement(model: SelectionCorrectedEngagement) -> pd.DataFrame:
 
 def _audience(stage: EdgeRankRegressor) -> pd.DataFrame:
     check_estimator(stage, EdgeRankRegressor)
-    names = stage._state_["names"]
-    if len(stage._state_["roles"]["audience"]) != len(names):
+    result = stage.result_
+    if len(result.layout.roles.audience) != len(result.names):
         raise ValueError("Shares of the audience need one audience column for each bin.")
-    return pd.DataFrame({key: stage._by_bin(key) for key in ("audience", "impressions")}, names)
+    means = [(fit.audience, fit.impressions) for fit in result.bins]
+    return pd.DataFrame(means, result.names, ["audience", "impressions"])

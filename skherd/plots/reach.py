@@ -1,7 +1,8 @@
 """Displays of the first stage."""
 
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 import pandas as pd
@@ -9,9 +10,13 @@ import pandas as pd
 from skherd._fitting import check_option
 from skherd._summary import summary_table, t_columns
 from skherd.plots.base import Display, check_estimator
-from skherd.reach.bins import BinModel
+from skherd.reach.inputs import FirstStageLayout
 from skherd.reach.regressor import EdgeRankRegressor
-from skherd.reach.spline import evaluate
+from skherd.reach.result import BinFit
+from skherd.reach.spline import SplineCurve
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 
 @dataclass(eq=False)
@@ -28,7 +33,7 @@ class ReachDisplay(Display):
         The family, which sets the effects' scale.
     """
 
-    effects: dict[Any, pd.DataFrame]
+    effects: dict[Hashable, pd.DataFrame]
     kind: str
     family: str = "lognormal"
 
@@ -38,8 +43,8 @@ class ReachDisplay(Display):
         estimator: EdgeRankRegressor,
         kind: str = "audience",
         *,
-        bins: Any = None,
-        ax: Any = None,
+        bins: Iterable[Hashable] | None = None,
+        ax: "Axes | None" = None,
     ) -> Self:
         """Plot one term of a fitted first stage, with pointwise 95% bands.
 
@@ -61,26 +66,23 @@ class ReachDisplay(Display):
         """
         check_estimator(estimator, EdgeRankRegressor)
         check_option("kind", kind, ["audience", "post_age", "post_type"])
-        summary, state = estimator.summary(), estimator._state_
-        names = state["names"] if bins is None else bins
-        for name in names:
-            check_option("Each of bins", name, state["names"])
+        summary, result = estimator.summary(), estimator.result_
         effects = {}
-        for name in names:
-            model = state["bins"][state["names"].index(name)]
-            if kind == "audience" and model["basis"] is not None:
-                effects[name] = _spline(model, estimator.n_clusters_)
-            elif kind != "audience" and state["roles"][kind] is not None:
-                effects[name] = _levels(
-                    summary.loc[name] if len(state["names"]) > 1 else summary, state, kind
-                )
+        for name in result.names if bins is None else bins:
+            check_option("Each of bins", name, result.names)
+            fit = result.bins[result.names.index(name)]
+            if kind == "audience" and fit.model.basis is not None:
+                effects[name] = _spline(fit, fit.model.basis, estimator.n_clusters_)
+            elif kind != "audience" and (column := getattr(result.layout.roles, kind)) is not None:
+                own = summary.loc[name] if len(result.names) > 1 else summary
+                effects[name] = _levels(own, result.layout, column)
         if not effects:
             raise ValueError(
                 f"The model has no effect of {kind}: it was not named, or is constant within pages."
             )
-        return cls(effects, kind, state["family"]).plot(ax)
+        return cls(effects, kind, result.bins[0].model.family).plot(ax)
 
-    def _draw(self, ax: Any) -> None:
+    def _draw(self, ax: "Axes") -> None:
         from matplotlib import colormaps
 
         n_bins = len(self.effects)
@@ -88,20 +90,14 @@ class ReachDisplay(Display):
         for d, ((name, effect), colour) in enumerate(
             zip(self.effects.items(), colours, strict=True)
         ):
+            low, high = effect["ci_low"], effect["ci_high"]
             if self.kind == "post_type":
                 x = np.arange(len(effect)) + 0.7 * (d - (n_bins - 1) / 2) / n_bins
-                ax.vlines(x, effect["ci_low"], effect["ci_high"], color=colour)
+                ax.vlines(x, low, high, color=colour)
                 ax.plot(x, effect["coef"], "o", markersize=4, color=colour, label=name)
                 ax.set_xticks(range(len(effect)), effect.index)
             else:
-                ax.fill_between(
-                    effect.index,
-                    effect["ci_low"],
-                    effect["ci_high"],
-                    color=colour,
-                    alpha=0.15,
-                    linewidth=0,
-                )
+                ax.fill_between(effect.index, low, high, color=colour, alpha=0.15, linewidth=0)
                 ax.plot(effect.index, effect["coef"], color=colour, label=name)
         scale = "impressions" if self.family == "gaussian" else "log impressions"
         ax.set(xlabel=self.kind.replace("_", " "), ylabel=f"effect on {scale}")
@@ -111,25 +107,17 @@ class ReachDisplay(Display):
             ax.legend(frameon=False, fontsize="small", loc="upper left", bbox_to_anchor=(1, 1))
 
 
-def _spline(model: BinModel, n_clusters: float) -> pd.DataFrame:
-    basis = model["basis"]
-    assert basis is not None
-    low, high = (np.expm1(basis["breaks"]) if basis["log"] else basis["breaks"])[[0, -1]]
+def _spline(fit: BinFit, basis: SplineCurve, n_clusters: float) -> pd.DataFrame:
+    low, high = basis.audiences[[0, -1]]
     audience = np.geomspace(low or min(1, high / 100), high, 200)
-    values = evaluate(basis, audience) - model["spline_centre"]
-    std_err = np.sqrt(np.einsum("ij,ij->i", values @ model["spline_covariance"], values))
-    return summary_table(
-        t_columns(values @ model["spline"], std_err, n_clusters - 1), pd.Index(audience)
-    )
+    values = basis(audience) - fit.spline_centre
+    std_err = np.sqrt(np.einsum("ij,ij->i", values @ fit.spline_covariance, values))
+    columns = t_columns(values @ fit.model.spline, std_err, n_clusters - 1)
+    return summary_table(columns, pd.Index(audience))
 
 
-def _levels(summary: pd.DataFrame, state: dict[str, Any], kind: str) -> pd.DataFrame:
-    """Pick out the type's or the age's rows, which come in that order, and add the reference."""
-    levels, follows_type = (
-        state["levels"]["terms"],
-        kind == "post_age" and state["roles"]["post_type"] is not None,
-    )
-    start, own = (len(levels[0]) - 1, levels[1]) if follows_type else (0, levels[0])
-    others = np.delete(own, state["references"][1 if follows_type else 0])
-    rows = summary.iloc[start : start + len(own) - 1].set_axis(others)
-    return rows.reindex(own, fill_value=0.0)
+def _levels(summary: pd.DataFrame, layout: FirstStageLayout, column: int) -> pd.DataFrame:
+    """Pick out one category's rows, and add its reference."""
+    j = layout.roles.terms().index(column)
+    levels, rows = pd.Index(layout.levels[j]), summary[sum(layout.widths[:j]) :][: layout.widths[j]]
+    return rows.set_axis(levels.delete(layout.references[j])).reindex(levels, fill_value=0.0)

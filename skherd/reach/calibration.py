@@ -6,14 +6,14 @@ sums. The penalty shrinks ``h`` towards one constant factor, and ``c`` towards n
 are needed in sparse bins, where ``log(n + 1)`` is far from additive.
 """
 
-from typing import TypedDict
+from typing import NamedTuple
 
 import numpy as np
 
+from skherd._core.newton import SolvedPoint, maximise
 from skherd._groups import blocks, ratio
 from skherd._typing import Array
 
-MAX_ITERATIONS = 100
 _GRID = 509  # a prime, so that evenly spaced fits do not land on the grid's edges
 _KNOT_QUANTILES = np.array([0.2, 2, 5, 10, 18, 30, 43, 57, 70, 82, 92, 99]) / 100
 _PRIOR_ROWS = 30.0
@@ -21,13 +21,25 @@ _TOLERANCE = 1e-5
 _TRACE = 1e-3  # impressions added in all, so that an empty bin stays positive
 
 
-class Calibration(TypedDict):
+class Calibration(NamedTuple):
     """``h`` at the middles of an even grid that starts at ``low``, and ``c`` by age."""
 
     low: float
     width: float
     curve: Array
     by_age: Array
+
+    def __call__(self, fit: Array, age: Array) -> Array:
+        """Return ``h(fit) + c[age]``. The even grid spares the search that np.interp makes."""
+        place = fit - (self.low + self.width / 2)
+        place *= 1 / self.width
+        np.clip(place, 0, len(self.curve) - 1, out=place)
+        index = place.astype(np.intp)
+        place -= index
+        place *= np.diff(self.curve, append=self.curve[-1]).take(index)
+        index += age * len(self.curve)
+        place += (self.by_age[:, None] + self.curve).take(index)
+        return place
 
 
 def calibrate(
@@ -49,21 +61,7 @@ def calibrate(
     if monotonic:
         curve = np.maximum.accumulate(middles + curve) - middles
         curve += np.log(observed.sum() / (np.exp(by_age) @ exposure @ np.exp(curve)))
-    return Calibration(low=low, width=width, curve=curve, by_age=by_age), converged
-
-
-def correction(calibration: Calibration, fit: Array, age: Array) -> Array:
-    """Return ``h(fit) + c[age]``."""
-    curve = calibration["curve"]
-    place = fit - (calibration["low"] + calibration["width"] / 2)
-    place *= 1 / calibration["width"]
-    np.clip(place, 0, len(curve) - 1, out=place)
-    index = place.astype(np.intp)
-    place -= index
-    place *= np.diff(curve, append=curve[-1]).take(index)
-    index += age * len(curve)
-    place += (calibration["by_age"][:, None] + curve).take(index)
-    return place
+    return Calibration(low, width, curve, by_age), converged
 
 
 def _poisson_regression(exposure: Array, observed: Array, rows: Array) -> tuple[Array, Array, bool]:
@@ -77,23 +75,19 @@ def _poisson_regression(exposure: Array, observed: Array, rows: Array) -> tuple[
     penalty[:k, :k] = steps.T * np.minimum(knot_prior[1:], knot_prior[:-1]) @ steps
     target = np.append(hats @ by_fit, by_age)
 
-    coef = np.zeros(len(penalty))
-    coef[:k] = np.log(by_fit.sum() / exposure.sum())
-    for _ in range(MAX_ITERATIONS):
+    def likelihood(coef: Array, _: bool) -> SolvedPoint:
         age_factor, fit_factor = np.exp(coef[k:]), np.exp(coef[:k] @ hats)
-        mean_by_fit, scaled = (age_factor @ exposure) * fit_factor, hats * fit_factor
-        cross = scaled @ exposure.T * age_factor
-        mean_by_age = cross.sum(axis=0)
-        hessian = penalty + np.diag(np.append(np.zeros(k), mean_by_age))
-        hessian[:k, :k] += hats * mean_by_fit @ hats.T
-        hessian[:k, k:], hessian[k:, :k] = cross, cross.T
-        gradient = target - np.append(cross.sum(axis=1), mean_by_age) - penalty @ coef
-        step = np.linalg.solve(hessian, gradient)
-        largest = np.abs(step).max()
-        coef += step / max(1, largest)
-        if largest < _TOLERANCE:
-            break
-    return coef[:k] @ hats, coef[k:], bool(largest < _TOLERANCE)
+        cross, pull = hats * fit_factor @ exposure.T * age_factor, penalty @ coef
+        information = penalty + np.diag(np.append(np.zeros(k), cross.sum(axis=0)))
+        information[:k, :k] += hats * (age_factor @ exposure * fit_factor) @ hats.T
+        information[:k, k:], information[k:, :k] = cross, cross.T
+        gradient = target - np.append(cross.sum(axis=1), cross.sum(axis=0)) - pull
+        value = (target - pull / 2) @ coef - cross.sum()
+        return SolvedPoint(value, gradient, np.linalg.solve(information, gradient))
+
+    start = np.append(np.full(k, np.log(by_fit.sum() / exposure.sum())), np.zeros(len(by_age)))
+    coef, _, _, converged = maximise(likelihood, start, _TOLERANCE)
+    return coef[:k] @ hats, coef[k:], converged
 
 
 def _hat_functions(rows: Array, impressions: Array) -> Array:

@@ -1,59 +1,157 @@
-"""The negative binomial likelihood, of which Poisson is the case of infinite theta."""
+"""The count families: the negative binomial, of which Poisson is the case of infinite theta.
+
+The coefficients, theta and the smoothing are found in turn, until none moves. The smoothing is
+chosen by GCV on the least-squares problem that gives a Newton step.
+"""
+
+import math
+from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pandas as pd
-from scipy.special import digamma, polygamma, xlogy
+from scipy.special import digamma, gammaln, xlogy, zeta
 
+from skherd._core.newton import SolvedPoint, maximise
 from skherd._typing import Array
-from skherd.reach.solver import Weighted
+from skherd.reach.solver import BinRegression, BinSolution, Solver, UnitBasis, WithinPages, solve
 
-_THETA_RANGE = np.log([1e-4, 1e6])
-_LINK_RANGE = (-100, 100)
+MAX_ITERATIONS = 200
+_SEARCHING_ITERATIONS = 30  # choosing the smoothing anew for ever can cycle
+# A step under 1 on the log scale is safe, and so ends a turn without a line search. Steps count
+# a tenth of their length, because beside a viral post other rows' links must move far.
+_NEAR = _SIZE = 0.1
+_LOG_THETA_RANGE = np.log([1e-4, 1e6])
 
 
-def mean_of(link: Array) -> Array:
+def _mean(link: Array) -> Array:
     """Return the expected counts, which can always be divided by."""
-    return np.exp(link.clip(*_LINK_RANGE))
+    return np.exp(link.clip(-100, 100))
 
 
-class Counts:
+class BinCounts:
     """One bin's weighted counts."""
 
-    def __init__(self, y: Array, prior: Weighted) -> None:
-        self.y, self.weigh = y, prior.weigh
-        self.weighted = prior.weigh(y)
+    def __init__(self, y: Array, data: WithinPages) -> None:
+        self.y, self.data, self.weighted = y, data, data.weigh(y)
         # Gamma functions are slow, and counts take few distinct values.
         codes, self.values = pd.factorize(y)
-        self.frequency = np.bincount(codes, prior.weights)
+        self.frequency = np.bincount(codes, data.weights)
         self.saturated = self.frequency @ xlogy(self.values, self.values)
 
     def deviance(self, link: Array, mean: Array, theta: float) -> float:
         """Return twice the log-likelihood that a perfect fit would gain."""
         if theta == np.inf:
-            rest = self.weighted.sum() - self.weigh(mean).sum()
+            rest = self.weighted.sum() - self.data.weigh(mean).sum()
         else:
-            rest = self.weigh(self.y + theta) @ np.log((self.y + theta) / (mean + theta))
+            rest = self.data.weigh(self.y + theta) @ np.log((self.y + theta) / (mean + theta))
         return float(2 * (self.saturated - self.weighted @ link - rest))
 
-    def score(self, mean: Array, theta: float) -> Array:
-        """Return the slope of each row's log-likelihood in its link, unweighted."""
-        return (self.y - mean) / (1 + mean / theta)
-
-    def curvature(self, mean: Array, theta: float) -> Array:
-        """Return minus the second derivative, unweighted.
-
-        For a viral post it is many times its expectation, with which steps would overshoot.
-        """
-        return mean if theta == np.inf else mean * (1 + self.y / theta) / (1 + mean / theta) ** 2
-
-    def better_theta(self, mean: Array, theta: float) -> float:
-        """Take one bounded Newton step towards the most likely theta, on the log scale."""
-        shifted, inverse = self.values + theta, 1 / (mean + theta)
+    def in_theta(self, mean: Array, log_theta: Array, _: bool) -> SolvedPoint:
+        """Return the log-likelihood as a function of log theta."""
+        theta, weigh = np.exp(log_theta[0]), self.data.weigh
+        shifted, logs, inverse = (
+            self.values + theta,
+            weigh(np.log1p(mean / theta)),
+            1 / (mean + theta),
+        )
         gap = (mean - self.y) * inverse
-        slope = self.frequency @ (digamma(shifted) - digamma(theta))
-        slope += self.weigh(gap - np.log1p(mean / theta)).sum()
-        bend = self.frequency @ (polygamma(1, shifted) - polygamma(1, theta))
-        bend += self.weigh(mean / theta - gap) @ inverse
-        curvature = -(theta * bend + slope)
-        step = np.clip(slope / curvature, -1.5, 1.5) if curvature > 0 else 1.5 * np.sign(slope)
-        return float(np.exp(np.clip(np.log(theta) + step, *_THETA_RANGE)))
+        value = self.frequency @ (gammaln(shifted) - gammaln(theta) - self.values * log_theta)
+        value -= self.y @ logs + theta * logs.sum()
+        slope = self.frequency @ (digamma(shifted) - digamma(theta)) + weigh(gap).sum() - logs.sum()
+        bend = self.frequency @ (zeta(2, shifted) - zeta(2, theta))  # the slope of digamma
+        curvature = -theta * (bend + weigh(mean / theta - gap) @ inverse) - slope
+        step = slope / curvature if curvature > 0 else np.sign(slope)
+        step = np.clip(log_theta + step, *_LOG_THETA_RANGE) - log_theta
+        return SolvedPoint(value, np.array([theta * slope]), step)
+
+
+@dataclass(frozen=True)
+class _Step(SolvedPoint):
+    solution: BinSolution
+    data: WithinPages
+
+
+@dataclass
+class CountLikelihood:
+    """A function of the rows' links followed by the spline's coefficients, at one theta.
+
+    The first call chooses the smoothing, if none is given, and counts the degrees of freedom.
+    """
+
+    counts: BinCounts
+    solver: Solver
+    basis: UnitBasis
+    theta: float
+    smoothing: float | None
+    edf: float | None = None
+
+    def __call__(self, at: Array, _: bool) -> _Step:
+        """Return minus half the penalised deviance, with its gradient and Newton step."""
+        counts, theta, (link, coef) = self.counts, self.theta, np.split(at, [len(self.counts.y)])
+        damping = 1 + (mean := _mean(link)) / theta
+        deviance, score = counts.deviance(link, mean, theta), (counts.y - mean) / damping
+        gradient = counts.data.weigh(score)
+
+        def solved(solver: Solver, curvature: Array) -> tuple[BinSolution, WithinPages]:
+            """Minimise the quadratic with this curvature that touches the deviance at the link."""
+            data, error = counts.data.reweighted(curvature), score / curvature
+            offset = deviance - gradient @ error
+            return solver(data, self.basis, link + error, self.smoothing, offset), data
+
+        if self.edf is None and theta < np.inf and coef.size:
+            # As in mgcv, degrees of freedom come from the expected curvature.
+            expected = solved(solve, mean / damping)[0].spline
+            self.smoothing, self.edf = expected.smoothing, expected.edf
+        # A viral post's own curvature is many times that, with which steps would overshoot.
+        curvature = mean if theta == np.inf else mean * (1 + counts.y / theta) / damping**2
+        solution, data = solved(self.solver, curvature)
+        self.smoothing = solution.spline.smoothing
+        pull = self.smoothing * (self.basis.root @ coef) @ self.basis.root
+        step = np.append(solution.link(data.panel, self.basis), solution.spline.coef) - at
+        value = -(deviance + pull @ coef) / 2
+        return _Step(value, np.append(gradient, -pull), step, solution, data)
+
+
+def fit_counts(
+    solver: Solver,
+    data: WithinPages,
+    basis: UnitBasis,
+    y: Array,
+    smoothing: float | None,
+    theta: float,
+) -> BinRegression:
+    """Maximise the penalised likelihood. A finite ``theta`` is a start, and is estimated too."""
+    counts, n, no_spline = BinCounts(y, data), len(y), np.zeros(basis.within.shape[1])
+    at, sizes = np.append(np.log(y + 0.1), no_spline), np.append(_SIZE * (y > 0), no_spline)
+    for iteration in range(MAX_ITERATIONS):
+        likelihood = CountLikelihood(counts, solver, basis, theta, smoothing)
+        # The start is no fit of the model, so the first step cannot be compared with it.
+        near = _NEAR if iteration else np.inf
+        end, last, _, is_near = maximise(likelihood, at, near, sizes=sizes)
+        change, at, mean, previous = end[:n] - at[:n], end, _mean(end[:n]), theta
+        if theta < np.inf:
+            in_theta = partial(counts.in_theta, mean)
+            [theta] = np.exp(maximise(in_theta, np.log([theta]), _NEAR, sizes=_SIZE).coef)
+        is_still = last.data.weigh(change) @ change < 1e-12 * (data.n_rows - 2 * last.value)
+        converged = is_near and is_still and math.isclose(theta, previous, rel_tol=1e-6)
+        if converged or not is_near:
+            break
+        if iteration == _SEARCHING_ITERATIONS:
+            smoothing = likelihood.smoothing
+
+    link, spline = at[:n], last.solution.spline
+    spline = spline._replace(edf=likelihood.edf or spline.edf)
+    solution = last.solution._replace(
+        spline=spline, converged=converged and last.solution.converged
+    )
+    residual = data.weigh((y - mean) / (1 + mean / theta))
+    return BinRegression(
+        solution, last.data, basis, link, residual, counts.deviance(link, mean, theta), 0, theta
+    )
+
+
+def null_deviance(data: WithinPages, y: Array, theta: float) -> float:
+    """Return the deviance of one mean for all rows."""
+    mean = np.full(len(y), data.weigh(y).sum() / data.n_rows)
+    return BinCounts(y, data).deviance(np.log(mean), mean, theta)

@@ -1,82 +1,96 @@
-"""Cluster-robust errors of the first stage's effects."""
+"""Cluster-robust errors of the first stage's effects, summed over blocks of whole clusters.
 
-from collections.abc import Sequence
+A cluster's influence in the sandwich, divided by one less its leverage on a term, is about the
+shift from leaving it out. Unlike the exact shift, it needs no solve for each cluster and bin.
+"""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 
 from skherd._clusters import Clusters
-from skherd._columns.terms import Term
+from skherd._core.expansion import whole_clusters
+from skherd._core.jackknife import lost_without
 from skherd._groups import ratio, summing_matrix
-from skherd._summary import jackknife_errors
-from skherd._typing import Array
-from skherd.reach.families import FamilyFit
-from skherd.reach.panel import Grouping, Panel
-from skherd.reach.solver import Weighted
-
-_NOTHING_LEFT = 1e-6
+from skherd._summary import Estimates, errors_from_powers, powers_of_shifts
+from skherd._typing import Array, Rows
+from skherd.reach.solver import BinRegression, WithinPages
 
 
-def jackknife_factors(data: Weighted, clusters: Clusters) -> Array:
-    """Return ``1 / (1 - leverage)`` of each cluster on each term.
+class Leverage(NamedTuple):
+    """A block of whole clusters: its cells, each one's cluster within it, and their centred terms.
 
-    It turns the sandwich's influence of a cluster into about the shift from leaving it out.
+    ``factors`` is ``1 / (1 - leverage)``, and ``is_lost`` marks the terms that rest on one cluster.
     """
-    cells = data.panel.cells
-    adding = summing_matrix(cells.cluster, len(clusters.copies), data.cell_weight)
-    leverage = ratio(adding @ (data.terms @ data.inverse) ** 2, data.inverse.diagonal())
-    is_alone = ratio(adding @ data.terms**2, data.gram.diagonal()) > 1 - 1e-9
-    left = 1 - np.where(is_alone, 1, leverage) / clusters.copies[:, None]
-    if clusters.kind != "page":
-        page_share = adding @ ratio(np.ones(1), data.page_weight).take(cells.page) / clusters.copies
+
+    clusters: slice
+    cells: Rows
+    member: Array
+    centred: Array
+    factors: Array
+    is_lost: Array
+
+
+def leverages(data: WithinPages, clusters: Clusters) -> Iterator[Leverage]:
+    """Go through the blocks."""
+    codes, first = data.panel.cells.cluster, 0
+    for cells, edges in whole_clusters(codes):
+        own = slice(first, first := first + len(edges) - 1)
+        member, copies = codes[cells] - own.start, clusters.copies[own]
+        centred, weight = data.centred(cells), data.cell_weight[cells]
+        page, influence = data.panel.cells.page[cells], centred @ data.inverse
+        adding = summing_matrix(member, len(copies), weight / copies.take(member))
+        page_share = adding @ ratio(np.ones(1), data.page_weight[page]) * (clusters.kind != "page")
+        left = 1 - ratio(adding @ influence**2, data.inverse.diagonal())
         left *= np.where(page_share < 0.999, 1 - page_share, 1)[:, None]
-    return 1 / np.maximum(left, _NOTHING_LEFT)
+
+        # Only a cluster that takes up a whole degree of freedom can be all that a term rests on.
+        is_large = adding @ np.einsum("ij,ij->i", centred, influence) + page_share > 0.999
+        is_lost = np.zeros(len(data.root), dtype=bool)
+        for g in np.flatnonzero(is_large & (copies <= 1)):
+            part = slice(edges[g], edges[g + 1])
+            is_lost |= _lost_without(data, centred[part], weight[part], page[part])
+        yield Leverage(own, cells, member, centred, 1 / np.maximum(left, 1e-6), is_lost)
 
 
-def robust_errors(fit: FamilyFit, clusters: Clusters, factors: Array) -> tuple[Array, Array, Array]:
-    """Return the terms' standard errors and degrees of freedom, and the spline's covariance."""
-    panel, solution, copies = fit.data.panel, fit.solution, clusters.copies
-
-    def scores(grouping: Grouping, columns: Array) -> Array:
-        residual = grouping.total(fit.residual) / copies.take(grouping.cluster)
-        return summing_matrix(grouping.cluster, len(copies), residual) @ columns
-
-    by_terms = scores(panel.cells, fit.data.terms)
-    shifts, covariance = by_terms @ fit.data.inverse, np.empty((0, 0))
-    if fit.spline.within.size:
-        by_spline = scores(panel.units, fit.spline.within) - by_terms @ solution.spline_on_terms
-        spline_shifts = by_spline @ solution.spline.inverse
-        shifts -= spline_shifts @ solution.spline_on_terms.T
-        # The spline's ends often rest on one page, where a sandwich would be far too narrow. So
-        # the clusters set only the scale of its covariance, and the model sets the shape.
-        scale = copies @ np.einsum("ij,ij->i", by_spline, spline_shifts)
-        covariance = solution.spline.inverse * scale / max(solution.spline.edf - fit.data.rank, 1)
-    std_err, dof = jackknife_errors(shifts * factors, copies)
-    # A term may occur in many clusters, and yet differ from the rest of its page in only one.
-    return np.where(factors.max(axis=0) < 1 / _NOTHING_LEFT, std_err, np.inf), dof, covariance
+def _lost_without(data: WithinPages, centred: Array, weight: Array, page: Array) -> Array:
+    """Leave out some cells. That also moves their pages' means, which costs a row for each."""
+    white, (pages, of_cell) = centred @ data.root, np.unique(page, return_inverse=True)
+    rest = 1 - ratio(np.bincount(of_cell, weight), data.page_weight[pages])
+    stretch = np.sqrt(ratio(1.0 * (rest > 1e-9), rest * data.page_weight[pages]))
+    moves = (of_cell == np.arange(len(pages))[:, None]) * weight @ white * stretch[:, None]
+    return lost_without(np.vstack([white * np.sqrt(weight)[:, None], moves]), data.root)
 
 
-def rest_on_one_cluster(
-    panel: Panel, terms: Sequence[Term], clusters: Clusters, cells: Array | slice = slice(None)
-) -> Array:
-    """Mark the effects of which one side is a single cluster, whose noise cannot be measured.
+def robust_errors(
+    fit: BinRegression, copies: Array, parts: Iterable[Leverage]
+) -> tuple[Estimates, Array]:
+    """Return the terms' effects with their errors, and the spline's covariance."""
+    data, solution, (units, cells) = (
+        fit.data,
+        fit.solution,
+        (fit.data.panel.units, fit.data.panel.cells),
+    )
+    by_cell = cells.total(fit.residual) / copies.take(cells.cluster)
+    by_spline = np.empty((len(copies), 0))
+    if fit.basis.within.size:
+        by_unit = units.total(fit.residual) / copies.take(units.cluster)
+        by_spline = summing_matrix(units.cluster, len(copies), by_unit) @ fit.basis.within
 
-    Only the given ``cells`` count.
-    """
-    cluster, values = panel.cells.cluster[cells], panel.terms[cells]
-
-    def is_single(side: Array) -> bool:
-        found = cluster[side]
-        return bool(len(found) and np.ptp(found) == 0 and clusters.copies[found[0]] <= 1)
-
-    single, start = [], 0
-    for term in terms:
-        width = 1 if term.levels is None else len(term.levels) - 1
-        columns = values[:, start : start + width]
-        start += width
-        if term.levels is None:
-            low, high = columns[:, 0] == columns.min(), columns[:, 0] == columns.max()
-            single.append(not low.all() and (is_single(~low) or is_single(~high)))
-        elif width:
-            reference = is_single(columns @ np.ones(width) == 0)
-            single += [reference or is_single(column) for column in (columns != 0).T]
-    return np.array(single, dtype=bool)
+    powers, scale = np.zeros((2, len(solution.terms))), 0.0
+    is_lost = np.zeros(len(solution.terms), dtype=bool)
+    for part in parts:
+        own = copies[part.clusters]
+        by_terms = summing_matrix(part.member, len(own), by_cell[part.cells]) @ part.centred
+        partialled = by_spline[part.clusters] - by_terms @ solution.spline_on_terms
+        spline_shifts = partialled @ solution.spline.inverse
+        shifts = by_terms @ data.inverse - spline_shifts @ solution.spline_on_terms.T
+        powers += powers_of_shifts(shifts * part.factors, own)
+        scale += own @ np.einsum("ij,ij->i", partialled, spline_shifts)
+        is_lost |= part.is_lost
+    std_err, dof = errors_from_powers(powers, copies.sum())
+    # The spline's ends often rest on one page, where a sandwich would be far too narrow. So the
+    # clusters set only the scale of its covariance, and the model sets the shape.
+    covariance = solution.spline.inverse * scale / max(solution.spline.edf - data.rank, 1)
+    return Estimates(solution.terms, np.where(is_lost, np.inf, std_err), dof, 0 * dof), covariance

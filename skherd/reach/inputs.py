@@ -1,7 +1,8 @@
 """Reading the first stage's columns."""
 
 from collections import Counter
-from typing import Any, NamedTuple, TypedDict
+from collections.abc import Mapping
+from typing import NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -28,13 +29,13 @@ from skherd._columns.terms import (
     refuse_ids,
     term_name,
 )
-from skherd._typing import Array
+from skherd._typing import Array, ColumnSpec
 
 ROLES = ("audience", "page", "post_type", "post_age", "covariates")
 _FEW_AGES = 50
 
 
-class Roles(NamedTuple):
+class FirstStageRoles(NamedTuple):
     """The positions of each role's columns."""
 
     audience: list[int]
@@ -54,62 +55,93 @@ class Roles(NamedTuple):
         return [i for i in (self.post_type, self.post_age, *self.covariates) if i is not None]
 
 
-class Levels(TypedDict):
-    """The labels seen in ``fit``: of the pages, and of each term (``None`` for a number)."""
+class FirstStageLayout(NamedTuple):
+    """What a fit read: the pages, and each term's sorted levels (``None`` for a number).
 
-    pages: Array
-    terms: list[Array | None]
-
-
-class Columns(NamedTuple):
-    """The encoded columns. ``terms`` holds the type, the age and the covariates, where named.
-
-    Codes follow the sorted levels. ``references`` has the code of each term's reference level.
+    ``references`` has the position of each term's reference among its levels.
     """
 
-    page: Array
-    audiences: list[Array]
-    terms: list[Term]
-    age: Term | None
-    levels: Levels
-    roles: Roles
+    roles: FirstStageRoles
+    pages: Array
+    levels: list[Array | None]
     references: list[int]
+
+    @property
+    def widths(self) -> list[int]:
+        """The number of effects of each term."""
+        return [1 if levels is None else len(levels) - 1 for levels in self.levels]
 
     @property
     def n_ages(self) -> int:
         """The number of post ages."""
-        return 1 if self.age is None or self.age.levels is None else len(self.age.levels)
+        age = self.roles.post_age
+        return 1 if age is None else self.widths[self.roles.terms().index(age)] + 1
+
+    def reference_levels(self) -> dict[int, object]:
+        """Map each category's column to its reference level."""
+        terms = zip(self.roles.terms(), self.levels, self.references, strict=True)
+        return {i: levels.tolist()[code] for i, levels, code in terms if levels is not None}
+
+
+class FirstStageColumns(NamedTuple):
+    """The encoded columns. ``terms`` holds the type, the age and the covariates, where named."""
+
+    layout: FirstStageLayout
+    page: Array
+    audiences: list[Array]
+    terms: list[Term]
 
     @property
-    def age_codes(self) -> Array:
+    def age(self) -> Array:
         """Each row's age, as a position among the ages."""
-        return np.zeros(len(self.page), dtype=np.intp) if self.age is None else self.age.values
+        if (roles := self.layout.roles).post_age is None:
+            return np.zeros(len(self.page), dtype=np.intp)
+        return self.terms[roles.terms().index(roles.post_age)].values
 
     def clusters(self, sample: Sample) -> Clusters:
         """Return the default clusters of the training rows."""
-        return default_clusters(
-            sample.table, self.page, self.roles.post, self.n_ages, sample.weights
-        )
+        post, n_ages = self.layout.roles.post, self.layout.n_ages
+        return default_clusters(sample.table, self.page, post, n_ages, sample.weights)
+
+    def with_references(self, impressions: list[Array], clusters: Clusters) -> Self:
+        """Choose the level of each category that the others are compared with."""
+        bins = [y for y in impressions if y.any()]
+        references = [_first_that_serves(term, bins, clusters) for term in self.terms]
+        return self._replace(layout=self.layout._replace(references=references))
 
     def term_names(self) -> list[str]:
         """Name each effect."""
-        return [
-            name
-            for term, reference in zip(self.terms, self.references, strict=True)
-            for name in (
-                [term.name]
-                if term.levels is None
-                else level_names(term.name, np.delete(term.levels, reference))
-            )
-        ]
+        names = []
+        for (name, _, levels), reference in zip(self.terms, self.layout.references, strict=True):
+            names += [name] if levels is None else level_names(name, np.delete(levels, reference))
+        return names
 
 
-def find_roles(table: Table, specs: dict[str, Any]) -> Roles:
+def _first_that_serves(term: Term, bins: list[Array], clusters: Clusters) -> int:
+    """Return the first level that has impressions on more than one cluster, in every bin.
+
+    Failing that, take the one that has in most bins, and then the one shown in most.
+    """
+    merits = []
+    for level in range(0 if term.levels is None else len(term.levels)):
+        rows = np.flatnonzero(term.values == level)
+        cluster = clusters.codes.take(rows)
+        shown = [codes for y in bins if len(codes := cluster[y.take(rows) > 0])]
+        n_served = sum(np.ptp(codes) > 0 or clusters.copies[codes[0]] > 1 for codes in shown)
+        if n_served == len(bins):
+            return level
+        merits.append((n_served, len(shown)))
+    return merits.index(max(merits)) if merits else 0
+
+
+def find_roles(table: Table, specs: Mapping[str, ColumnSpec]) -> FirstStageRoles:
     """Find the columns. With no role named, every column but the post id is a covariate."""
     post = table.select_one(specs["post"], "post")
     if all(specs[role] is None for role in ROLES):
-        return Roles([], None, None, None, [i for i in range(len(table.names)) if i != post], post)
-    roles = Roles(
+        return FirstStageRoles(
+            [], None, None, None, [i for i in range(len(table.names)) if i != post], post
+        )
+    roles = FirstStageRoles(
         table.select(specs["audience"], "audience"),
         table.select_one(specs["page"], "page"),
         table.select_one(specs["post_type"], "post_type"),
@@ -123,7 +155,7 @@ def find_roles(table: Table, specs: dict[str, Any]) -> Roles:
     return roles
 
 
-def read_columns(table: Table, roles: Roles, weights: Array | None) -> Columns:
+def read_columns(table: Table, roles: FirstStageRoles, weights: Array | None) -> FirstStageColumns:
     """Encode training data."""
     if len(roles.covariates) > MAX_LEVELS:
         raise ValueError(
@@ -140,11 +172,10 @@ def read_columns(table: Table, roles: Roles, weights: Array | None) -> Columns:
         terms.append(_read_types(table.column(roles.post_type), n_rows))
     if roles.post_age is not None:
         terms.append(_read_ages(table.column(roles.post_age), n_rows))
-    age = None if roles.post_age is None else terms[-1]
     terms += [read_term(table.column(position), weights) for position in roles.covariates]
     audiences = [read_counts(table.column(position)) for position in roles.audience]
-    known = Levels(pages=pages, terms=[term.levels for term in terms])
-    return Columns(page, audiences, terms, age, known, roles, [0] * len(terms))
+    layout = FirstStageLayout(roles, pages, [term.levels for term in terms], [0] * len(terms))
+    return FirstStageColumns(layout, page, audiences, terms)
 
 
 def _read_types(column: pd.Series, n_rows: float) -> Term:
@@ -166,18 +197,17 @@ def _read_ages(column: pd.Series, n_rows: float) -> Term:
     return Term(term_name(column.name), codes, levels)
 
 
-def match_columns(table: Table, roles: Roles, levels: Levels, references: list[int]) -> Columns:
+def match_columns(table: Table, layout: FirstStageLayout) -> FirstStageColumns:
     """Encode new data as the training data was. All new pages get the code after the last."""
-    page = np.zeros(table.n_rows, dtype=np.intp)
+    roles, page, terms = layout.roles, np.zeros(table.n_rows, dtype=np.intp), []
     if roles.page is not None:
-        page = match_labels(table.column(roles.page), levels["pages"], allow_new=True)
-        page[page < 0] = len(levels["pages"])
-    terms, age = [], None
-    for position, known in zip(roles.terms(), levels["terms"], strict=True):
+        page = match_labels(table.column(roles.page), layout.pages, allow_new=True)
+        page[page < 0] = len(layout.pages)
+    for position, known in zip(roles.terms(), layout.levels, strict=True):
         column = table.column(position)
         if position == roles.post_age and known is not None:
-            terms.append(age := Term(term_name(column.name), match_ages(column, known), known))
+            terms.append(Term(term_name(column.name), match_ages(column, known), known))
         else:
             terms.append(match_term(column, known))
     audiences = [read_counts(table.column(position)) for position in roles.audience]
-    return Columns(page, audiences, terms, age, levels, roles, references)
+    return FirstStageColumns(layout, page, audiences, terms)

@@ -4,58 +4,50 @@ Page effects absorb page size, and the spline learns only from growth within pag
 says anything of a new page alone. Their sum does, and it is regressed on log mean audience.
 """
 
-from typing import TypedDict
+from typing import NamedTuple
 
 import numpy as np
 
 from skherd._typing import Array
 from skherd.reach.smoothing import Reduced, smooth
-from skherd.reach.spline import Curve, evaluate, extrapolate, natural_spline, with_coefficients
+from skherd.reach.spline import SplineCurve, natural_spline
 
 _PAGES_PER_KNOT = 10
 _MAX_KNOTS = 5
 
 
-class NewPages(TypedDict):
+class NewPages(NamedTuple):
     """A new page's level, and ``spread``: what not knowing it exactly adds to its log mean."""
 
     intercept: float
-    curve: Curve | None
+    curve: SplineCurve | None
     spread: float
 
+    @classmethod
+    def fit(cls, levels: Array, audience: Array | None, monotonic: bool, log: bool) -> "NewPages":
+        """Regress the known pages' levels on their audiences: on a line, unless pages are many.
 
-def fit_new_pages(levels: Array, audience: Array | None, monotonic: bool, log: bool) -> NewPages:
-    """Regress the known pages' levels on their audiences: on a line, unless pages are many.
+        ``log`` says that the levels are logarithms, as in all families but the Gaussian.
+        """
+        intercept, curve, n_pages = float(levels.mean()), None, len(levels)
+        residual = levels - intercept
+        if audience is not None and np.ptp(audience) > 1e-9 * audience.max():
+            n_knots = 2 if monotonic else min(max(n_pages // _PAGES_PER_KNOT, 2), _MAX_KNOTS)
+            basis, root = natural_spline(audience, n_knots, log=log)
+            values = basis(audience)
+            values -= (centre := values.mean(axis=0))
+            gram, rhs, rss = values.T @ values, residual @ values, float(residual @ residual)
+            coef = smooth(
+                Reduced(gram, rhs, rss, 1, n_pages, 1e-13 * gram.trace()), root, None
+            ).coef
+            coef = np.maximum(coef, 0) if monotonic else coef
+            intercept, curve = intercept - centre @ coef, basis.times(coef)
+            residual -= values @ coef
+        spread = np.logaddexp.reduce(residual) - np.log(n_pages)
+        return cls(intercept, curve, float(spread) if log else 0.0)
 
-    ``log`` says that the levels are logarithms, as in all families but the Gaussian.
-    """
-    intercept, curve = float(levels.mean()), None
-    residual = levels - intercept
-    if audience is not None and np.ptp(audience) > 1e-9 * audience.max():
-        n_knots = 2 if monotonic else min(max(len(levels) // _PAGES_PER_KNOT, 2), _MAX_KNOTS)
-        basis, root = natural_spline(audience, n_knots, log=log)
-        values = evaluate(basis, audience)
-        centre = values.mean(axis=0)
-        values -= centre
-        gram = values.T @ values
-        problem = Reduced(
-            gram,
-            residual @ values,
-            float(residual @ residual),
-            1,
-            len(levels),
-            1e-13 * gram.trace(),
-        )
-        coef = smooth(problem, root, None).coef
-        coef = np.maximum(coef, 0) if monotonic else coef
-        intercept, curve = intercept - centre @ coef, with_coefficients(basis, coef)
-        residual -= values @ coef
-    spread = residual.max() + np.log(np.exp(residual - residual.max()).mean())
-    return NewPages(intercept=intercept, curve=curve, spread=float(spread) if log else 0.0)
-
-
-def new_page_level(model: NewPages, audience: Array | None) -> Array | float:
-    """Return what stands in for the page effect and the spline together."""
-    if model["curve"] is None or audience is None:
-        return model["intercept"]
-    return model["intercept"] + extrapolate(model["curve"], audience)
+    def level(self, audience: Array | None) -> Array | float:
+        """Return what stands in for the page effect and the spline together."""
+        if self.curve is None or audience is None:
+            return self.intercept
+        return self.intercept + self.curve.extrapolate(audience)

@@ -1,49 +1,66 @@
 """Refitting a least-squares bin on resampled pages, from sums taken once per page."""
 
+from itertools import pairwise, starmap
 from typing import NamedTuple
 
 import numpy as np
 
 from skherd._groups import ratio
 from skherd._typing import Array
-from skherd.reach.bins import Settings, spline_at
-from skherd.reach.families import FamilyFit, linear_response
-from skherd.reach.solver import Moments, Spline, Weighted, moments, solve_moments
-from skherd.reach.spline import Smooth, evaluate, with_coefficients
+from skherd.reach.solver import (
+    BinRegression,
+    Moments,
+    PageResponse,
+    UnitBasis,
+    WithinPages,
+    solve_moments,
+)
+from skherd.reach.spline import SplineCurve
 
 
 class PageSums(NamedTuple):
-    """One bin's moments by page, and its spline without the part that is stored by unit."""
+    """Each page's weight, mean, sum of squares and moments, and the basis by page alone."""
 
+    weight: Array
+    means: Array
+    yy: Array
     moments: Moments
-    spline: Spline
-    page_weight: Array
+    basis: UnitBasis
 
     @classmethod
-    def of(
-        cls, data: Weighted, audience: Array | None, smooth: Smooth | None, y: Array, family: str
-    ) -> "PageSums":
-        """Take the sums at the original weights."""
-        spline = spline_at(data, audience, smooth)
-        sums = moments(data, spline, linear_response(family, y), by_page=True)
-        return cls(sums, Spline(np.empty((0, 0)), spline.root, spline.by_page), data.page_weight)
+    def of(cls, data: WithinPages, basis: UnitBasis, y: Array) -> "PageSums":
+        """Take the sums at the original weights. Cells and units must be sorted by page."""
+        panel, response = data.panel, PageResponse.of(data, basis, data.weigh(y))
+        squares = np.bincount(panel.cells.page, panel.cells.total(data.weigh(y * y)))
+        cells, units = (
+            starmap(slice, pairwise(np.searchsorted(part.page, np.arange(panel.n_pages + 1))))
+            for part in (panel.cells, panel.units)
+        )
+        by_page = [response.moments(data, basis, *page) for page in zip(cells, units, strict=True)]
+        return cls(
+            data.page_weight,
+            response.means,
+            squares - data.page_weight * response.means**2,
+            Moments(*map(np.array, zip(*by_page, strict=True))),
+            UnitBasis(np.empty((0, 0)), basis.root, basis.by_page),
+        )
 
     def refit(
-        self, data: Weighted, audience: Array | None, smooth: Smooth | None, settings: Settings
-    ) -> FamilyFit:
+        self,
+        data: WithinPages,
+        audience: Array | None,
+        basis: SplineCurve | None,
+        smoothing: float | None,
+    ) -> BinRegression:
         """Fit at weights that are the original ones times a number for each page."""
-        panel, n_rows = data.panel, data.page_weight.sum()
-        draws = ratio(data.page_weight, self.page_weight)
-        solution = solve_moments(
-            data, self.moments, draws, self.spline.root, n_rows, settings.smoothing
-        )
+        panel, draws = data.panel, ratio(data.page_weight, self.weight)
+        yy, sums = float(draws @ self.yy), Moments(*((part.T @ draws).T for part in self.moments))
+        solution = solve_moments(data, self.means, yy, sums, self.basis.root, smoothing)
         by_unit, coef = np.zeros(len(panel.units.page)), solution.spline.coef
-        if smooth is not None and audience is not None:
-            by_unit = evaluate(with_coefficients(smooth.basis, coef), audience)
-        pages = solution.levels - self.spline.by_page @ coef
+        if basis is not None and audience is not None:
+            by_unit = basis.times(coef)(audience)
+        pages = solution.levels - self.basis.by_page @ coef
         link = panel.to_rows(by_unit, panel.terms @ solution.terms + pages.take(panel.cells.page))
-        between = self.moments.means - data.page_weight @ self.moments.means / n_rows
-        spread = draws @ self.moments.squares + data.page_weight @ between**2
-        return FamilyFit(
-            solution, data, self.spline, link, np.empty(0), solution.spline.rss, spread
-        )
+        between = self.means - data.page_weight @ self.means / data.n_rows
+        rss, spread = solution.spline.rss, yy + data.page_weight @ between**2
+        return BinRegression(solution, data, self.basis, link, np.empty(0), rss, spread)

@@ -5,18 +5,21 @@ Rows of the first kind form a *unit*, and of the second a *cell*. The spline is 
 unit and the other terms once per cell; a row is just a pair of codes.
 """
 
-from collections.abc import Sequence
-from functools import partial
+from functools import partial, reduce
+from operator import iadd
 from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 
-from skherd._groups import blocks, compact, distinct_rows
+from skherd._groups import blocks, compact, distinct_rows, summing_matrix
 from skherd._threads import map_threads
-from skherd._typing import Array
-from skherd.reach.inputs import Columns
+from skherd._typing import Array, Matrix
+from skherd.reach.inputs import FirstStageColumns
 
 _MAX_ENTRIES = 5 * 10**8
+# Indicators are stored densely if they are few, or small in all. That changes no result.
+FEW_INDICATORS, FEW_ENTRIES = 40, 2 * 10**7
 
 
 class Grouping(NamedTuple):
@@ -42,8 +45,9 @@ class Panel(NamedTuple):
     units: Grouping
     audiences: list[Array]
     cells: Grouping
-    terms: Array
+    terms: Matrix
     age: Array
+    n_ages: int
     n_pages: int
 
     def audience(self, bin_number: int) -> Array | None:
@@ -54,8 +58,8 @@ class Panel(NamedTuple):
         """Keep the given rows, with pages and levels numbered as before."""
         (units, kept_units), (cells, kept_cells) = self.units.take(rows), self.cells.take(rows)
         audiences = [audience.take(kept_units) for audience in self.audiences]
-        terms, age = self.terms.take(kept_cells, axis=0), self.age.take(kept_cells)
-        return Panel(units, audiences, cells, terms, age, self.n_pages)
+        terms, age = self.terms[kept_cells], self.age.take(kept_cells)
+        return Panel(units, audiences, cells, terms, age, self.n_ages, self.n_pages)
 
     def to_rows(self, by_unit: Array, by_cell: Array) -> Array:
         """Add a value of each unit to a value of each cell."""
@@ -66,42 +70,48 @@ class Panel(NamedTuple):
         return values
 
 
-def build_panel(columns: Columns, cluster: Array, n_jobs: int | None) -> Panel:
+def build_panel(columns: FirstStageColumns, cluster: Array, n_jobs: int | None) -> Panel:
     """Group the rows, and give each level but a category's reference a column."""
     page, audiences, terms = columns.page, columns.audiences, columns.terms
     nest = page if cluster is page else distinct_rows(cluster, [page])[0]
     # The total moves when almost any bin does, which leaves the bins themselves little to split.
-    keys = [_total(audiences), *audiences] if len(audiences) > 1 else audiences
+    keys = (
+        [reduce(iadd, audiences, np.zeros(len(page))), *audiences]
+        if len(audiences) > 1
+        else audiences
+    )
     (unit, unit_rows), (cell, cell_rows) = map_threads(
         partial(distinct_rows, nest), [keys, [term.values for term in terms]], n_jobs
     )
-    widths = [1 if term.levels is None else len(term.levels) - 1 for term in terms]
-    if max(len(unit_rows), len(cell_rows)) * sum(widths) > _MAX_ENTRIES:
-        widest = terms[int(np.argmax(widths))].name
+    n_pages, widths = len(columns.layout.pages), columns.layout.widths
+    n_numbers = sum(term.levels is None for term in terms)
+    if len(cell_rows) * n_numbers + n_pages * sum(widths) > _MAX_ENTRIES:
         raise ValueError(
-            f"The first stage has {sum(widths):,} terms, most from column {widest!r}: too many for "
-            f"{len(page):,} rows, as the limit is {_MAX_ENTRIES:,} entries. Merge its rare "
-            "values, or leave it out."
+            f"The first stage has {sum(widths):,} terms, most from column "
+            f"{terms[np.argmax(widths)].name!r}: too many for {len(page):,} rows on {n_pages:,} "
+            f"pages, as the limit is {_MAX_ENTRIES:,} entries. Merge rare values, or leave it out."
         )
-    parts = [np.empty((len(cell_rows), 0))]
-    for term, reference in zip(terms, columns.references, strict=True):
-        values = term.values[cell_rows][:, None]
-        if term.levels is not None:
-            values = values == np.delete(np.arange(len(term.levels)), reference)
-        parts.append(values)
+    most = max(FEW_INDICATORS, FEW_ENTRIES / max(len(cell_rows), len(unit_rows)))
+    is_wide, parts = sum(widths) - n_numbers > most, [np.empty((len(cell_rows), 0))]
+    for (_, values, levels), reference in zip(terms, columns.layout.references, strict=True):
+        others = np.delete(np.arange(1 if levels is None else len(levels)), reference)
+        if levels is None:
+            parts.append(values[cell_rows, None].astype(float))
+        elif is_wide:
+            parts.append(summing_matrix(values[cell_rows], len(levels)).T[:, others])
+        else:
+            parts.append(values[cell_rows, None] == others)
     return Panel(
         Grouping(unit, page[unit_rows], cluster[unit_rows]),
         map_threads(lambda audience: audience.take(unit_rows).astype(float), audiences, n_jobs),
         Grouping(cell, page[cell_rows], cluster[cell_rows]),
-        np.hstack(parts),
-        columns.age_codes[cell_rows],
-        len(columns.levels["pages"]),
+        sparse.hstack(parts, format="csr") if is_wide else np.hstack(parts),
+        columns.age[cell_rows],
+        columns.layout.n_ages,
+        n_pages,
     )
 
 
-def _total(columns: Sequence[Array]) -> Array:
-    total = np.zeros(len(columns[0]))
-    for rows in blocks(len(total)):
-        for column in columns:
-            total[rows] += column[rows]
-    return total
+def as_dense(matrix: Matrix) -> Array:
+    """Return a matrix as a NumPy array."""
+    return matrix if isinstance(matrix, np.ndarray) else matrix.toarray()

@@ -11,8 +11,8 @@ import numpy as np
 
 from skherd._fitting import FitFailed
 from skherd._typing import Array
-from skherd.reach.solver import Solution, Spline, Weighted, solve
-from skherd.reach.spline import Curve, Smooth
+from skherd.reach.solver import BinSolution, UnitBasis, WithinPages, solve
+from skherd.reach.spline import Smooth, SplineCurve
 
 MAX_ENTRIES = 5 * 10**7
 MAX_COEFFICIENTS = 2000
@@ -44,32 +44,30 @@ def p_spline(audience: Array, n_knots: int) -> Smooth:
     uniform_cubic = np.array([[1, 4, 1, 0], [-3, 0, 3, 0], [3, -6, 3, 0], [-1, 3, -3, 1]]) / 6
     pieces = np.vstack([uniform_cubic @ np.eye(4, n_splines, i) for i in range(n_splines - 3)])
     root = np.diff(np.eye(n_splines), 2, axis=0)
-    return Smooth(Curve(breaks=breaks, pieces=pieces[:, 1:], log=True), root[:, 1:])
+    return Smooth(SplineCurve.of_pieces(breaks, pieces[:, 1:], log=True), root[:, 1:])
 
 
 def solve_with_pygam(
-    basis: Curve,
+    curve: SplineCurve,
     audience: Array,
     monotonic: bool,
-    data: Weighted,
-    spline: Spline,
+    data: WithinPages,
+    basis: UnitBasis,
     response: Array,
-    n_rows: float,
     smoothing: float | None,
-    rss_offset: float,
-) -> Solution:
+    offset: float,
+) -> BinSolution:
     """Fit one response with pyGAM, at the smoothing that GCV picks without the constraint."""
     import pygam
 
-    free = solve(data, spline, response, n_rows, smoothing, rss_offset)
+    free = solve(data, basis, response, smoothing, offset)
     panel = data.panel
     weights = data.weigh(np.ones(len(response)))
     rows = np.flatnonzero(weights)
     weights, response, cell = weights[rows], response[rows], panel.cells.of_row[rows]
     # pyGAM bins a factor's codes by width, so they may have no gaps.
     pages, page = np.unique(panel.cells.page[cell], return_inverse=True)
-    kept = [j for j in range(len(free.terms)) if j not in data.dependent]
-    columns = data.terms[:, kept][cell]
+    columns = data.centred(cell)[:, data.kept]
     scales = np.abs(columns).max(axis=0)
     X = np.column_stack([np.log1p(audience).take(panel.units.of_row[rows]), page, columns / scales])
 
@@ -79,10 +77,10 @@ def solve_with_pygam(
     spread = np.sqrt(np.average((response - centre) ** 2, weights=weights)) or 1.0
     smooth = pygam.s(
         0,
-        n_splines=spline.within.shape[1] + 1,
+        n_splines=basis.within.shape[1] + 1,
         lam=min(free.spline.smoothing / unit, 1e7),
         constraints="monotonic_inc" if monotonic else None,
-        edge_knots=basis["breaks"][[0, -1]],
+        edge_knots=curve.breaks[[0, -1]],
     )
     others = [pygam.f(1, penalties=None) if len(pages) > 1 else pygam.l(1, penalties=None)]
     others += [pygam.l(j, penalties=None) for j in range(2, X.shape[1])]
@@ -102,9 +100,11 @@ def solve_with_pygam(
     heights, _, slopes = np.split(gam.coef_ * spread, smooth.n_splines + np.array([0, len(pages)]))
     heights = np.maximum.accumulate(heights) if monotonic else heights  # its constraint is soft
     terms = np.zeros(len(free.terms))
-    terms[kept] = slopes / scales
+    terms[data.kept] = slopes / scales
     coef = heights[1:] - heights[0]
     # Unpenalised page effects leave each page's residuals with a mean of zero, whatever the rest.
     levels = free.levels - data.page_terms @ (terms - free.terms)
     converged = bool(gam.logs_["diffs"][-1] < gam.tol)
-    return Solution(levels, terms, free.spline._replace(coef=coef), free.spline_on_terms, converged)
+    return BinSolution(
+        levels, terms, free.spline._replace(coef=coef), free.spline_on_terms, converged
+    )

@@ -2,12 +2,13 @@
 
 import copy
 import warnings
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from functools import partial
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags
@@ -16,6 +17,7 @@ from sklearn.utils.validation import check_is_fitted
 from skherd._clusters import Clusters, find_unnamed_posts
 from skherd._columns.sample import Sample, read_sample
 from skherd._columns.table import Table
+from skherd._columns.terms import describe_dependence
 from skherd._fitting import (
     FitFailed,
     check_columns,
@@ -24,19 +26,22 @@ from skherd._fitting import (
     fitting,
     read_as_fitted,
 )
-from skherd._groups import one_row_each
 from skherd._metrics import mean_poisson_d2
-from skherd._summary import summary_table, t_columns, term_index
+from skherd._saving import from_plain, to_plain
 from skherd._threads import threads_for
-from skherd._typing import Array
-from skherd.reach.bins import Settings
-from skherd.reach.families import FAMILIES
-from skherd.reach.inputs import Columns, Roles, find_roles, match_columns, read_columns
-from skherd.reach.messages import explain_infinite_errors, explain_one_cluster
-from skherd.reach.prediction import predict_bins
-from skherd.reach.references import choose_reference
-from skherd.reach.saved import from_format_1
-from skherd.reach.training import Fitted, Training, fit_bins, prepare
+from skherd._typing import Array, ColumnSpec, TableLike
+from skherd.reach.bins import BinSettings
+from skherd.reach.inputs import (
+    FirstStageColumns,
+    FirstStageRoles,
+    find_roles,
+    match_columns,
+    read_columns,
+)
+from skherd.reach.model import FAMILIES
+from skherd.reach.problem import FirstStageProblem
+from skherd.reach.result import FirstStageFit, from_format_1
+from skherd.reach.solver import WithinPages
 from skherd.resampling.plan import Plan
 
 
@@ -108,17 +113,17 @@ class EdgeRankRegressor(RegressorMixin, BaseEstimator):
     (3, 6)
     """
 
-    _state_: dict[str, Any]
+    result_: FirstStageFit
 
     def __init__(
         self,
         *,
-        audience: Any = None,
-        page: Any = None,
-        post_type: Any = None,
-        post_age: Any = None,
-        covariates: Any = None,
-        post: Any = None,
+        audience: ColumnSpec = None,
+        page: ColumnSpec = None,
+        post_type: ColumnSpec = None,
+        post_age: ColumnSpec = None,
+        covariates: ColumnSpec = None,
+        post: ColumnSpec = None,
         family: str = "lognormal",
         n_knots: int = 10,
         smoothing: str | float = "gcv",
@@ -139,7 +144,7 @@ class EdgeRankRegressor(RegressorMixin, BaseEstimator):
         self.solver = solver
         self.n_jobs = n_jobs
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: TableLike, y: TableLike, sample_weight: ArrayLike | None = None) -> Self:
         """Fit each bin's model.
 
         Parameters
@@ -159,7 +164,7 @@ class EdgeRankRegressor(RegressorMixin, BaseEstimator):
         self._fit(X, y, sample_weight)
         return self
 
-    def predict(self, X: Any) -> Array:
+    def predict(self, X: TableLike) -> Array:
         """Return expected impressions, which are positive and calibrated.
 
         Parameters
@@ -172,9 +177,9 @@ class EdgeRankRegressor(RegressorMixin, BaseEstimator):
         ndarray of shape (n_rows,) or (n_rows, n_bins)
             Shaped as ``y`` was.
         """
-        return self._shaped(self._predict(read_as_fitted(self, X), self.n_jobs))
+        return self._shaped(predict_bins(self, read_as_fitted(self, X), self.n_jobs))
 
-    def predict_link(self, X: Any) -> Array:
+    def predict_link(self, X: TableLike) -> Array:
         """Return the fit itself: for the default family, the mean of ``log(impressions + 1)``.
 
         Parameters
@@ -187,9 +192,9 @@ class EdgeRankRegressor(RegressorMixin, BaseEstimator):
         ndarray of shape (n_rows,) or (n_rows, n_bins)
             Shaped as ``y`` was.
         """
-        return self._shaped(self._predict(read_as_fitted(self, X), self.n_jobs, as_link=True))
+        return self._shaped(predict_bins(self, read_as_fitted(self, X), self.n_jobs, as_link=True))
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+    def score(self, X: TableLike, y: TableLike, sample_weight: ArrayLike | None = None) -> float:
         """Return the share of Poisson deviance explained, averaged over bins.
 
         Parameters
@@ -207,9 +212,8 @@ class EdgeRankRegressor(RegressorMixin, BaseEstimator):
             At most 1, and comparable between families.
         """
         sample = read_sample(read_as_fitted(self, X), y, sample_weight)
-        return mean_poisson_d2(
-            sample, self._predict(sample.table, self.n_jobs), self._state_["names"]
-        )
+        expected = predict_bins(self, sample.table, self.n_jobs)
+        return mean_poisson_d2(sample, expected, self.result_.names)
 
     def summary(self) -> pd.DataFrame:
         """Return the effects of type, age and covariates in each bin, with 95% intervals.
@@ -226,25 +230,17 @@ class EdgeRankRegressor(RegressorMixin, BaseEstimator):
             term, beneath the bin where there are several.
         """
         check_is_fitted(self)
-        if objection := self._state_["objection"]:
-            raise ValueError(objection)
-        if (single := np.isinf(self._by_bin("std_err")) & (self._by_bin("limits") == 0)).any():
-            terms, names = self._state_["terms"], self._state_["names"]
+        result, effects = self.result_, self.result_.effects
+        if result.why_no_errors:
+            raise ValueError(result.why_no_errors)
+        if (is_lost := np.isinf(effects.std_err) & np.isfinite(effects.coef)).any():
             warnings.warn(
-                explain_one_cluster(single, terms, names, self.clustered_by_), stacklevel=2
+                f"The effect on reach of {result.describe(is_lost)} rests on one cluster (one "
+                f"{self.clustered_by_}), whose noise cannot be measured, so its error is infinite. "
+                "Merge rare values.",
+                stacklevel=2,
             )
-        coef = self._statistics()
-        std_err, dof = (self._by_bin(key).ravel() for key in ("std_err", "dof"))
-        columns = t_columns(np.where(np.isinf(coef), 0, coef), std_err, dof)
-        columns[np.isinf(std_err), 2:4] = -np.inf, np.inf
-        columns[:, 0], columns[np.isinf(coef), 4] = coef, np.nan
-        return summary_table(columns, coef.index)
-
-    def __setstate__(self, state: dict[str, object]) -> None:
-        super().__setstate__(state)
-        if hasattr(self, "_state_") and "references" not in self._state_:
-            self._state_ = from_format_1(self._state_)
-            self.reference_ = self._reference_levels()
+        return effects.table(result.index)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -252,152 +248,173 @@ class EdgeRankRegressor(RegressorMixin, BaseEstimator):
         tags.input_tags.sparse = True
         return tags
 
+    def __getstate__(self) -> dict[str, object]:
+        state = super().__getstate__()
+        return state | {"result_": to_plain(state["result_"])} if "result_" in state else state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if "_state_" in state:
+            _store(self, from_plain(FirstStageFit, from_format_1(self.__dict__.pop("_state_"))))
+        elif "result_" in state:
+            self.result_ = from_plain(FirstStageFit, self.result_)
+
     def _fit(
-        self, X: Any, y: Any, sample_weight: Any, groups: Any = None
-    ) -> tuple[Sample, Training]:
+        self, X: TableLike, y: TableLike, weights: ArrayLike | None, groups: ArrayLike | None = None
+    ) -> FirstStageProblem:
         with fitting(self):
-            sample = read_sample(Table(X), y, sample_weight, groups)
-            columns = read_columns(sample.table, self._roles(sample.table), sample.weights)
+            sample = read_sample(Table(X), y, weights, groups)
+            columns = read_columns(sample.table, roles_of(self, sample.table), sample.weights)
             if sample.groups is None:
                 clusters = columns.clusters(sample)
             else:
                 clusters = Clusters.of(sample.groups, "cluster")
-            return sample, self._fit_encoded(X, sample, columns, clusters, self.n_jobs)
-
-    def _roles(self, table: Table) -> Roles:
-        """Find the roles' columns: by name in another table, once fitted."""
-        if not hasattr(self, "_state_"):
-            return find_roles(table, self.get_params())
-        names = getattr(self, "feature_names_in_", range(self.n_features_in_))
-        specs = {
-            role: None if found is None else [names[i] for i in np.atleast_1d(found)]
-            for role, found in self._state_["roles"].items()
-        }
-        return find_roles(table, specs)
-
-    def _fit_encoded(
-        self,
-        X: Any,
-        sample: Sample,
-        columns: Columns,
-        clusters: Clusters,
-        n_jobs: int | None,
-        expected: Array | None = None,
-    ) -> Training:
-        """Fit on columns that are already read, so that the second stage reads them only once."""
-        check_columns(self, X)
-        impressions, n_jobs = sample.counts(), threads_for(sample.table.n_rows, n_jobs)
-        columns = columns._replace(
-            references=[choose_reference(t, impressions.values(), clusters) for t in columns.terms]
-        )
-        training = prepare(columns, impressions, clusters, self._settings(columns), n_jobs)
-        fitted = fit_bins(training, sample.weights, expected=expected, n_jobs=n_jobs)
-        if clusters.kind == "row":
-            terms, root = [term.values for term in columns.terms], np.sqrt(sample.all_weights())
-            residuals = [residual / root for residual in fitted.residuals]
-            used, shown = columns.roles.positions(), training.impressions
-            objection = find_unnamed_posts(sample.table, used, terms, shown, residuals)
-            clusters = clusters._replace(objection=objection)
-        self._state_ = {
-            "roles": columns.roles._asdict(),
-            "levels": columns.levels,
-            "references": columns.references,
-            "terms": columns.term_names(),
-            "names": list(impressions),
-            "family": self.family,
-            "objection": clusters.objection,
-            "is_flat": sample.is_flat,
-        }
-        self.clustered_by_, self.n_clusters_ = clusters.kind, round(clusters.copies.sum())
-        self.reference_ = self._reference_levels()
-        if trouble := self._store(fitted):
-            warnings.warn(trouble, ConvergenceWarning, stacklevel=4)
-        absorbed = self.page if training.panel.n_pages > 1 else None
-        effects, names = self._state_["terms"], self._state_["names"]
-        for message in explain_infinite_errors(fitted, effects, names, absorbed):
-            warnings.warn(message, stacklevel=4)
-        return training._replace(smooths=fitted.smooths, clusters=clusters)
-
-    def _reference_levels(self) -> dict[Hashable, object]:
-        state = self._state_
-        names = getattr(self, "feature_names_in_", range(self.n_features_in_))
-        columns = Roles(**state["roles"]).terms()
-        return {
-            names[i]: levels.tolist()[code]
-            for i, levels, code in zip(
-                columns, state["levels"]["terms"], state["references"], strict=True
-            )
-            if levels is not None
-        }
-
-    def _settings(self, columns: Columns) -> Settings:
-        check_option("family", self.family, FAMILIES)
-        check_option("solver", self.solver, ["auto", "pygam"])
-        check_option("monotonic", self.monotonic, [False, True, np.False_, np.True_])
-        check_number("n_knots", self.n_knots, minimum=2, integer=True)
-        check_number("smoothing", self.smoothing, other=["gcv"])
-        smoothing = None if isinstance(self.smoothing, str) else float(self.smoothing)
-        use_pygam = self.monotonic or self.solver == "pygam"
-        return Settings(
-            self.family, self.n_knots, smoothing, self.monotonic, use_pygam, columns.n_ages
-        )
-
-    def _store(self, fitted: Fitted) -> str | None:
-        """Keep the fit, and describe it if it did not converge."""
-        self._state_ = self._state_ | {"bins": fitted.bins}
-        self.gcv_, self.edf_, self.r2_, self.smoothing_, self.theta_ = map(
-            self._by_bin, ("gcv", "edf", "r2", "smoothing", "theta")
-        )
-        if failed := [self._state_["names"][d] for d in np.flatnonzero(~self._by_bin("converged"))]:
-            cure = "Fix the smoothing, try fewer knots (n_knots), or change the family."
-            return f"The fit of {failed} did not converge. {cure}"
-        return None
-
-    def _by_bin(self, key: str) -> Array:
-        return np.array([model[key] for model in self._state_["bins"]])
-
-    def _predict(self, table: Table, n_jobs: int | None, *, as_link: bool = False) -> Array:
-        """Return ``(n_bins, n_rows)`` expected impressions, or fits."""
-        state = self._state_
-        columns = match_columns(table, self._roles(table), state["levels"], state["references"])
-        return predict_bins(state["bins"], state["family"], columns, n_jobs, as_link=as_link)
+            check_columns(self, X)
+            return fit_encoded(self, sample, columns, clusters, self.n_jobs)[0]
 
     def _shaped(self, by_bin: Array) -> Array:
-        return by_bin[0] if self._state_["is_flat"] else by_bin.T
+        return by_bin[0] if self.result_.is_flat else by_bin.T
 
-    def _fit_for_bootstrap(self, X: Any, y: Any, sample_weight: Any, groups: Any) -> Plan:
-        sample, training = self._fit(X, y, sample_weight, groups)
-        codes = training.clusters.to_resample()
-        refit = partial(self._refit, training.for_resampling(sample.weights, codes))
-        single = np.isinf(self._by_bin("std_err")).ravel()
-        cells = one_row_each(training.panel.cells.cluster)
-        move = partial(self._moved, np.median(training.panel.terms[cells], axis=0))
-        dof = self._by_bin("dof").ravel()
-        return Plan(refit, sample.all_weights(), codes, dof, single, move=move)
+    def _fit_for_bootstrap(
+        self, X: TableLike, y: TableLike, sample_weight: ArrayLike | None, groups: ArrayLike | None
+    ) -> Plan:
+        problem = self._fit(X, y, sample_weight, groups)
+        codes, effects = problem.clusters.to_resample(), self.result_.effects
+        return Plan(
+            partial(self._refit, problem.for_resampling(codes)),
+            np.ones(len(problem.clusters.codes)) if problem.weights is None else problem.weights,
+            codes,
+            effects.dof,
+            np.isinf(effects.std_err),
+            move=partial(self._moved, problem.typical_terms()),
+        )
+
+    def _refit(self, problem: FirstStageProblem, weights: Array) -> "EdgeRankRegressor":
+        return refit(self, problem, weights)[0]
 
     def _moved(self, typical: Array, values: Array) -> Self:
-        """Return a copy with other effects, and the same fit where the terms are ``typical``."""
-        moved, bins = copy.copy(self), copy.deepcopy(self._state_["bins"])
-        for model, terms in zip(bins, np.split(values, len(bins)), strict=True):
-            steps = np.where(np.isfinite(terms), terms - model["terms"], 0)
-            model["terms"] += steps
-            model["limits"][np.isfinite(terms)] = 0
-            model["std_err"][np.isfinite(terms)] = np.nan
-            model["pages"] -= steps @ typical
-            model["new_pages"]["intercept"] -= steps @ typical
-        moved._state_ = self._state_ | {"bins": bins}
+        moved, bins = copy.copy(self), self.result_.bins
+        pairs = zip(bins, np.split(values, len(bins)), strict=True)
+        _store(
+            moved,
+            self.result_._replace(bins=[fit.with_effects(coef, typical) for fit, coef in pairs]),
+        )
         return moved
 
-    def _refit(self, training: Training, weights: Array, expected: Array | None = None) -> Self:
-        """Fit a copy on the rows that have weight, and write their expected impressions."""
-        rows, fitted = np.flatnonzero(weights), copy.copy(self)
-        if trouble := fitted._store(
-            fit_bins(training, weights[rows], rows=rows, expected=expected)
-        ):
-            raise FitFailed(trouble)
-        return fitted
-
     def _statistics(self) -> pd.Series:
-        coef = self._by_bin("terms") + self._by_bin("limits")
-        index = term_index(self._state_["terms"], "bin", self._state_["names"])
-        return pd.Series(coef.ravel(), index)
+        return pd.Series(self.result_.effects.coef, self.result_.index)
+
+
+# The second stage reads the table once for both stages, and so enters through these functions.
+
+
+def roles_of(stage: EdgeRankRegressor, table: Table) -> FirstStageRoles:
+    """Find the roles' columns: by name in another table, once fitted."""
+    if not hasattr(stage, "result_"):
+        return find_roles(table, stage.get_params())
+    names = _column_names(stage)
+    specs = {
+        role: None if found is None else [names[i] for i in np.atleast_1d(found)]
+        for role, found in stage.result_.layout.roles._asdict().items()
+    }
+    return find_roles(table, specs)
+
+
+def fit_encoded(
+    stage: EdgeRankRegressor,
+    sample: Sample,
+    columns: FirstStageColumns,
+    clusters: Clusters,
+    n_jobs: int | None,
+    *,
+    with_expected: bool = False,
+) -> tuple[FirstStageProblem, Array]:
+    """Fit a stage. Return what `refit` needs, and on request the rows' expected impressions."""
+    counts, n_jobs = sample.counts(), threads_for(sample.table.n_rows, n_jobs)
+    names, shown, settings = list(counts), list(counts.values()), _settings(stage)
+    if len(columns.audiences) not in (0, 1, len(shown)):
+        raise ValueError(
+            f"audience names {len(columns.audiences)} columns, but there are {len(shown)} "
+            f"columns of impressions, {names!r:.200}. Give one for each bin, in "
+            "the same order, or one for all."
+        )
+    columns = columns.with_references(shown, clusters)
+    problem = FirstStageProblem.of(columns, shown, sample.weights, clusters, settings, n_jobs)
+    bins, data, expected, residuals = problem.fit(n_jobs, with_expected=with_expected)
+    if clusters.kind == "row":
+        used, terms = columns.layout.roles.positions(), [term.values for term in columns.terms]
+        residuals = [residual / np.sqrt(sample.all_weights()) for residual in residuals]
+        why = find_unnamed_posts(sample.table, used, terms, shown, residuals)
+        clusters = clusters._replace(why_no_errors=why)
+    layout, effects = columns.layout, columns.term_names()
+    _store(
+        stage, FirstStageFit(layout, effects, names, bins, sample.is_flat, clusters.why_no_errors)
+    )
+    stage.clustered_by_, stage.n_clusters_ = clusters.kind, clusters.n_clusters
+    _warn_of_failures(stage.result_, data, stage.page)
+    return problem._replace(clusters=clusters), expected
+
+
+def refit(
+    stage: EdgeRankRegressor,
+    problem: FirstStageProblem,
+    weights: Array,
+    with_expected: bool = False,
+) -> tuple[EdgeRankRegressor, Array]:
+    """Fit a copy to a replicate's weights. On request, predict the rows that have any."""
+    fitted, replicate = (
+        copy.copy(stage),
+        problem.replicate(weights).fit(with_expected=with_expected),
+    )
+    _store(fitted, stage.result_._replace(bins=replicate.bins))
+    if why := fitted.result_.why_not_converged():
+        raise FitFailed(why)
+    return fitted, replicate.expected
+
+
+def predict_bins(
+    stage: EdgeRankRegressor, table: Table, n_jobs: int | None, *, as_link: bool = False
+) -> Array:
+    """Return ``(n_bins, n_rows)`` expected impressions, or fits."""
+    layout = stage.result_.layout._replace(roles=roles_of(stage, table))
+    return stage.result_.predict(match_columns(table, layout), n_jobs, as_link=as_link)
+
+
+def _settings(stage: EdgeRankRegressor) -> BinSettings:
+    check_option("family", stage.family, FAMILIES)
+    check_option("solver", stage.solver, ["auto", "pygam"])
+    check_option("monotonic", stage.monotonic, [False, True, np.False_, np.True_])
+    check_number("n_knots", stage.n_knots, minimum=2, integer=True)
+    check_number("smoothing", stage.smoothing, other=["gcv"])
+    smoothing = None if isinstance(stage.smoothing, str) else float(stage.smoothing)
+    use_pygam = stage.monotonic or stage.solver == "pygam"
+    return BinSettings(stage.family, stage.n_knots, smoothing, stage.monotonic, use_pygam)
+
+
+def _store(stage: EdgeRankRegressor, result: FirstStageFit) -> None:
+    stage.result_, names = result, _column_names(stage)
+    stage.gcv_, stage.edf_, stage.r2_, stage.smoothing_, stage.theta_ = np.transpose(
+        [(fit.gcv, fit.edf, fit.r2, fit.smoothing, fit.theta) for fit in result.bins]
+    )
+    stage.reference_ = {names[i]: level for i, level in result.layout.reference_levels().items()}
+
+
+def _column_names(stage: EdgeRankRegressor) -> Sequence[Hashable]:
+    return getattr(stage, "feature_names_in_", range(stage.n_features_in_))
+
+
+def _warn_of_failures(result: FirstStageFit, data: WithinPages, page: ColumnSpec) -> None:
+    if why := result.why_not_converged():
+        warnings.warn(why, ConvergenceWarning, stacklevel=5)
+    for j, others in data.dependent.items():
+        absorbed = page if data.panel.n_pages > 1 else None
+        why = describe_dependence(result.terms[j], [result.terms[i] for i in others], absorbed)
+        warnings.warn(f"{why}, so its effect on reach is unknown. Drop it.", stacklevel=5)
+    is_open = ~np.isfinite(result.effects.coef) & np.tile(data.identified, len(result.bins))
+    if is_open.any():
+        warnings.warn(
+            f"The effect on reach of {result.describe(is_open)} has no finite estimate: the rows "
+            "with it, or those that it is compared with, have no impressions. Its error is "
+            "infinite, and the rest of the fit stands. Merge rare values, or change the family.",
+            stacklevel=5,
+        )

@@ -1,7 +1,7 @@
 """Choosing a spline's smoothing by generalised cross-validation (GCV)."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -46,7 +46,7 @@ def smooth(problem: Reduced, root: Array, smoothing: float | None) -> Smoothed:
     loadings = turn @ (seen * scales * (problem.rhs @ axes))
     informed = turn**2 @ seen
 
-    def rss(kept: Array) -> Any:
+    def rss(kept: Array) -> Array:
         return np.maximum(problem.rss - (kept * (2 - kept)) @ loadings**2, 1e-12 * abs(problem.rss))
 
     def gcv(log_smoothing: Array) -> Array:
@@ -59,7 +59,9 @@ def smooth(problem: Reduced, root: Array, smoothing: float | None) -> Smoothed:
     kept = 1 / (1 + smoothing * roughness)
     back = axes * scales @ turn.T
     edf = problem.edf + kept @ informed
-    return Smoothed(back @ (kept * loadings), back * kept @ back.T, rss(kept), edf, smoothing)
+    return Smoothed(
+        back @ (kept * loadings), back * kept @ back.T, float(rss(kept)), edf, smoothing
+    )
 
 
 def gcv_score(deviance: Array | float, edf: Array | float, n_rows: float) -> Array:

@@ -1,8 +1,12 @@
-"""Penalised least squares with page effects absorbed, which every family runs on."""
+"""Penalised least squares with page effects absorbed, which every family runs on.
 
+Taking each page's mean off the response ``y``, the terms ``X`` and the spline's basis ``B`` removes
+the page effects (Frisch-Waugh-Lovell). What remains needs only their cross-products.
+"""
+
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -10,52 +14,70 @@ from scipy import sparse
 
 from skherd._columns.terms import dependent_columns
 from skherd._groups import blocks, cross_product, dot, ratio, summing_matrix
-from skherd._typing import Array
-from skherd.reach.panel import Panel
+from skherd._typing import Array, Matrix, Rows
+from skherd.reach.panel import Panel, as_dense
 from skherd.reach.smoothing import Reduced, Smoothed, smooth
 
+_BLOCK = 8192
 
-class Weighted:
-    """All that depends on the weights but not on the bin, so that bins can share it."""
+
+class WithinPages:
+    """The terms less their pages' means, at given weights. Bins with equal weights share it.
+
+    ``root @ root.T`` is ``inverse``, which inverts ``gram`` but for the ``dependent`` terms.
+    """
 
     def __init__(self, panel: Panel, weights: Array | None) -> None:
         self.panel, self.weights = panel, weights
         self.unit_weight, self.cell_weight = panel.units.total(weights), panel.cells.total(weights)
         self.page_weight = np.bincount(panel.cells.page, self.cell_weight, panel.n_pages)
         self.unit_mean = self._averaging(panel.units.page, self.unit_weight)
-        self.page_terms = self._averaging(panel.cells.page, self.cell_weight) @ panel.terms
-        self.terms = panel.terms - self.page_terms.take(panel.cells.page, axis=0)
+        self.page_terms = as_dense(
+            self._averaging(panel.cells.page, self.cell_weight) @ panel.terms
+        )
 
-        self.gram = gram = cross_product(self.terms, self.terms, self.cell_weight)
+        self.gram = gram = np.zeros((panel.terms.shape[1],) * 2)
+        for cells in blocks(len(self.cell_weight), _BLOCK):
+            centred = self.centred(cells)
+            gram += cross_product(centred, centred, self.cell_weight[cells])
         raw = gram.diagonal() + self.page_weight @ self.page_terms**2
         self.dependent = dependent_columns(gram, gram.diagonal() + 1e-12 * raw)
-        kept = [j for j in range(len(gram)) if j not in self.dependent]
-        self.inverse = np.zeros_like(gram)
-        self.inverse[np.ix_(kept, kept)] = np.linalg.inv(gram[np.ix_(kept, kept)])
+        self.kept = kept = [j for j in range(len(gram)) if j not in self.dependent]
+        self.root = np.zeros((len(gram), len(kept)))
+        self.root[kept] = np.linalg.inv(np.linalg.cholesky(gram[kept][:, kept]).T)
+        self.inverse = self.root @ self.root.T
+        self.n_rows = self.page_weight.sum()
         self.rank = len(kept) + int(np.count_nonzero(self.page_weight))
 
     def _averaging(self, page: Array, weight: Array) -> sparse.csc_array:
         return summing_matrix(page, self.panel.n_pages, ratio(weight, self.page_weight.take(page)))
 
-    def keeping(self, cells: Array) -> "Weighted":
-        """Give no weight to the cells outside a mask."""
-        if cells.all():
-            return self
-        return Weighted(self.panel, self.weigh(cells.take(self.panel.cells.of_row).astype(float)))
+    def reweighted(self, factors: Array) -> "WithinPages":
+        """Multiply the weights, but count the rows and the degrees of freedom as before."""
+        other = WithinPages(self.panel, self.weigh(factors))
+        other.n_rows, other.rank = self.n_rows, self.rank
+        return other
 
-    def null_space(self) -> Array:
-        """Return, as columns, the changes of the terms' effects that page effects can undo."""
-        dependent = list(self.dependent)
-        return np.eye(len(self.gram))[:, dependent] - self.inverse @ self.gram[:, dependent]
+    def weigh(self, values: Array) -> Array:
+        """Multiply a value of each row by the row's weight."""
+        return values if self.weights is None else self.weights * values
+
+    def centred(self, cells: Rows) -> Array:
+        """Return some cells' terms, less their pages' means."""
+        return self.panel.terms[cells] - self.page_terms.take(self.panel.cells.page[cells], axis=0)
+
+    def effect(self, coef: Array) -> Array:
+        """Return what coefficients add to each cell, against the mean of its page."""
+        return self.panel.terms @ coef - (self.page_terms @ coef)[self.panel.cells.page]
 
     @cached_property
-    def unit_terms(self) -> Array:
-        """The weighted sum of the within-page terms over each unit's rows."""
+    def unit_terms(self) -> Matrix:
+        """The weighted sum of the terms over each unit's rows."""
         units, cells = self.panel.units, self.panel.cells
         weights = np.ones(len(units.of_row)) if self.weights is None else self.weights
         shape = len(units.page), len(cells.page)
         pairs = sparse.coo_array((weights, (units.of_row, cells.of_row)), shape)
-        return (pairs @ self.terms).reshape(shape[0], -1)
+        return (pairs @ self.panel.terms).reshape(shape[0], self.panel.terms.shape[1])
 
     @property
     def identified(self) -> Array:
@@ -65,31 +87,27 @@ class Weighted:
             identified[[term, *others]] = False
         return identified
 
-    def weigh(self, values: Array) -> Array:
-        """Multiply a value of each row by the row's weight."""
-        return values if self.weights is None else self.weights * values
-
 
 @dataclass
-class Spline:
-    """A basis at the units, split into ``by_page`` and ``within``, and its penalty's root."""
+class UnitBasis:
+    """A spline's basis at the units, split into ``by_page`` and ``within``, and its penalty."""
 
     within: Array
     root: Array
     by_page: Array
 
-    def centre(self, data: Weighted) -> None:
+    def centre(self, data: WithinPages) -> None:
         """Move each page's weighted mean from one part to the other, in place.
 
         Centring the basis itself, not its cross-products, keeps slow growth above rounding error.
         """
         means, page = data.unit_mean @ self.within, data.panel.units.page
         self.by_page = self.by_page + means
-        for rows in blocks(len(page), 8192):
-            self.within[rows] -= means.take(page[rows], axis=0)
+        for units in blocks(len(page), _BLOCK):
+            self.within[units] -= means.take(page[units], axis=0)
 
 
-class Solution(NamedTuple):
+class BinSolution(NamedTuple):
     """The coefficients. ``levels`` is each page's effect plus its mean of the spline."""
 
     levels: Array
@@ -98,106 +116,103 @@ class Solution(NamedTuple):
     spline_on_terms: Array
     converged: bool = True
 
-    def link(self, panel: Panel, spline: Spline) -> Array:
+    def link(self, panel: Panel, basis: UnitBasis) -> Array:
         """Return the fit of each row."""
         by_cell = panel.terms @ self.terms + self.levels.take(panel.cells.page)
-        return panel.to_rows(spline.within @ self.spline.coef, by_cell)
+        return panel.to_rows(basis.within @ self.spline.coef, by_cell)
+
+
+class BinRegression(NamedTuple):
+    """A family's last weighted solve, with its fit and its weighted working residuals.
+
+    ``limits`` is 0 for a finite term, else -inf or inf, or NaN where even the sign is unknown.
+    """
+
+    solution: BinSolution
+    data: WithinPages
+    basis: UnitBasis
+    link: Array
+    residual: Array
+    deviance: float
+    null_deviance: float
+    theta: float = np.nan
+    limits: Array | float = 0.0
 
 
 class Moments(NamedTuple):
-    """All that a solve needs of one response.
+    """The cross-products within pages, which add up over blocks of whole pages."""
 
-    The first field has the page means. The rest are cross-products within pages, which add up
-    over pages, with a leading axis for each page or for all together.
-    """
+    Xy: Array
+    By: Array
+    BB: Array
+    XB: Array
+
+
+class PageResponse(NamedTuple):
+    """A response's page means, and its weighted sums about them in each cell and unit."""
 
     means: Array
-    squares: Array
-    by_terms: Array
-    by_spline: Array
-    gram: Array
-    cross: Array
+    by_cell: Array
+    by_unit: Array
+
+    @classmethod
+    def of(cls, data: WithinPages, basis: UnitBasis, weighted: Array) -> "PageResponse":
+        """Pass over the rows, and centre the basis, if there is one, at the same weights."""
+        panel, by_unit = data.panel, np.zeros(len(basis.within))
+        by_cell = panel.cells.total(weighted)
+        means = ratio(np.bincount(panel.cells.page, by_cell, panel.n_pages), data.page_weight)
+        if basis.within.size:
+            basis.centre(data)
+            by_unit = panel.units.total(weighted)
+        return cls(means, by_cell - data.cell_weight * means.take(panel.cells.page), by_unit)
+
+    def moments(self, data: WithinPages, basis: UnitBasis, cells: slice, units: slice) -> Moments:
+        """Sum over a block of whole pages. One centred side is enough in each product."""
+        X, B = data.panel.terms[cells], basis.within[units]
+        Xy = self.by_cell[cells] @ X
+        if not B.shape[1]:
+            return Moments(Xy, np.empty(0), np.empty((0, 0)), np.empty((len(Xy), 0)))
+        X = data.unit_terms[units]
+        XB = cross_product(X, B) if isinstance(X, np.ndarray) else X.T @ B
+        BB = cross_product(B, B, data.unit_weight[units])
+        return Moments(Xy, dot(self.by_unit[units], B), BB, XB)
 
 
-def moments(data: Weighted, spline: Spline, response: Array, *, by_page: bool = False) -> Moments:
-    """Reduce a response to its moments. ``by_page`` needs units and cells sorted by page."""
-    panel, weighted = data.panel, data.weigh(response)
-    by_cell = panel.cells.total(weighted)
-    means = ratio(np.bincount(panel.cells.page, by_cell, panel.n_pages), data.page_weight)
-    if by_page:
-        squares = (
-            np.bincount(panel.cells.page, panel.cells.total(weighted * response))
-            - data.page_weight * means**2
-        )
-        cells, units = (
-            _page_slices(part.page, panel.n_pages) for part in (panel.cells, panel.units)
-        )
-    else:
-        squares = np.array([dot(weighted, response) - data.page_weight @ means**2])
-        cells = units = [slice(None)]
-    by_terms = np.array([dot(by_cell[part], data.terms[part]) for part in cells])
-    if not spline.root.shape[1]:
-        return Moments(means, squares, by_terms, *np.empty((3, len(units), 0)))
-
-    spline.centre(data)
-    within, by_unit = spline.within, panel.units.total(weighted)
-    return Moments(
-        means,
-        squares,
-        by_terms,
-        np.array([dot(by_unit[part], within[part]) for part in units]),
-        np.array(
-            [cross_product(within[part], within[part], data.unit_weight[part]) for part in units]
-        ),
-        np.array([cross_product(data.unit_terms[part], within[part]) for part in units]),
-    )
-
-
-def _page_slices(page: Array, n_pages: int) -> list[slice]:
-    return [slice(*ends) for ends in pairwise(np.searchsorted(page, np.arange(n_pages + 1)))]
+Solver = Callable[[WithinPages, UnitBasis, Array, float | None, float], BinSolution]
 
 
 def solve(
-    data: Weighted,
-    spline: Spline,
-    response: Array,
-    n_rows: float,
-    smoothing: float | None,
-    rss_offset: float,
-) -> Solution:
-    """Fit one response. ``rss_offset`` turns its sum of squares into a deviance, for GCV."""
-    return solve_moments(
-        data,
-        moments(data, spline, response),
-        np.ones(1),
-        spline.root,
-        n_rows,
-        smoothing,
-        rss_offset,
-    )
+    data: WithinPages, basis: UnitBasis, y: Array, smoothing: float | None, offset: float
+) -> BinSolution:
+    """Fit one response. ``offset`` turns its sum of squares into a deviance, for GCV."""
+    weighted = data.weigh(y)
+    response = PageResponse.of(data, basis, weighted)
+    yy = dot(weighted, y) - data.page_weight @ response.means**2 + offset
+    moments = response.moments(data, basis, slice(None), slice(None))
+    return solve_moments(data, response.means, yy, moments, basis.root, smoothing)
 
 
 def solve_moments(
-    data: Weighted,
-    parts: Moments,
-    copies: Array,
-    root: Array,
-    n_rows: float,
-    smoothing: float | None,
-    rss_offset: float = 0.0,
-) -> Solution:
-    """Fit from moments, counting each of their parts ``copies`` times."""
-    squares, by_terms, by_spline, gram, cross = ((part.T @ copies).T for part in parts[1:])
-    terms = data.inverse @ by_terms
-    rss = float(squares - by_terms @ terms + rss_offset)
-    smoothed = Smoothed(np.empty(0), np.empty((0, 0)), rss, data.rank, np.nan)
-    on_terms = np.empty((len(terms), 0))
-    if len(by_spline):
-        on_terms = data.inverse @ cross
-        noise = 1e-13 * gram.trace() + 1e-22 * data.page_weight.sum()
-        reduced = Reduced(
-            gram - cross.T @ on_terms, by_spline - terms @ cross, rss, data.rank, n_rows, noise
-        )
-        smoothed = smooth(reduced, root, smoothing)
-        terms = terms - on_terms @ smoothed.coef
-    return Solution(parts.means - data.page_terms @ terms, terms, smoothed, on_terms)
+    data: WithinPages, means: Array, yy: float, sums: Moments, root: Array, smoothing: float | None
+) -> BinSolution:
+    """Partial the terms out of the spline, fit that, and then the terms and the pages."""
+    terms, on_terms = data.inverse @ sums.Xy, data.inverse @ sums.XB
+    rss = float(yy - sums.Xy @ terms)
+    spline = Smoothed(np.empty(0), np.empty((0, 0)), rss, data.rank, np.nan)
+    if len(sums.By):
+        gram, rhs = sums.BB - sums.XB.T @ on_terms, sums.By - terms @ sums.XB
+        noise = 1e-13 * sums.BB.trace() + 1e-22 * data.page_weight.sum()
+        spline = smooth(Reduced(gram, rhs, rss, data.rank, data.n_rows, noise), root, smoothing)
+        terms = terms - on_terms @ spline.coef
+    return BinSolution(means - data.page_terms @ terms, terms, spline, on_terms)
+
+
+def least_squares(
+    solver: Solver, data: WithinPages, basis: UnitBasis, y: Array, smoothing: float | None
+) -> BinRegression:
+    """Fit a least-squares family's response."""
+    solution = solver(data, basis, y, smoothing, 0.0)
+    link, weighted = solution.link(data.panel, basis), data.weigh(y)
+    spread = dot(weighted, y) - weighted.sum() ** 2 / data.n_rows
+    residual = data.weigh(error := y - link)
+    return BinRegression(solution, data, basis, link, residual, dot(residual, error), spread)

@@ -1,29 +1,58 @@
 """Penalised cubic splines, held as polynomial pieces."""
 
-from typing import NamedTuple, TypedDict
+from typing import NamedTuple
 
 import numpy as np
+from scipy.interpolate import CubicSpline, PPoly
 
-from skherd._groups import blocks, unsort
 from skherd._typing import Array
 
 
-class Curve(TypedDict):
-    """Cubic pieces in the audience, or with ``log`` in ``log1p`` of it.
+class SplineCurve(NamedTuple):
+    """Cubic pieces, as in SciPy's ``PPoly``, in the audience or with ``log`` in ``log1p`` of it.
 
-    ``pieces`` has four rows per interval, for the powers of the position within it. With several
-    columns it is a basis, and with one dimension a fitted function.
+    With a third axis of ``powers`` it is a basis, and without one a fitted function.
     """
 
     breaks: Array
-    pieces: Array
+    powers: Array
     log: bool
+
+    @classmethod
+    def of_pieces(cls, breaks: Array, pieces: Array, log: bool) -> "SplineCurve":
+        """Take four rows for each interval: the rising powers of the share of it that is passed."""
+        by_power = pieces.reshape(len(breaks) - 1, 4, *pieces.shape[1:]).swapaxes(0, 1)
+        scaled = (by_power.T / np.diff(breaks)[:, None] ** np.arange(4)).T
+        return cls(breaks, np.ascontiguousarray(scaled[::-1]), log)
+
+    @property
+    def audiences(self) -> Array:
+        """The audience at each break."""
+        return np.expm1(self.breaks) if self.log else self.breaks
+
+    def __call__(self, audience: Array) -> Array:
+        """Evaluate it, holding the audience within the range of the breaks."""
+        x = np.clip(np.log1p(audience) if self.log else audience, *self.breaks[[0, -1]])
+        return PPoly.construct_fast(self.powers, self.breaks)(x)
+
+    def times(self, coef: Array) -> "SplineCurve":
+        """Return the function that a basis and its coefficients make."""
+        return self._replace(powers=self.powers @ coef)
+
+    def extrapolate(self, audience: Array) -> Array:
+        """Evaluate a function. Beyond its range, reach grows at most in proportion to audience."""
+        values, edges = self(audience), self.audiences[[0, 1, -2, -1]]
+        if edges[0] <= audience.min() and audience.max() <= edges[-1]:
+            return values
+        x, logs, heights = np.log1p(audience), np.log1p(edges), self(edges)
+        low, high = np.clip((heights[1::2] - heights[::2]) / (logs[1::2] - logs[::2]), 0, 1)
+        return values + low * np.minimum(x - logs[0], 0) + high * np.maximum(x - logs[-1], 0)
 
 
 class Smooth(NamedTuple):
     """A basis without the constant, and a root ``R`` of its penalty ``|R @ coef|**2``."""
 
-    basis: Curve
+    basis: SplineCurve
     root: Array
 
 
@@ -34,73 +63,10 @@ def natural_spline(audience: Array, n_knots: int, *, log: bool = False) -> Smoot
     squared second derivative, with the range scaled to 1. Two distinct values are needed.
     """
     distinct = np.unique(np.log1p(audience) if log else audience)
-    k = min(n_knots, len(distinct))
-    places = np.linspace(0, len(distinct) - 1, k)
-    below = np.minimum(places.astype(int), len(distinct) - 2)
-    knots = distinct[below] + (places - below) * (distinct[below + 1] - distinct[below])
-    widths = (knots[1:] - knots[:-1]) / (knots[-1] - knots[0])
-
-    values = np.eye(k)[:, 1:]
-    rises = values[1:] - values[:-1]
-    slopes = rises / widths[:, None]
-    # A continuous slope ties the inner second derivatives to the changes of slope.
-    overlap = np.diag((widths[:-1] + widths[1:]) / 3) + np.eye(k - 2, k=1) * widths[:-1] / 6
-    overlap += np.triu(overlap, 1).T
-    bends = np.zeros((k, k - 1))
-    bends[1:-1] = np.linalg.solve(overlap, slopes[1:] - slopes[:-1])
-    left, right = (part * widths[:, None] ** 2 / 6 for part in (bends[:-1], bends[1:]))
-    pieces = np.stack([values[:-1], rises - 2 * left - right, 3 * left, right - left], axis=1)
-    root = np.linalg.cholesky(overlap).T @ bends[1:-1]
-    return Smooth(Curve(breaks=knots, pieces=pieces.reshape(-1, k - 1), log=log), root)
-
-
-def evaluate(curve: Curve, audience: Array) -> Array:
-    """Evaluate a basis or a function, holding the audience within the range of the breaks."""
-    values = np.empty((len(audience), *curve["pieces"].shape[1:]))
-    for rows in blocks(len(audience)):
-        values[rows] = _evaluate_block(curve, audience[rows])
-    return values
-
-
-def _evaluate_block(curve: Curve, audience: Array) -> Array:
-    breaks = curve["breaks"]
-    x = np.clip(np.log1p(audience) if curve["log"] else audience, breaks[0], breaks[-1])
-    interval = np.zeros(len(x), dtype=np.int16)
-    for inner in breaks[1:-1]:  # quicker than a binary search, for so few
-        interval += x >= inner
-    interval = interval.astype(np.intp)
-    t = (x - breaks.take(interval)) / (breaks[1:] - breaks[:-1]).take(interval)
-    if curve["pieces"].ndim == 1:
-        a, b, c, d = (power.take(interval) for power in curve["pieces"].reshape(-1, 4).T)
-        return a + t * (b + t * (c + t * d))
-    # Sorted by interval, each run of rows is one small product with that interval's piece.
-    order = np.argsort(interval.astype(np.int16), kind="stable")
-    powers = np.ones((4, len(x)))
-    t.take(order, out=powers[1])
-    np.multiply(powers[1], powers[1], out=powers[2])
-    np.multiply(powers[2], powers[1], out=powers[3])
-    values, start = np.empty((len(x), curve["pieces"].shape[1])), 0
-    for j, stop in enumerate(np.bincount(interval).cumsum()):
-        np.matmul(
-            powers[:, start:stop].T, curve["pieces"][4 * j : 4 * j + 4], out=values[start:stop]
-        )
-        start = stop
-    return values.take(unsort(np.arange(len(x)), order), axis=0)
-
-
-def with_coefficients(basis: Curve, coef: Array) -> Curve:
-    """Return the function that a basis and its coefficients make."""
-    return Curve(breaks=basis["breaks"], pieces=basis["pieces"] @ coef, log=basis["log"])
-
-
-def extrapolate(curve: Curve, audience: Array) -> Array:
-    """Evaluate a function. Beyond its range, reach grows at most in proportion to audience."""
-    values = evaluate(curve, audience)
-    edges = curve["breaks"][[0, 1, -2, -1]]
-    edges = np.expm1(edges) if curve["log"] else edges
-    if edges[0] <= audience.min() and audience.max() <= edges[-1]:
-        return values
-    logs, heights = np.log1p(edges), evaluate(curve, edges)
-    low, high = np.clip((heights[1::2] - heights[::2]) / (logs[1::2] - logs[::2]), 0, 1)
-    x = np.log1p(audience)
-    return values + low * np.minimum(x - logs[0], 0) + high * np.maximum(x - logs[-1], 0)
+    k, last = min(n_knots, len(distinct)), len(distinct) - 1
+    knots = np.interp(np.linspace(0, last, k), np.arange(last + 1.0), distinct)
+    powers, span = CubicSpline(knots, np.eye(k)[:, 1:], bc_type="natural").c, knots[-1] - knots[0]
+    # The second derivative is linear between its values at the inner knots.
+    widths, bends = np.diff(knots) / span, 2 * span**2 * powers[1, 1:]
+    overlap = np.diag((widths[:-1] + widths[1:]) / 3) + np.eye(k - 2, k=-1) * widths[1:] / 6
+    return Smooth(SplineCurve(knots, powers, log), np.linalg.cholesky(overlap).T @ bends)

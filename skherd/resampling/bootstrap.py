@@ -2,14 +2,15 @@
 
 import warnings
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 from sklearn import get_config
-from sklearn.base import clone
+from sklearn.base import BaseEstimator, clone
 from sklearn.exceptions import FitFailedWarning
 from sklearn.pipeline import Pipeline
 from sklearn.utils.metadata_routing import get_routing_for_object
@@ -17,28 +18,29 @@ from sklearn.utils.metadata_routing import get_routing_for_object
 from skherd._clusters import row_copies
 from skherd._fitting import FitFailed, check_number, check_option
 from skherd._threads import single_threaded_blas
-from skherd._typing import Array, Seed
+from skherd._typing import Array, Seed, TableLike
 from skherd.resampling.dependence import trace
 from skherd.resampling.plan import Plan, Resamplable
 from skherd.resampling.replicates import run_replicates
 from skherd.resampling.result import BootstrapResult, spread
 
 MIN_CLUSTERS = 5
+Statistic: TypeAlias = Callable[[BaseEstimator], ArrayLike | pd.Series | dict[Hashable, float]]
 
 
 def bootstrap(
-    estimator: Any,
-    X: Any,
-    y: Any,
+    estimator: BaseEstimator,
+    X: TableLike,
+    y: TableLike,
     *,
-    groups: Any = None,
-    statistic: Callable[[Any], Any] | None = None,
+    groups: ArrayLike | None = None,
+    statistic: Statistic | None = None,
     n_resamples: int = 1000,
     confidence_level: float = 0.95,
     n_jobs: int | None = None,
     random_state: Seed = None,
     progress: bool | str = "auto",
-    sample_weight: Any = None,
+    sample_weight: ArrayLike | None = None,
 ) -> BootstrapResult:
     """Resample clusters of rows and refit an estimator, with all its stages, on each sample.
 
@@ -116,7 +118,9 @@ def bootstrap(
     )
 
 
-def _fit_earlier_steps(estimator: Any, X: Any, y: Any, sample_weight: Any) -> Any:
+def _fit_earlier_steps(
+    estimator: BaseEstimator, X: TableLike, y: TableLike, sample_weight: ArrayLike | None
+) -> TableLike:
     if not isinstance(estimator, Pipeline):
         return X
     if len(estimator) > 1:
@@ -126,7 +130,7 @@ def _fit_earlier_steps(estimator: Any, X: Any, y: Any, sample_weight: Any) -> An
     return _fit_earlier_steps(estimator[-1], X, y, sample_weight)
 
 
-def _requested_weights(steps: Pipeline, sample_weight: Any) -> dict[str, Any]:
+def _requested_weights(steps: Pipeline, sample_weight: ArrayLike | None) -> dict[str, ArrayLike]:
     if sample_weight is None or not get_config()["enable_metadata_routing"]:
         return {}
     params = {"sample_weight": sample_weight}
@@ -134,14 +138,14 @@ def _requested_weights(steps: Pipeline, sample_weight: Any) -> dict[str, Any]:
     return params if any(any(methods.values()) for methods in routed.values()) else {}
 
 
-def _with_final_step(estimator: Any, final: Resamplable) -> Any:
+def _with_final_step(estimator: BaseEstimator, final: Resamplable) -> BaseEstimator:
     if not isinstance(estimator, Pipeline):
         return final
     name, last = estimator.steps[-1]
     return Pipeline([*estimator.steps[:-1], (name, _with_final_step(last, final))])
 
 
-def _final_step(estimator: Any) -> Resamplable:
+def _final_step(estimator: BaseEstimator) -> Resamplable:
     if isinstance(estimator, Pipeline):
         return _final_step(estimator[-1])
     if isinstance(estimator, Resamplable):
@@ -159,8 +163,8 @@ class _Replicate:
     """Draws one sample and measures it. This is all that travels to the workers."""
 
     plan: Plan
-    statistic: Callable[[Any], Any] | None
-    whole: Any
+    statistic: Statistic | None
+    whole: BaseEstimator | None
     index: pd.Index | None = None
 
     @property

@@ -1,12 +1,13 @@
 """What an estimator hands to the bootstrap."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, Protocol, runtime_checkable
+from typing import NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
-from skherd._typing import Array
+from skherd._typing import Array, TableLike
 
 
 class Plan(NamedTuple):
@@ -37,23 +38,25 @@ class Plan(NamedTuple):
         A ``refit`` that leaves out all that those statistics do not depend on.
     """
 
-    refit: Callable[[Array], Any]
+    refit: Callable[[Array], "Resamplable"]
     weights: Array
     clusters: Array | None
     dof: Array | float = np.inf
     unmeasurable: Array | bool = False
     bounds: tuple[float, float] = (-np.inf, np.inf)
-    move: Callable[[Array], Any] | None = None
+    move: Callable[[Array], "Resamplable"] | None = None
     bias: Array | float = 0.0
     crossed: Array | None = None
-    quick_refit: Callable[[Array], Any] | None = None
+    quick_refit: Callable[[Array], "Resamplable"] | None = None
 
 
 @runtime_checkable
 class Resamplable(Protocol):
     """An estimator that the bootstrap can serve."""
 
-    def _fit_for_bootstrap(self, X: Any, y: Any, sample_weight: Any, groups: Any) -> Plan:
+    def _fit_for_bootstrap(
+        self, X: TableLike, y: TableLike, sample_weight: ArrayLike | None, groups: ArrayLike | None
+    ) -> Plan:
         """Fit in place, and say how to refit."""
 
     def _statistics(self) -> pd.Series:

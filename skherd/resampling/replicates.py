@@ -1,8 +1,8 @@
 """A seeded, parallel loop whose results do not depend on who runs it."""
 
 import warnings
-from collections.abc import Callable
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterator
+from typing import TypeVar
 
 import numpy as np
 from joblib import effective_n_jobs
@@ -38,7 +38,7 @@ def run_replicates(
 
     with tqdm(total=n_replicates, unit="fit", disable=not progress, delay=delay) as bar:
 
-        def tasks() -> Any:
+        def tasks() -> Iterator[object]:
             # joblib asks for a task when one ends, which is all that every backend reports.
             for chunk in chunks:
                 yield delayed(_run_chunk)(shared, entropy, chunk.tolist())
@@ -55,7 +55,7 @@ def _run_chunk(
         return [replicate(np.random.default_rng([number, entropy])) for number in numbers]
 
 
-def _send_once(replicate: Any, n_jobs: int | None) -> Any:
+def _send_once(replicate: object, n_jobs: int | None) -> object:
     """On Dask, make the data a task's result, which workers fetch once and which cannot be lost.
 
     Scattered data would die with its worker, since Dask drops idle copies even of a broadcast.
@@ -70,5 +70,5 @@ def _send_once(replicate: Any, n_jobs: int | None) -> Any:
         return client.submit(_same, replicate, pure=False)
 
 
-def _same(value: Any) -> Any:
+def _same(value: Result) -> Result:
     return value

@@ -16,7 +16,7 @@ from skherd import (
     pivot_bins,
 )
 from skherd.datasets import make_feed, make_threads
-from skherd.reach.families import FAMILIES
+from skherd.reach.model import FAMILIES
 from tests.benchmarks.timing import CORES, show, timed
 from tests.support import counted, engagement_model, header, reach_model, row
 

@@ -1,5 +1,7 @@
 """Each iteration of the first stage converges on hard data, or says that it did not."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -9,8 +11,14 @@ from scipy.stats import nbinom
 from sklearn.exceptions import ConvergenceWarning
 
 from skherd import bootstrap
+from skherd._columns.table import Table
+from skherd._core import newton
 from skherd.datasets import make_feed
-from skherd.reach import calibration, families, pygam_solver
+from skherd.reach import counts, pygam_solver
+from skherd.reach.inputs import find_roles, read_columns
+from skherd.reach.panel import build_panel
+from skherd.reach.solver import UnitBasis, WithinPages, solve
+from skherd.reach.spline import natural_spline
 from tests.support import reach_model
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*rests on one cluster")
@@ -47,11 +55,32 @@ def test_with_viral_posts_it_finds_the_most_likely_fit(seed):
     assert model.theta_[0] == pytest.approx(np.exp(best[0]), rel=1e-4)
 
 
+@pytest.mark.parametrize("theta", [0.7, np.inf])
+def test_gradients_agree_with_finite_differences(theta):
+    feed, rng = make_feed(3, 40, max_age=2, n_bins=1, random_state=0), np.random.default_rng(0)
+    table, y = Table(feed.frame), feed.frame["shown_0"].to_numpy(float)
+    columns = read_columns(table, find_roles(table, reach_model(feed).get_params()), None)
+    panel = build_panel(columns, columns.page, None)
+    curve, root = natural_spline(panel.audience(0), 5)
+    data = counts.BinCounts(y, WithinPages(panel, rng.uniform(1, 2, len(y))))
+    basis = UnitBasis(curve(panel.audience(0)), root, np.zeros(1))
+    for objective, at in (
+        (
+            counts.CountLikelihood(data, solve, basis, theta, smoothing=0.01),
+            np.append(np.log1p(y), np.zeros(4)) + rng.normal(0, 0.3, len(y) + 4),
+        ),
+        (partial(data.in_theta, 1 + y * rng.uniform(0.5, 2, len(y))), np.array([0.3])),
+    ):
+        step = rng.normal(0, 1e-5, len(at))
+        rise = objective(at + step, True).value - objective(at - step, True).value
+        assert rise / 2 == pytest.approx(objective(at, True).gradient @ step, rel=1e-4)
+
+
 @pytest.mark.parametrize(
     ("module", "params"),
     [
-        (calibration, {}),
-        (families, {"family": "negative_binomial"}),
+        (newton, {}),
+        (counts, {"family": "negative_binomial"}),
         (pygam_solver, {"monotonic": True}),
     ],
 )

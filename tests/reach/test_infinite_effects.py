@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose
 
 from skherd import EdgeRankRegressor, bootstrap
 from skherd.plots import ReachDisplay
-from skherd.reach.families import COUNT_FAMILIES, FAMILIES
+from skherd.reach.model import COUNT_FAMILIES, FAMILIES
 from tests.support import reach_model
 
 NO_ESTIMATE = "has no finite estimate"

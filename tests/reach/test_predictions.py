@@ -7,7 +7,7 @@ from sklearn.model_selection import GridSearchCV, GroupKFold, cross_val_predict
 
 from skherd import EdgeRankRegressor
 from skherd.datasets import make_feed
-from skherd.reach.families import FAMILIES
+from skherd.reach.model import FAMILIES
 from tests.support import reach_model
 
 

@@ -13,7 +13,7 @@ from sklearn.base import clone
 
 from skherd import EdgeRankRegressor
 from skherd.datasets import make_feed
-from skherd.reach.families import FAMILIES
+from skherd.reach.model import FAMILIES
 
 FEED = make_feed(6, 120, max_age=2, n_bins=1, random_state=2)
 POSTS = FEED.frame.assign(fans=FEED.frame["fans_0"].round(), paid=FEED.frame["post"] % 3 // 2)

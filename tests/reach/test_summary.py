@@ -5,7 +5,7 @@ from numpy.testing import assert_allclose
 
 from skherd import EdgeRankRegressor
 from skherd.datasets import make_feed
-from skherd.reach.families import FAMILIES
+from skherd.reach.model import FAMILIES
 from tests.support import covers, reach_model
 
 
@@ -20,8 +20,11 @@ def test_effects_equal_least_squares_with_dummies(feed):
 
 
 @pytest.mark.parametrize("family", ["lognormal", "poisson"])
-def test_errors_are_close_to_leaving_out_each_page(family):
-    feed = make_feed(60, 2000, max_age=3, n_bins=1, size_spread=0.5, random_state=0)
+@pytest.mark.parametrize("seed", [0, 3])
+def test_errors_are_close_to_leaving_out_each_page(family, seed):
+    # Poisson weighs a page by its size, and one step stands in for a refit only if none dominates.
+    spread = 0.5 if family == "lognormal" else 0.0
+    feed = make_feed(60, 2000, max_age=3, n_bins=1, size_spread=spread, random_state=seed)
     frame, model = feed.frame, reach_model(feed, family=family, smoothing=0.01)
     summary = model.fit(frame, frame["shown_0"]).summary()
     shifts = [
@@ -29,7 +32,7 @@ def test_errors_are_close_to_leaving_out_each_page(family):
         - summary["coef"]
         for page in range(60)
     ]
-    assert_allclose(summary["std_err"], np.sqrt(np.square(shifts).sum(axis=0) * 59 / 60), rtol=0.05)
+    assert_allclose(summary["std_err"], np.sqrt(np.square(shifts).sum(axis=0) * 59 / 60), rtol=0.03)
 
 
 @pytest.mark.parametrize("family", [family for family in FAMILIES if family != "gaussian"])
