@@ -170,7 +170,7 @@ def test_an_age_or_a_page_missing_from_a_replicate_is_ordinary(feed, rare_age):
     assert np.abs(result.samples - result.estimate).max(axis=None) < 0.5
     assert result.samples.notna().all(axis=None)
     samples = run(reach_model(feed, audience="fans_0"), frame, frame["shown_0"]).samples
-    assert 0 < samples["age[3]"].isna().sum() < 12
+    assert 0 < samples[f"age[{rare_age}]"].isna().sum() < 12
     assert samples["type[link]"].notna().all()
 
 
