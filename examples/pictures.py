@@ -11,13 +11,15 @@ from skherd import (
     HerdingClassifier,
     SelectionCorrectedEngagement,
     measure_herding,
+    rank_content,
 )
-from skherd.datasets import fetch_facebook_contest, make_feed, make_threads
+from skherd.datasets import fetch_ad_campaign, fetch_facebook_contest, make_feed, make_threads
 from skherd.plots import (
     BinShareDisplay,
     CopyingDisplay,
     EffectsDisplay,
     GoodnessDisplay,
+    RankingDisplay,
     ReachDisplay,
     ThreadDisplay,
 )
@@ -59,4 +61,11 @@ contest = fetch_facebook_contest()
 herding = HerdingClassifier("local").fit(contest.counts, contest.target)
 display = ThreadDisplay.from_estimator(herding, contest.counts, contest.target, random_state=0)
 display.figure_.savefig(folder / "thread.png")
+
+roles = {"impressions": "Impressions", "outcome": "Link clicks", "bins": ["Age", "Gender"]}
+export = fetch_ad_campaign().frame[1:]  # without its totals row
+ranking = rank_content(export, "Text", post="Ad Set Name", random_state=0, **roles)
+figure, ax = plt.subplots(figsize=(9, 3.5), layout="constrained")
+RankingDisplay.from_ranking(ranking, ax=ax)
+figure.savefig(folder / "ranking.png")
 print(f"The pictures are in {folder}.")

@@ -4,6 +4,7 @@ from skherd.plots.bins import BinShareDisplay
 from skherd.plots.copying import CopyingDisplay
 from skherd.plots.effects import EffectsDisplay
 from skherd.plots.herding import GoodnessDisplay, ThreadDisplay
+from skherd.plots.ranking import RankingDisplay
 from skherd.plots.reach import ReachDisplay
 
 __all__ = [
@@ -11,6 +12,7 @@ __all__ = [
     "CopyingDisplay",
     "EffectsDisplay",
     "GoodnessDisplay",
+    "RankingDisplay",
     "ReachDisplay",
     "ThreadDisplay",
 ]

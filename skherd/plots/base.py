@@ -18,6 +18,12 @@ def check_estimator(estimator: Any, kind: type) -> None:
     check_is_fitted(estimator)
 
 
+def shorten(text: str) -> str:
+    """Fit a label on one short line. Its end stays, since that is where names often differ."""
+    text = " ".join(text.split())
+    return text if len(text) <= 45 else f"{text[:32]}…{text[-12:]}"
+
+
 class Display(ABC):
     """Holds what to draw, and draws it on request."""
 

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from skherd.engagement.estimator import SelectionCorrectedEngagement
-from skherd.plots.base import MUTED, Display, check_estimator
+from skherd.plots.base import MUTED, Display, check_estimator, shorten
 
 _PER_VIEW = ["odds_ratio", "ci_low", "ci_high"]
 _UNCORRECTED = ["uncorrected", "uncorrected_low", "uncorrected_high"]
@@ -119,11 +119,6 @@ class EffectsDisplay(Display):
         table = self.effects.reindex(columns=["reference"])
         references = table.groupby(level=-1, sort=False)["reference"].first()
         return [
-            _shorten(term) + (f"\nagainst {_shorten(level)}" if pd.notna(level) else "")
+            shorten(term) + (f"\nagainst {shorten(level)}" if pd.notna(level) else "")
             for term, level in references.items()
         ]
-
-
-def _shorten(text: str) -> str:
-    text = " ".join(text.split())
-    return text if len(text) <= 45 else f"{text[:44]}…"

@@ -4,10 +4,11 @@ import time
 from functools import cache
 
 import numpy as np
+from scipy.special import logit
 
-from skherd import HerdingClassifier, bootstrap, herding_test
-from skherd.datasets import make_feed, make_threads
-from tests.benchmarks.peers import glum, joblib_loop, mgcv, pandas_cumcount, pyfixest, pygam
+from skherd import HerdingClassifier, bootstrap, herding_test, rank_content
+from skherd.datasets import fetch_upworthy, make_feed, make_threads
+from tests.benchmarks.peers import glum, joblib_loop, lme4, mgcv, pandas_cumcount, pyfixest, pygam
 from tests.benchmarks.timing import CORES, show, timed
 from tests.support import counted, engagement_model, header, reach_model, rms, row
 
@@ -77,6 +78,14 @@ def permutations():
     return theirs, ours, abs(result.statistic / statistic - 1), 1e-9
 
 
+def ranking():
+    arms = fetch_upworthy().arms.rename_axis("arm").reset_index()
+    roles = {"impressions": "impressions", "outcome": "clicks", "within": "test"}
+    ours, ranked = timed(lambda: rank_content(arms, "arm", random_state=0, **roles))
+    theirs, log_odds = lme4.fit_arms(arms)
+    return theirs, ours, rms(logit(ranked["rate"].sort_index(level="arm")) - log_odds), 0.03
+
+
 JOBS = {
     "mgcv": (
         "first stage, paper size, per bin",
@@ -105,6 +114,7 @@ JOBS = {
     "bootstrap": ("one bootstrap replicate, paper size", "a joblib loop over `fit`", 4, replicate),
     "counts": ("count and fit 5 million events", "pandas `cumcount` and SciPy", 2, count_and_fit),
     "test": ("`herding_test`, 100,000 events", "pandas `cumcount` and joblib", 5, permutations),
+    "lme4": ("`rank_content`, 8,844 Upworthy arms", "lme4 `glmer`, the fit alone", 4, ranking),
 }
 
 
