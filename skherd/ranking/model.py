@@ -3,16 +3,16 @@
 For a post of some level of content, in one bin::
 
     outcomes ~ Binomial(impressions, p)
-    logit p = base + group + bin + placement      who saw it, and where
-            + level + level-by-bin                what is ranked
-            + post + post-by-bin                  luck that would not repeat
+    logit p = base + group + bin + group-by-bin + placement     who saw it, and where
+            + level + level-by-bin                              what is ranked
+            + post + post-by-bin                                luck that would not repeat
 
 Each term's effects are normal around zero, with one spread (standard deviation) for the term. A
 placement is a label of ``post`` that several levels share, such as an ad set.
 """
 
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -20,13 +20,15 @@ from scipy.special import expit, logit
 
 from skherd._core.newton import Optimum, maximise
 from skherd._typing import Array
-from skherd.ranking.cells import PostBins
+from skherd.ranking.cells import PostBins, combine
 from skherd.ranking.information import Effects, Information
 
 # These are wide, so that the data decide wherever they can. All other spreads are inferred.
 FIXED_SPREADS = {"base": 3.0, "group": 1.0}
-AUDIENCE = ("base", "group", "bin", "placement")
-_TOLERANCE = 1e-4
+AUDIENCE = ("base", "group", "bin", "group-by-bin", "placement")
+_TOLERANCE = 1e-3
+_MAX_LIFTS = 100
+_LIFT_TOLERANCE = 0.005
 
 
 def effects_of(cells: PostBins) -> Effects:
@@ -36,6 +38,8 @@ def effects_of(cells: PostBins) -> Effects:
         terms["group"] = cells.group
     if cells.bin.any():
         terms["bin"] = cells.bin
+    if cells.group.any() and cells.bin.any():
+        terms["group-by-bin"] = combine(cells.group, cells.bin)
     if cells.placement is not None:
         terms["placement"] = cells.placement
     terms["level"] = cells.level
@@ -84,23 +88,47 @@ class Quadratic(NamedTuple):
 
 @dataclass(frozen=True)
 class MixedLogit:
-    """The terms, and each cell's counts."""
+    """The terms, and each cell's counts.
+
+    A cell whose log odds have the variance v expects the rate ``expit(eta + v (1/2 - p))``.
+    ``lift`` is that addition. With it the mode is near the posterior mean, even where most cells
+    have no outcome (a Gaussian variational fit; Ormerod and Wand, 2012).
+    """
 
     effects: Effects
     impressions: Array
     outcomes: Array
+    lift: Array | float = 0.0
 
     @cached_property
     def offset(self) -> float:
         """The log odds over all cells, around which ``base`` varies."""
         return logit((self.outcomes.sum() + 0.5) / (self.impressions.sum() + 1))
 
-    def mode(self, spreads: Array, start: Array) -> Optimum[Height, Information]:
-        """Find the most probable effects at given spreads."""
-        return maximise(lambda coef, _: self.height(coef, spreads), start, _TOLERANCE)
+    def settle(self, spreads: Array, coef: Array) -> tuple["MixedLogit", Array, Array, bool]:
+        """Fit the effects and ``lift`` in turn, at given spreads.
 
-    def height(self, coef: Array, spreads: Array) -> Height:
-        """Evaluate the log posterior."""
+        Return the lifted model, the effects, the variance of each given the others, and whether
+        they converged.
+        """
+        model, matrix = self, self.effects.matrix
+        for _ in range(_MAX_LIFTS):
+            found: Optimum[Height, Information] = maximise(
+                partial(model.height, spreads), coef, _TOLERANCE
+            )
+            coef = found.coef
+            eta, _, weights = model._cells(coef)
+            variances = 1 / (weights @ matrix + spreads.repeat(self.effects.sizes) ** -2)
+            of_cells = matrix @ variances
+            change = of_cells * (0.5 - expit(eta)) - model.lift
+            if np.abs(change).max() < _LIFT_TOLERANCE:
+                return model, coef, variances, found.converged
+            # A whole step would overshoot, since a higher lift lowers its own target.
+            model = replace(model, lift=model.lift + change / (1 + of_cells / 2))
+        return model, coef, variances, False
+
+    def height(self, spreads: Array, coef: Array, _: bool = True) -> Height:
+        """Evaluate the log posterior. Its information is factorised only when used."""
         eta, residuals, weights = self._cells(coef)
         pull = coef / spreads.repeat(self.effects.sizes) ** 2
         log_likelihood = self.outcomes @ eta - self.impressions @ np.logaddexp(0, eta)
@@ -113,10 +141,10 @@ class MixedLogit:
     def quadratic(self, coef: Array) -> Quadratic:
         """Expand the log-likelihood around some effects."""
         eta, residuals, weights = self._cells(coef)
-        pull = (residuals + weights * (eta - self.offset)) @ self.effects.matrix
+        pull = (residuals + weights * (eta - self.offset - self.lift)) @ self.effects.matrix
         return Quadratic(self.effects, pull, weights)
 
     def _cells(self, coef: Array) -> tuple[Array, Array, Array]:
-        eta = self.offset + self.effects.matrix @ coef
+        eta = self.offset + self.lift + self.effects.matrix @ coef
         expected = self.impressions * expit(eta)
         return eta, self.outcomes - expected, expected * expit(-eta)

@@ -34,7 +34,7 @@ def estimate_rates(
     cells: PostBins, model: MixedLogit, posterior: Posterior, rng: np.random.Generator
 ) -> Rates:
     """Draw the levels' log odds from the posterior, and sum the draws up."""
-    at_mode, slopes = linearise_rates(cells, model, posterior.mode)
+    at_mode, slopes = linearise_rates(cells, model, posterior.mode, posterior.variances)
     n_draws = np.clip(_DRAWN_NUMBERS // (len(at_mode) + model.effects.shared.shape[1]), *_DRAWS)
     # Each error is used with both signs, which halves the work and keeps the means exact.
     draws = np.empty((len(at_mode), N_SHARES, 2, n_draws // (2 * N_SHARES)), dtype=np.float32)
@@ -59,24 +59,33 @@ def estimate_rates(
 
 
 def linearise_rates(
-    cells: PostBins, model: MixedLogit, coef: Array
+    cells: PostBins, model: MixedLogit, coef: Array, variances: Array
 ) -> tuple[Array, sparse.csr_array]:
     """Return the log odds of each level's rate, and their derivatives in the effects."""
     of_audience = model.effects.part(*AUDIENCE)
     # A bin's placements count by their impressions, and equally if the group had none.
     shown, audience = cells.impressions + 1e-9, combine(cells.group, cells.bin)
-    of_bins, by_cell = _mix(model.offset + of_audience @ coef, audience, shown)
+    lifts = variances * (0.5 - expit(model.offset))
+    log_odds, lift = model.offset + of_audience @ coef, model.effects.part("placement") @ lifts
+    of_bins, by_cell = _mix(log_odds, lift, audience, shown)
 
     pairs = one_row_each(cells.pair)
     of_level, mine = model.effects.part("level", "level-by-bin")[pairs], audience[pairs]
     sizes = np.bincount(audience, shown)[mine]
-    of_levels, by_pair = _mix(of_bins[mine] + of_level @ coef, cells.level[pairs], sizes)
+    lift = (model.effects.part("bin", "group-by-bin", "level-by-bin") @ lifts)[pairs]
+    of_levels, by_pair = _mix(of_bins[mine] + of_level @ coef, lift, cells.level[pairs], sizes)
     return of_levels, by_pair @ ((by_cell @ of_audience)[mine] + of_level)
 
 
-def _mix(log_odds: Array, codes: Array, weights: Array) -> tuple[Array, sparse.csr_array]:
-    """Return the log odds of each code's mean rate, and their derivatives in ``log_odds``."""
-    shares, rates = weights / np.bincount(codes, weights)[codes], expit(log_odds)
+def _mix(
+    log_odds: Array, lift: Array, codes: Array, weights: Array
+) -> tuple[Array, sparse.csr_array]:
+    """Return the log odds of each code's mean rate, and their derivatives in ``log_odds``.
+
+    Uncertain parts raise a mean by their ``lift``, as far as they average out among many.
+    """
+    shares = weights / np.bincount(codes, weights)[codes]
+    rates = expit(log_odds + (1 - shares) * lift)
     means = np.bincount(codes, shares * rates)
     slopes = shares * rates * (1 - rates) / (means * (1 - means))[codes]
     return logit(means), summing_matrix(codes, len(means), slopes).tocsr()

@@ -33,6 +33,7 @@ class Posterior(NamedTuple):
     """
 
     mode: Array
+    variances: Array
     likelihood: Quadratic
     spreads: Array
     shares: Array
@@ -58,7 +59,7 @@ def find_posterior(model: MixedLogit) -> Posterior:
     position = np.zeros(sum(name not in FIXED_SPREADS for name in names))
     coef = np.zeros(model.effects.sizes.sum())
     for _ in range(_MAX_ROUNDS):
-        coef, _, _, found_mode = model.mode(_spreads(names, position), coef)
+        model, coef, variances, is_settled = model.settle(_spreads(names, position), coef)
         likelihood = model.quadratic(coef)
         density = partial(_log_density, likelihood)
         peak: Optimum[_Slope, _Curvature] = maximise(
@@ -69,8 +70,8 @@ def find_posterior(model: MixedLogit) -> Posterior:
             break
     nodes, shares = _resample(density, position, peak.system.root)
     spreads = np.array([_spreads(names, node) for node in nodes])
-    converged = found_mode and peak.converged and moved < _TOLERANCE
-    return Posterior(coef, likelihood, spreads, shares, converged)
+    converged = is_settled and peak.converged and moved < _TOLERANCE
+    return Posterior(coef, variances, likelihood, spreads, shares, converged)
 
 
 def _spreads(names: list[str], position: Array) -> Array:

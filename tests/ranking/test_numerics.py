@@ -28,14 +28,14 @@ def case(request):
 
 def test_the_gradient(case):
     _, model, coef, spreads = case
-    numeric = approx_fprime(coef, lambda at: model.height(at, spreads).value, 1e-7)
-    assert_allclose(model.height(coef, spreads).gradient, numeric, atol=1e-3)
+    numeric = approx_fprime(coef, lambda at: model.height(spreads, at).value, 1e-7)
+    assert_allclose(model.height(spreads, coef).gradient, numeric, atol=1e-3)
 
 
 def test_the_slopes_of_the_rates(case):
     cells, model, coef, _ = case
-    numeric = approx_fprime(coef, lambda at: linearise_rates(cells, model, at)[0])
-    assert_allclose(linearise_rates(cells, model, coef)[1].toarray(), numeric, atol=1e-6)
+    numeric = approx_fprime(coef, lambda at: linearise_rates(cells, model, at, coef**2)[0])
+    assert_allclose(linearise_rates(cells, model, coef, coef**2)[1].toarray(), numeric, atol=1e-6)
 
 
 def test_the_sparse_algebra_is_the_dense_one(case):
@@ -48,7 +48,7 @@ def test_the_sparse_algebra_is_the_dense_one(case):
     volume = np.linalg.slogdet(dense * variances)[1]
     assert evidence == pytest.approx((likelihood.pull @ mean - volume) / 2)
 
-    targets = linearise_rates(cells, model, coef)[1]
+    targets = linearise_rates(cells, model, coef, coef**2)[1]
     errors = information.errors(sparse.csr_array(targets), 100_000, np.random.default_rng(0))
     expected = targets @ np.linalg.inv(dense) @ targets.T
     assert_allclose(np.cov(errors), expected, atol=0.02 * expected.max())

@@ -99,6 +99,19 @@ def test_within_ranks_each_test_at_its_own_mix(steered):
     assert ranking["p_best"].tolist() == [1, 0, 1, 0, 1]
 
 
+def test_each_campaign_may_have_its_own_best_bin():
+    """Equal ads, steered to the bin that clicks in their campaign or to the other."""
+    rows = [
+        (test, ad, bin_, shown, shown * (0.04 if bin_ == test else 0.01))
+        for test in range(2)
+        for ad, sizes in enumerate([(90_000, 0), (0, 80_000), (30_000, 50_000), (70_000, 20_000)])
+        for bin_, shown in enumerate(sizes)
+    ]
+    tests = table(*rows, columns=["test", "ad", "bin", "impressions", "clicks"])
+    rates = rank(tests, bins="bin", within="test")["rate"].groupby("test")
+    assert (rates.max() / rates.min() < 1.03).all()
+
+
 def test_a_level_that_was_never_shown_keeps_its_row(export):
     unseen = export[:1].assign(ad="new", impressions=0, clicks=None, spend=0)
     ranking = rank(pd.concat([export, unseen]), bins="bin", post="post", spend="spend")

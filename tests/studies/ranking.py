@@ -20,6 +20,7 @@ HARD = {
     "ads barely differ (0.1)": {"spread": 0.1},
     "ads differ greatly (1.0)": {"spread": 1.0},
     "about 3 clicks an ad": {"size": 300},
+    "the same, 40 ads that differ greatly": {"size": 300, "spread": 1.0, "n_ads": 40},
     "a million impressions an ad": {"size": 1e6},
     "each ad has its fans (0.3), who see it more": {"taste": 0.3},
     "the same, 3 posts each": {"taste": 0.3, "n_posts": 3},
