@@ -42,7 +42,7 @@ from skherd.resampling.bootstrap import MIN_CLUSTERS
 from skherd.resampling.plan import Plan
 
 
-class _Events(NamedTuple):
+class _CountedRows(NamedTuple):
     """The training rows, encoded. ``counts`` and ``covariates`` are positions of columns."""
 
     states: States
@@ -305,7 +305,7 @@ class HerdingClassifier(ClassifierMixin, BaseEstimator):
         y: ArrayLike,
         sample_weight: ArrayLike | None,
         groups: ArrayLike | None = None,
-    ) -> tuple[Sample, _Events]:
+    ) -> tuple[Sample, _CountedRows]:
         with fitting(self):
             check_option("model", self.model, MODELS)
             table = Table(X)
@@ -316,7 +316,7 @@ class HerdingClassifier(ClassifierMixin, BaseEstimator):
                 warnings.warn(self._not_converged(), ConvergenceWarning, stacklevel=3)
             return sample, events
 
-    def _read_events(self, sample: Sample) -> _Events:
+    def _read_events(self, sample: Sample) -> _CountedRows:
         table, weights = sample.table, sample.weights
         covariates = table.select(self.covariates, "covariates")
         self.classes_, counts, choice, own, totals = read_counted(sample, covariates, self.classes)
@@ -325,9 +325,11 @@ class HerdingClassifier(ClassifierMixin, BaseEstimator):
         for term in terms:
             warn_of_ids(term, choice, weights)
         states, state_of_row = collapse(self.model, choice, own, totals, pattern)
-        return _Events(states, state_of_row, weights, design, counts, covariates)
+        return _CountedRows(states, state_of_row, weights, design, counts, covariates)
 
-    def _solve(self, events: _Events, weights: Array | None, copies: Array | None = None) -> bool:
+    def _solve(
+        self, events: _CountedRows, weights: Array | None, copies: Array | None = None
+    ) -> bool:
         """Set the fitted attributes, and say whether the fit converged."""
         weight = np.bincount(events.state_of_row, weights).astype(float)
         states, epsilon = events.states._replace(weight=weight), self._checked_epsilon()
@@ -384,15 +386,13 @@ class HerdingClassifier(ClassifierMixin, BaseEstimator):
         refit = partial(clone(self)._refit, events, learnt)
         return Plan(refit, sample.all_weights(), clusters, bounds=(0, 1))
 
-    def _refit(self, events: _Events, learnt: dict[str, object], weights: Array) -> Self:
+    def _refit(self, events: _CountedRows, learnt: dict[str, object], weights: Array) -> Self:
         fitted, levels, copies = clone(self), events.levels, None
         vars(fitted).update(learnt)
         if levels is not None:
             # A level that is drawn twice is two levels, not one with twice the events.
-            draws, rows = (
-                weights / (1 if events.weights is None else events.weights),
-                one_row_each(levels),
-            )
+            draws = weights / (1 if events.weights is None else events.weights)
+            rows = one_row_each(levels)
             if is_constant_within(draws.round(6), levels, rows):
                 copies = draws[rows]
         if not fitted._solve(events, weights, copies):

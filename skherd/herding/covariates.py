@@ -15,7 +15,7 @@ from skherd._typing import Array
 _MAX_COEFFICIENTS = 2_000_000
 
 
-class Covariate(NamedTuple):
+class RateTerm(NamedTuple):
     """A term with a value for each pattern, and its ``rows`` among the coefficients.
 
     A number enters less its ``mean``, and over its ``deviation``.
@@ -34,7 +34,7 @@ class RateDesign(NamedTuple):
     """
 
     matrix: Array | sparse.csr_array
-    covariates: list[Covariate]
+    covariates: list[RateTerm]
     taste: int | None
     n_classes: int
 
@@ -50,7 +50,7 @@ class RateDesign(NamedTuple):
         return int(self.levels.max()) + 1
 
     @property
-    def categories(self) -> list[Covariate]:
+    def categories(self) -> list[RateTerm]:
         """The other categories."""
         others = (part for i, part in enumerate(self.covariates) if i != self.taste)
         return [part for part in others if part.term.levels is not None]
@@ -88,7 +88,7 @@ def build_design(
                 f"Column {term.name!r} brings the coefficients to {width * n_classes:,}, and the "
                 f"limit is {_MAX_COEFFICIENTS:,}. Drop it from covariates, or merge rare values."
             )
-        covariates.append(Covariate(term._replace(values=values), slice(start, width), *scale))
+        covariates.append(RateTerm(term._replace(values=values), slice(start, width), *scale))
     _check_independent([part for part in covariates if part.term.levels is None])
     if len(categories) > 1:
         matrix = sparse.hstack([sparse.csr_array(column) for column in columns], format="csr")
@@ -131,7 +131,7 @@ def _standard_scale(term: Term, weights: Array | None) -> tuple[float, float]:
     return float(mean), float(np.sqrt(np.average((term.values - mean) ** 2, weights=weights)))
 
 
-def _check_independent(numbers: list[Covariate]) -> None:
+def _check_independent(numbers: list[RateTerm]) -> None:
     """Refuse numbers that repeat one another. Random effects can repeat anything."""
     if len(numbers) < 2:
         return

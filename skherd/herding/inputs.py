@@ -19,7 +19,7 @@ from skherd.herding.logs import MAX_CLASSES, read_classes
 from skherd.herding.pairing import Pairing, own_and_total
 
 
-class Counted(NamedTuple):
+class CountedChoices(NamedTuple):
     """The classes with their columns' positions, and each row's choice, own count and total."""
 
     classes: Array
@@ -29,7 +29,9 @@ class Counted(NamedTuple):
     totals: Array
 
 
-def read_counted(sample: Sample, covariates: list[int], classes: ArrayLike | None) -> Counted:
+def read_counted(
+    sample: Sample, covariates: list[int], classes: ArrayLike | None
+) -> CountedChoices:
     """Read all columns but the covariates as counts, and y as the choice."""
     table, y = sample.table, choice_column(sample)
     choices = _read_choices(y)
@@ -42,7 +44,7 @@ def read_counted(sample: Sample, covariates: list[int], classes: ArrayLike | Non
     known, order = Pairing(table, positions, choices, given).decide()
     positions = [positions[i] for i in order]
     choice = locate(y.name, choices.levels, known).take(choices.codes)
-    counted = Counted(known, positions, choice, *own_and_total(table, positions, choice))
+    counted = CountedChoices(known, positions, choice, *own_and_total(table, positions, choice))
     if classes is None:
         _warn_of_stray_columns(table, counted)
     return counted
@@ -72,7 +74,7 @@ def _read_choices(y: pd.Series) -> Labels:
     return Labels(codes, labels)
 
 
-def _warn_of_stray_columns(table: Table, counted: Counted) -> None:
+def _warn_of_stray_columns(table: Table, counted: CountedChoices) -> None:
     """Warn of a column that is large although nobody chose it: it is probably no count."""
     chosen = np.bincount(counted.choice, minlength=len(counted.classes))
     for k in np.flatnonzero(chosen == 0):

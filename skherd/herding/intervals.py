@@ -1,6 +1,7 @@
 """Likelihood-based intervals for a fitted herding model."""
 
 from collections.abc import Callable
+from copy import copy
 
 import numpy as np
 from scipy import sparse
@@ -12,7 +13,7 @@ from skherd._groups import compact, ratio
 from skherd._summary import t_columns
 from skherd._threads import single_threaded_blas
 from skherd._typing import Array
-from skherd.herding.covariates import Covariate
+from skherd.herding.covariates import RateTerm
 from skherd.herding.model import is_one_urn_each, softmax
 from skherd.herding.result import HerdingIntervals
 from skherd.herding.solver import (
@@ -49,14 +50,14 @@ def find_intervals(
     low, high = limits
     std_err = np.inf if high - low == 1 else max(high - weight, (high - low) / 2) / _Z
 
-    effects = _Effects(search, classes)
+    effects = _OddsRatios(search, classes)
     n_classes, n_free = len(classes), np.count_nonzero(search.free)
 
     def estimates(at: Guess) -> Array:
         rates = search.likelihood.rates(search.parameters(at)).total / search.n_events
         return np.append(logit(rates.clip(1e-300, 1 - 1e-16)), effects.at(at))
 
-    # Herding that cannot be ruled out blurs the rest, which are then least certain.
+    # Herding that cannot be ruled out would leave fewer fresh choices to learn from.
     coef, blurred = estimates(best), ends[-1] if low == 0 else best
     information = (_information(search, best) + _information(search, blurred)) / 2
     variance = np.append(_rate_variance(search, best, information), effects.variance(information))
@@ -64,7 +65,7 @@ def find_intervals(
         variance[n_classes:] = np.nan
         warning = (
             f"The effects have no errors: there are {n_free:,} coefficients besides the tastes, "
-            f"and the limit is {_MAX_COEFFICIENTS:,}. Use bootstrap, or fewer covariates."
+            f"and the limit is {_MAX_COEFFICIENTS:,}. Drop covariates, or merge rare values."
         )
     elif len(best.coef) > 1:
         variance[n_classes:] += _delta_variance(search, best, effects.at)
@@ -160,7 +161,7 @@ class _Profile:
         return at._replace(value=at.value - determinant / 2)
 
 
-class _Effects:
+class _OddsRatios:
     """The covariates' effects in log odds, against the first class and the first level.
 
     A level has a row for each class that it chose.
@@ -198,7 +199,7 @@ class _Effects:
                     parts[-1] += (1 / _corners(self._sums(part, information), *cells)).sum(axis=0)
         return np.concatenate(parts)
 
-    def _sums(self, part: Covariate, values: Array) -> sparse.csr_array:
+    def _sums(self, part: RateTerm, values: Array) -> sparse.csr_array:
         states, codes = self.search.states, part.term.values
         shape = (codes.max() + 1, self.n_classes)
         return sparse.csr_array((values, (codes[states.pattern], states.choice)), shape=shape)
@@ -212,7 +213,14 @@ def _corners(matrix: sparse.csr_array, level: Array, k: Array) -> Array:
 
 
 def _delta_variance(search: Search, best: Guess, estimates: Callable[[Guess], Array]) -> Array:
-    """Apply the delta method, with slopes and curvature by finite differences."""
+    """Apply the delta method, with slopes and curvature by finite differences.
+
+    A category's variance may be estimated at zero by chance, so its errors take it as at least 1.
+    """
+    search = copy(search)
+    search.normal = [copy(normal) for normal in search.normal]
+    for normal in search.normal:
+        normal.variance = max(normal.variance, 1)
     scale, size = search.scale, len(search.scale)
 
     def probe(steps: Array) -> Array:

@@ -34,7 +34,7 @@ from skherd._groups import (
 )
 from skherd._typing import Array
 from skherd.herding.covariates import RateDesign
-from skherd.herding.tastes import Cells, ExactIntegral, Integral, LaplaceIntegral, sort_levels
+from skherd.herding.tastes import ChosenCells, ExactIntegral, Integral, LaplaceIntegral, sort_levels
 
 MODELS = ["random", "global", "local"]
 _LEAST_STRENGTH = 1e-14  # the integrals give slopes in log(t)
@@ -122,7 +122,7 @@ class Parameters(NamedTuple):
     concentration: float
 
 
-class Slopes(NamedTuple):
+class LogLikelihood(NamedTuple):
     """A log-likelihood, and its slopes in coef, in the strength and in log(concentration)."""
 
     value: float
@@ -131,7 +131,7 @@ class Slopes(NamedTuple):
     concentration: float
 
 
-class Rates(NamedTuple):
+class FittedRates(NamedTuple):
     """A block's fitted base rates: each state's of its own choice, and each class's total.
 
     Tastes add ``shifts`` to the logits, at ``cells`` numbered ``level * n_classes + class``.
@@ -152,7 +152,7 @@ class PlainBlock:
         self.entry = states.choice * len(used) + pattern
         self.pattern_weight = np.bincount(pattern, states.weight)
 
-    def slopes(self, at: Parameters) -> Slopes:
+    def slopes(self, at: Parameters) -> LogLikelihood:
         """Return the sum and its slopes."""
         rates, states = softmax((self.matrix @ at.coef).T), self.states
         base = rates.take(self.entry)
@@ -160,12 +160,12 @@ class PlainBlock:
         scaled = states.weight / numerator
         fresh = np.bincount(self.entry, scaled * base, rates.size).reshape(rates.shape)
         by_coef = self.matrix.T @ through_softmax(fresh, rates).T
-        return Slopes(states.weight @ np.log(numerator), by_coef, scaled @ states.own, 0.0)
+        return LogLikelihood(states.weight @ np.log(numerator), by_coef, scaled @ states.own, 0.0)
 
-    def rates(self, at: Parameters) -> Rates:
+    def rates(self, at: Parameters) -> FittedRates:
         """Return the fitted base rates."""
         rates, none = softmax((self.matrix @ at.coef).T), np.zeros(0, dtype=int)
-        return Rates(rates.take(self.entry), rates @ self.pattern_weight, none, none)
+        return FittedRates(rates.take(self.entry), rates @ self.pattern_weight, none, none)
 
 
 class Multipliers:
@@ -213,7 +213,7 @@ class TasteBlock:
             level * self.n_classes + states.choice, len(self.levels) * self.n_classes
         )
         cell_level, self.choice = np.divmod(keys, self.n_classes)
-        self.cells = Cells.of(cell, cell_level, states.weight / self.copies[level])
+        self.cells = ChosenCells.of(cell, cell_level, states.weight / self.copies[level])
         self.integrate = (ExactIntegral if exact else LaplaceIntegral)(self.cells, states.own)
         self.multipliers, self.means, self.entry = None, np.ones((1, 1)), self.choice
         if pivot is not None:
@@ -221,7 +221,7 @@ class TasteBlock:
             self.means = self.multipliers.means
             self.entry = self.choice * len(self.levels) + cell_level
 
-    def slopes(self, at: Parameters) -> Slopes:
+    def slopes(self, at: Parameters) -> LogLikelihood:
         """Return the sum and its slopes."""
         c, *rest = (None,) if self.multipliers is None else self.multipliers(at.coef)
         mean, _, integral = self._integral(at, c)
@@ -235,9 +235,9 @@ class TasteBlock:
             by_coef += self.multipliers.by_coef(fresh, *rest)
         by_strength = copies @ integral.copied / max(at.strength, _LEAST_STRENGTH)
         by_concentration = self.copies @ integral.by_concentration + by_alpha.sum()
-        return Slopes(value, by_coef, by_strength, by_concentration)
+        return LogLikelihood(value, by_coef, by_strength, by_concentration)
 
-    def rates(self, at: Parameters) -> Rates:
+    def rates(self, at: Parameters) -> FittedRates:
         """Return the base rates, with each taste estimated from its choices that were no copies."""
         c, *rest = (None,) if self.multipliers is None else self.multipliers(at.coef)
         (mean, alpha, integral), cells = self._integral(at, c), self.cells
@@ -249,11 +249,11 @@ class TasteBlock:
         total += np.bincount(self.choice, share[cells.level] * fresh, self.n_classes)
         first = self.levels * self.n_classes
         if self.multipliers is None:
-            return Rates(own, total, first[cells.level] + self.choice, shifts)
+            return FittedRates(own, total, first[cells.level] + self.choice, shifts)
         # This turns the level's mean rates into its rates at its mean covariates.
         every = np.log(softmax(self.multipliers.pivot) / rest[-1]).T
         every[cells.level, self.choice] += shifts
-        return Rates(
+        return FittedRates(
             own * c, total, np.add.outer(first, range(self.n_classes)).ravel(), every.ravel()
         )
 
@@ -294,20 +294,22 @@ class HerdingLikelihood:
             taste_block = TasteBlock(states.take(rows), design, copies, pivot, is_exact)
             self.blocks.append((rows, taste_block))
 
-    def slopes(self, at: Parameters) -> Slopes:
+    def slopes(self, at: Parameters) -> LogLikelihood:
         """Return the log-likelihood and its slopes."""
         parts = zip(*(block.slopes(at) for _, block in self.blocks), strict=True)
         value, by_coef, by_strength, by_concentration = (np.sum(part, axis=0) for part in parts)
         denominator = 1 + at.strength * self._totals
         value -= self._total_weight @ np.log(denominator)
         by_strength -= self._total_weight @ (self._totals / denominator)
-        return Slopes(float(value), by_coef, by_strength, by_concentration)
+        return LogLikelihood(float(value), by_coef, by_strength, by_concentration)
 
-    def rates(self, at: Parameters) -> Rates:
+    def rates(self, at: Parameters) -> FittedRates:
         """Return the fitted base rates of all the blocks."""
         own, parts = np.empty(len(self.states.weight)), []
         for rows, block in self.blocks:
             parts.append(block.rates(at))
             own[rows] = parts[-1].own
         _, totals, cells, shifts = zip(*parts, strict=True)
-        return Rates(own, np.sum(totals, axis=0), np.concatenate(cells), np.concatenate(shifts))
+        return FittedRates(
+            own, np.sum(totals, axis=0), np.concatenate(cells), np.concatenate(shifts)
+        )

@@ -7,7 +7,7 @@ from scipy.optimize import Bounds, minimize, minimize_scalar
 
 from skherd._groups import compact, distinct_rows, ratio, summing_matrix
 from skherd._typing import Array
-from skherd.herding.covariates import Covariate, RateDesign, chi_squared
+from skherd.herding.covariates import RateDesign, RateTerm, chi_squared
 from skherd.herding.model import HerdingLikelihood, Parameters, States, softmax
 from skherd.herding.result import CovariateFit
 
@@ -43,7 +43,7 @@ class NormalEffects:
     that share a taste as no more draws than its concentration.
     """
 
-    def __init__(self, part: Covariate, states: States, design: RateDesign, rates: Array) -> None:
+    def __init__(self, part: RateTerm, states: States, design: RateDesign, rates: Array) -> None:
         self.rows, self.rates, self.variance = part.rows, rates, 1.0
         codes = part.term.values[states.pattern]
         pair, rows = distinct_rows(codes, [design.levels[states.pattern]])

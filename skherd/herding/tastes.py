@@ -38,7 +38,7 @@ def sort_levels(level: Array, weight: Array, n_classes: int) -> tuple[Array, Arr
     return block, exact[level[rows]]
 
 
-class Cells(NamedTuple):
+class ChosenCells(NamedTuple):
     """Each state's cell and weight, each cell's level and size, and each level's size."""
 
     of_state: Array
@@ -48,7 +48,7 @@ class Cells(NamedTuple):
     level_size: Array
 
     @classmethod
-    def of(cls, of_state: Array, level: Array, weight: Array) -> "Cells":
+    def of(cls, of_state: Array, level: Array, weight: Array) -> "ChosenCells":
         """Add up the sizes. Cells must be sorted by level."""
         size = np.bincount(of_state, weight)
         return cls(of_state, weight, level, size, np.bincount(level, size))
@@ -83,7 +83,7 @@ class ExactIntegral:
     copies alone, so the cells are convolved, by Fourier transform.
     """
 
-    def __init__(self, cells: Cells, own: Array) -> None:
+    def __init__(self, cells: ChosenCells, own: Array) -> None:
         self.cells = cells
         # The events that could be copies, with a column for each cell, the fullest first.
         states = np.repeat(np.arange(len(own)), np.rint(cells.weight * (own > 0)).astype(np.intp))
@@ -186,7 +186,7 @@ def _scaled_exp(logs: Array) -> tuple[Array, Array]:
 
 
 def _all_fresh(
-    cells: Cells, alpha: Array, concentration: float, n: Array
+    cells: ChosenCells, alpha: Array, concentration: float, n: Array
 ) -> tuple[Array, Array, Array]:
     """Return the log chance of ``n`` fresh draws, and its slopes in alpha and the concentration."""
     total = concentration + cells.level_total(n)
@@ -195,14 +195,16 @@ def _all_fresh(
     return value, digamma(alpha + n) - digamma(alpha), digamma(concentration) - digamma(total)
 
 
-class _Expansion:
+class _Tangent:
     """The integrand, expanded around log rates ``s``, as a point for Newton's method.
 
     An event is fresh with the chance ``r = q / (q + t * a)``. A cell's fresh draws number ``n``,
     with the variance ``v``. Given them, log(q) has the covariance ``S = diag(d) - e``.
     """
 
-    def __init__(self, cells: Cells, pulls: Array, prior: Array, total: Array, s: Array) -> None:
+    def __init__(
+        self, cells: ChosenCells, pulls: Array, prior: Array, total: Array, s: Array
+    ) -> None:
         self.cells = cells
         base = np.exp(s).take(cells.of_state)
         chance = base + pulls
@@ -218,7 +220,7 @@ class _Expansion:
         self.rank_one = 1 + self.e * cells.level_total(self.v / self.diagonal)
 
     @property
-    def system(self) -> "_Expansion":
+    def system(self) -> "_Tangent":
         """The information, which `solve` applies."""
         return self
 
@@ -240,7 +242,7 @@ class LaplaceIntegral:
     for which ``digamma(x)`` is taken as ``log(x - 1/2)``.
     """
 
-    def __init__(self, cells: Cells, own: Array) -> None:
+    def __init__(self, cells: ChosenCells, own: Array) -> None:
         self.cells, self.own = cells, own
         # Only a draw that is surely fresh can spare the half; the mode is then unique.
         sure = cells.total(own == 0)
@@ -255,10 +257,10 @@ class LaplaceIntegral:
         cells, level = self.cells, self.cells.level
         pulls = strength * (self.own if own is None else own)
 
-        def expand(s: Array, _: bool = True) -> _Expansion:
-            return _Expansion(cells, pulls, alpha - self.half, concentration - self.level_half, s)
+        def expand(s: Array, _: bool = True) -> _Tangent:
+            return _Tangent(cells, pulls, alpha - self.half, concentration - self.level_half, s)
 
-        mode: Optimum[_Expansion, _Expansion] = maximise(expand, self.start, 1e-5)
+        mode: Optimum[_Tangent, _Tangent] = maximise(expand, self.start, 1e-5)
         if not mode.converged:
             raise FitFailed("The tastes did not converge. Merge rare classes.")
         self.start, at = mode.coef, expand(mode.coef)

@@ -103,7 +103,7 @@ def test_collinearity_is_found_among_any_number_of_columns(wide):
 def test_errors_that_are_too_many_to_give_are_announced(wide):
     fitted = HerdingClassifier("random", covariates=slice(503)).fit(wide, ["a", "b"] * 1250)
     joblib.dump(fitted, saved := io.BytesIO())
-    with pytest.warns(UserWarning, match="1,008 coefficients.*limit is 1,000. Use bootstrap"):
+    with pytest.warns(UserWarning, match="1,008 coefficients.*limit is 1,000. Drop covariates"):
         summary = joblib.load(io.BytesIO(saved.getvalue())).summary()
     assert summary["std_err"].isna().tolist() == [False] * 3 + [True] * 503
 
@@ -118,3 +118,13 @@ def test_base_rates_keep_their_errors_with_very_many_classes():
 def test_a_log_with_one_class_has_a_summary(log, epsilon):
     fitted = classify(log.assign(choice="a"), ["thread", "time"], epsilon=epsilon)
     assert fitted.summary()["coef"]["base_rate[a]"] == pytest.approx(1)
+
+
+def test_a_category_without_effect_keeps_an_honest_error():
+    log = simulate(0, 0, n_threads=60)
+    both = pd.concat([log.assign(side="a"), log.assign(side="b", thread=log["thread"] + 60)])
+    row = classify(both.reset_index(), ["thread", "side"], "random").summary().loc["side[b]:2"]
+    shares = (log["choice"] == 2).groupby(log["thread"]).mean()
+    between_threads = np.sqrt(2) * shares.sem() / (shares.mean() * (1 - shares.mean()))
+    assert row["coef"] == pytest.approx(0, abs=1e-4)
+    assert row["std_err"] == pytest.approx(between_threads, rel=0.2)

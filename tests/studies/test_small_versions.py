@@ -75,6 +75,11 @@ def test_the_classifiers_intervals_cover(copying):
     assert herding.coverage("local", copying, 200).min() > 0.95 - noise(0.95, 200)
 
 
+@pytest.mark.parametrize("name", ["two-humped tastes", "one thread of 1,000, 10 classes"])
+def test_the_classifiers_intervals_cover_where_threads_differ(name):
+    assert herding.bias_and_coverage(name, 0.3, 10)[1] > 0.95 - noise(0.95, 10)
+
+
 @pytest.mark.parametrize(
     ("name", "n_trials"), [("2 ads, one post each", 60), ("8 ads, 3 posts each", 25)]
 )
