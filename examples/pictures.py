@@ -7,9 +7,11 @@ import matplotlib.pyplot as plt
 import pandas as pd
 
 from skherd import (
+    BassRegressor,
     EdgeRankRegressor,
     HerdingClassifier,
     SelectionCorrectedEngagement,
+    count_arrivals,
     measure_herding,
     rank_content,
 )
@@ -19,6 +21,7 @@ from skherd.plots import (
     CopyingDisplay,
     EffectsDisplay,
     GoodnessDisplay,
+    GrowthDisplay,
     RankingDisplay,
     ReachDisplay,
     ThreadDisplay,
@@ -68,4 +71,12 @@ ranking = rank_content(export, "Text", post="Ad Set Name", random_state=0, **rol
 figure, ax = plt.subplots(figsize=(9, 3.5), layout="constrained")
 RankingDisplay.from_ranking(ranking, ax=ax)
 figure.savefig(folder / "ranking.png")
+
+time = pd.Timestamp("2018-07-09") + pd.to_timedelta(contest.frame["time"], unit="s")
+lead, until = pd.Timedelta(hours=30), pd.Timedelta(hours=72)
+early = count_arrivals(time, until=lead)
+fading = BassRegressor().fit(early, early["arrivals"])
+steps = count_arrivals(time, until=until)
+growth = GrowthDisplay.from_estimator(fading, steps, until, lead=lead, random_state=0)
+growth.figure_.savefig(folder / "growth.png")
 print(f"The pictures are in {folder}.")

@@ -3,6 +3,8 @@
 from skherd.engagement.estimator import SelectionCorrectedEngagement
 from skherd.exports.pivot import pivot_bins
 from skherd.exports.tidy import tidy_export
+from skherd.growth.counting import count_arrivals
+from skherd.growth.estimator import BassRegressor
 from skherd.herding.classifier import HerdingClassifier
 from skherd.herding.comparison import compare_herding_models
 from skherd.herding.measure import measure_herding
@@ -14,6 +16,7 @@ from skherd.resampling.bootstrap import bootstrap
 from skherd.resampling.result import BootstrapResult
 
 __all__ = [
+    "BassRegressor",
     "BootstrapResult",
     "EarlierChoices",
     "EdgeRankRegressor",
@@ -22,6 +25,7 @@ __all__ = [
     "SelectionCorrectedEngagement",
     "bootstrap",
     "compare_herding_models",
+    "count_arrivals",
     "herding_test",
     "measure_herding",
     "pivot_bins",

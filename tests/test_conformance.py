@@ -1,8 +1,8 @@
 """scikit-learn's own checks.
 
-They feed arbitrary numbers, which are neither counts per class nor impressions. Two subclasses
-therefore show the real estimators a valid view of each check's X. Validation of shapes and names
-still runs on the check's own X.
+They feed arbitrary numbers, which are neither counts per class nor impressions nor steps.
+Subclasses therefore show the real estimators a valid view of each check's X. Validation of shapes and
+names still runs on the check's own X.
 """
 
 from unittest import mock
@@ -17,11 +17,13 @@ from sklearn.utils.estimator_checks import (
 )
 
 from skherd import (
+    BassRegressor,
     EarlierChoices,
     EdgeRankRegressor,
     HerdingClassifier,
     SelectionCorrectedEngagement,
 )
+from skherd._columns.numbers import read_numbers
 from skherd._columns.table import Table
 from skherd._fitting import read_as_fitted
 from tests.support import engagement_model, reach_model
@@ -94,11 +96,44 @@ class WithImpressions(SelectionCorrectedEngagement):
         return read_as_fitted(self, X)
 
 
+class AsSteps(BassRegressor):
+    """Takes the check's columns in turn as the clock and the counts of steps of one hour."""
+
+    def view(self, table, y):
+        names = ["clock", "seen", "recent", "thread", "age", "width"]
+
+        def read(i):
+            if i > 2:
+                return pd.Series(np.ones(table.n_rows), name=names[i])
+            return pd.Series(
+                np.abs(read_numbers(table.column(i % len(table.names)))), name=names[i]
+            )
+
+        for i in range(len(table.names)):
+            read_numbers(table.column(i))
+        return NamedSteps(table, names, read)
+
+    _fit = fit_through_view("skherd.growth.estimator", BassRegressor._fit)
+
+    def _predict(self, table):
+        return super()._predict(self.view(table, None))
+
+    def __sklearn_tags__(self):
+        tags = super().__sklearn_tags__()
+        tags.regressor_tags.poor_score = True  # the score is a log-likelihood
+        return tags
+
+
+class NamedSteps(Renamed):
+    is_frame = True
+
+
 ESTIMATORS = [
     EarlierChoices(0),
     CountsPerClass(),
     EdgeRankRegressor(),
     WithImpressions(impressions="shown", exposure="observed", alpha=1.0),
+    AsSteps(),
 ]
 NEGATIVE_Y = {
     "check_regressor_multioutput": "it ignores the positive_only tag, and passes negative counts"

@@ -213,7 +213,8 @@ def _from_narwhals(series: Any) -> pd.Series:
         masked = pd.arrays.IntegerArray(series.fill_null(0).to_numpy(), series.is_null().to_numpy())
         return pd.Series(masked, name=series.name)
     column = pd.Series(series.to_numpy(), name=series.name, copy=False)
-    return column.dt.tz_localize("UTC") if getattr(series.dtype, "time_zone", None) else column
+    zone = getattr(series.dtype, "time_zone", None)
+    return column.dt.tz_localize("UTC").dt.tz_convert(zone) if zone else column
 
 
 def _list_columns(names: list[Any]) -> str:

@@ -1,5 +1,6 @@
 """Simulators that return their true parameters, and loaders for five public data sets."""
 
+from skherd.datasets.arrivals import make_arrivals
 from skherd.datasets.feed import make_feed
 from skherd.datasets.loaders import (
     fetch_ad_campaign,
@@ -16,6 +17,7 @@ __all__ = [
     "fetch_facebook_metrics",
     "fetch_musiclab",
     "fetch_upworthy",
+    "make_arrivals",
     "make_feed",
     "make_threads",
 ]

@@ -3,6 +3,7 @@
 from skherd.plots.bins import BinShareDisplay
 from skherd.plots.copying import CopyingDisplay
 from skherd.plots.effects import EffectsDisplay
+from skherd.plots.growth import GrowthDisplay
 from skherd.plots.herding import GoodnessDisplay, ThreadDisplay
 from skherd.plots.ranking import RankingDisplay
 from skherd.plots.reach import ReachDisplay
@@ -12,6 +13,7 @@ __all__ = [
     "CopyingDisplay",
     "EffectsDisplay",
     "GoodnessDisplay",
+    "GrowthDisplay",
     "RankingDisplay",
     "ReachDisplay",
     "ThreadDisplay",

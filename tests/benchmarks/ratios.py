@@ -6,9 +6,25 @@ from functools import cache
 import numpy as np
 from scipy.special import logit
 
-from skherd import HerdingClassifier, bootstrap, herding_test, rank_content
-from skherd.datasets import fetch_upworthy, make_feed, make_threads
-from tests.benchmarks.peers import glum, joblib_loop, lme4, mgcv, pandas_cumcount, pyfixest, pygam
+from skherd import (
+    BassRegressor,
+    HerdingClassifier,
+    bootstrap,
+    count_arrivals,
+    herding_test,
+    rank_content,
+)
+from skherd.datasets import fetch_upworthy, make_arrivals, make_feed, make_threads
+from tests.benchmarks.peers import (
+    glum,
+    joblib_loop,
+    lme4,
+    mgcv,
+    pandas_bass,
+    pandas_cumcount,
+    pyfixest,
+    pygam,
+)
 from tests.benchmarks.timing import CORES, show, timed
 from tests.support import counted, engagement_model, header, reach_model, rms, row
 
@@ -86,6 +102,22 @@ def ranking():
     return theirs, ours, rms(logit(ranked["rate"].sort_index(level="arm")) - log_odds), 0.03
 
 
+def arrivals():
+    world = {"model": "fading", "innovation": 0.18, "imitation": 1.0, "appeal_spread": 0.5}
+    data = make_arrivals(18_000, random_state=0, **world)
+    log = data.frame
+
+    def count_and_fit():
+        steps = count_arrivals(
+            log["time"], group=log["thread"], posted=data.posted, until=data.until
+        )
+        return steps, BassRegressor().fit(steps, steps["arrivals"])
+
+    ours, (steps, model) = timed(count_and_fit)
+    theirs, means = pandas_bass.count_and_fit(log, data.posted)
+    return theirs, ours, np.abs(model.predict(steps) - means).sum() / means.sum(), 0.03
+
+
 JOBS = {
     "mgcv": (
         "first stage, paper size, per bin",
@@ -115,6 +147,12 @@ JOBS = {
     "counts": ("count and fit 5 million events", "pandas `cumcount` and SciPy", 2, count_and_fit),
     "test": ("`herding_test`, 100,000 events", "pandas `cumcount` and joblib", 5, permutations),
     "lme4": ("`rank_content`, 8,844 Upworthy arms", "lme4 `glmer`, the fit alone", 4, ranking),
+    "arrivals": (
+        "`BassRegressor`: count and fit 5 million events",
+        "pandas `groupby` and SciPy's L-BFGS",
+        2,
+        arrivals,
+    ),
 }
 
 

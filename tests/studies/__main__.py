@@ -13,5 +13,6 @@ if __name__ == "__main__":
         "ranking",
         "herding",
         "copying",
+        "growth",
     ]:
         import_module(f"tests.studies.{part}").main()

@@ -1,0 +1,1 @@
+"""How threads grow: counting arrivals, and the Bass models that forecast them."""

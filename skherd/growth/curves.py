@@ -1,0 +1,248 @@
+"""The two laws of growth: the mean arrivals in a step, given its pace and the thread so far.
+
+The pace is the step's mean of the daily cycle, times the covariates' factor. Coefficients have a
+column for each draw, and so has every result.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import expit, exprel
+
+from skherd._typing import Array
+
+CURVES = ["own", "recent", "hot", "total"]
+_HALF_HEAT = 5
+
+
+class Scales(NamedTuple):
+    """The training data's first step, oldest age, largest count, and mean count per thread."""
+
+    first: float
+    span: float
+    largest: float
+    typical: float
+
+    def log_age(self, age: Array) -> Array:
+        """Return the logarithm of age, moved so that it starts at zero."""
+        return np.log1p(age / self.first)
+
+
+class Prior(NamedTuple):
+    """A normal distribution of coefficients, cut off at some bounds."""
+
+    mean: Array
+    precision: Array
+    low: Array
+    high: Array
+
+    @classmethod
+    def independent(cls, mean: Array, spread: Array) -> "Prior":
+        """Make one without correlations or bounds."""
+        return cls(mean, np.diag(spread**-2.0), mean - np.inf, mean + np.inf)
+
+    def draws(self, white: Array) -> Array:
+        """Turn columns of standard normal draws into draws from it, if it has no bounds."""
+        return self.mean[:, None] + np.linalg.inv(np.linalg.cholesky(self.precision)).T @ white
+
+    def log_density(self, coef: Array) -> Array:
+        """Return it, up to a constant, for each column of coefficients within the bounds."""
+        gap = coef - self.mean[:, None]
+        return -0.5 * np.sum(gap * (self.precision @ gap), axis=0)
+
+
+def heat(recent: Array) -> Array:
+    """Return how busy a thread is, from 0 to 1."""
+    return recent / (recent + _HALF_HEAT)
+
+
+class Slopes(NamedTuple):
+    """The mean's derivatives in some coefficients: a factor for each step, times their columns."""
+
+    factor: Array
+    columns: Array
+
+
+@dataclass(frozen=True)
+class Classic:
+    """``dX / dt = (m - X) (p + q X / m) = (1 - s X) (a + q X)``, for ``a = p m``, ``s = 1 / m``.
+
+    The second form stays finite in a market that shows no sign of filling. The coefficients are
+    ``log a``, ``q`` times the span, and ``s`` times the largest count.
+    """
+
+    scales: Scales
+
+    @cached_property
+    def prior(self) -> Prior:
+        """Return a prior that is all but flat. A market is larger than any count."""
+        mean = np.array([np.log(self.scales.typical / self.scales.span), 0, 0.5])
+        prior = Prior.independent(mean, np.array([10.0, 30.0, 1.0]))
+        return prior._replace(
+            low=np.array([-np.inf, 0, 0]), high=np.array([np.inf, np.inf, 1 - 1e-5])
+        )
+
+    def sizes(self) -> Array:
+        """Return how far a unit of each coefficient moves the log rate, roughly."""
+        return np.array([1, 0.3, 3])
+
+    def basis(self, age: Array, width: Array) -> Array:
+        """Return what the mean needs to know of each step's place in time: its width."""
+        return width[:, None]
+
+    def mean(self, coef: Array, basis: Array, pace: Array, seen: Array, recent: Array) -> Array:
+        """Solve the equation over a step: ``(1 - s X) / (s + 1 / pull)``."""
+        a, q, s = self.rates(coef)
+        pull = self._pull(a, q, s, basis * pace, seen)
+        return np.maximum(1 - s * seen, 0) * pull / (1 + s * pull)
+
+    def slopes(
+        self, coef: Array, basis: Array, pace: Array, seen: Array, recent: Array
+    ) -> tuple[Array, Array, list[Slopes]]:
+        """Return the mean, and its derivatives in the log pace and in the coefficients."""
+        (a, q, s), time = self.rates(coef), basis * pace
+        pull, z = self._pull(a, q, s, time, seen), (a * s + q * (1 - s)) * time
+        share = pull / (1 + s * pull)
+        mean = np.maximum(1 - s * seen, 0) * share
+        by_pull, by_time = mean / (1 + s * pull), 1 / exprel(-z)
+        by_growth = time * np.where(z > 1e-6, (by_time - 1) / np.maximum(z, 1e-6), 0.5)
+        by_a = by_pull * a * (1 / (a + q * seen) + s * by_growth)
+        by_q = by_pull * (seen / (a + q * seen) + (1 - s) * by_growth) / self.scales.span
+        by_s = (by_pull * (a - q) * by_growth - share * (seen + mean)) / self.scales.largest
+        return mean, by_pull * by_time, [Slopes(np.ones_like(mean), np.hstack([by_a, by_q, by_s]))]
+
+    def rates(self, coef: Array) -> tuple[Array, Array, Array]:
+        """Return ``a``, ``q`` and ``s``."""
+        return np.exp(coef[0]), coef[1] / self.scales.span, coef[2] / self.scales.largest
+
+    def carried_on(self, coef: Array) -> Array:
+        """Return the coefficients to forecast with."""
+        return coef
+
+    def prior_draws(self, white: Array) -> Array:
+        """Turn standard normal draws into coefficients, for forecasts from few steps.
+
+        Here ``m`` and ``q`` are unknown on the log scale. The fit's prior, which is flat in ``s``,
+        would expect every young thread to be half over.
+        """
+        level = self.prior.mean[0] + 3 * white[0]
+        return np.array([level, np.exp(2 * white[1] - 1), expit(2 * white[2] - 1.5)])
+
+    def steadying(self) -> Array:
+        """Return the precision that normal draws need beyond the information: none."""
+        return np.zeros((3, 3))
+
+    @staticmethod
+    def _pull(a: Array, q: Array, s: Array, time: Array, seen: Array) -> Array:
+        """Return ``(a + q X) (exp(g t) - 1) / g``.
+
+        The equation's solution has ``g = p + q``. People come one by one and do not imitate
+        themselves, so ``g = p + q (1 - s)``, which makes the mean right to second order in ``t``.
+        """
+        return (a + q * seen) * time * exprel(np.minimum((a * s + q * (1 - s)) * time, 40))
+
+
+@dataclass(frozen=True)
+class Fading:
+    """``dX / du = own(u) + (recent(u) + hot(u) heat(R)) R + total(u) X``, in log age ``u``.
+
+    The logarithm of each curve is a broken line with a knot at each whole ``u``, and the
+    coefficients are its heights there. A few knots lie beyond the data, for forecasts to bend at.
+    """
+
+    scales: Scales
+
+    @cached_property
+    def n_seen(self) -> int:
+        """The number of knots that the training data can touch."""
+        return int(self.scales.log_age(np.array(self.scales.span))) + 2
+
+    @property
+    def n_knots(self) -> int:
+        """The number of knots in each curve."""
+        return self.n_seen + 2
+
+    @cached_property
+    def prior(self) -> Prior:
+        """Return a prior on each curve's first height, first slope and bends.
+
+        It expects curves that steepen slowly and together. Where data are few, they follow it.
+        """
+        n, level = self.n_knots, np.log(self.scales.typical / self.n_seen)
+        mean = np.zeros((4, n))
+        mean[:, 0], mean[:, 1] = [level - 1, -1.5, -1.5, -2.5], [0.7, 0, 0, 0]
+        mean[:, 2:] = np.array([[-0.35], [-0.1], [-0.1], [-0.1]])
+        place = np.minimum(np.arange(n), 2)
+        own = np.array([[3.0, 0.5, 0.4], *3 * [[1.0, 0.3, 0.2]]])[:, place]
+        shared = np.array([0, 0.2, 0.4])[place]
+        covariance = np.diag(own.ravel() ** 2) + np.kron(np.ones((4, 4)), np.diag(shared**2))
+        ramps = np.maximum(np.arange(n)[:, None] - np.arange(n) + 1, 0)
+        ramps[:, 0] = 1
+        to_heights = np.kron(np.eye(4), ramps)
+        prior = Prior.independent(to_heights @ mean.ravel(), np.ones(4 * n))
+        return prior._replace(precision=np.linalg.inv(to_heights @ covariance @ to_heights.T))
+
+    def sizes(self) -> Array:
+        """Return how far a unit of each coefficient moves the log rate, at most."""
+        return np.tile(np.arange(self.n_knots) < self.n_seen, 4).astype(float)
+
+    def basis(self, age: Array, width: Array) -> Array:
+        """Return each knot's weight at each step's middle, and last the step's length in ``u``."""
+        start, end = self.scales.log_age(age), self.scales.log_age(age + width)
+        middle = (start + end) / 2
+        left, rows = np.minimum(middle.astype(int), self.n_knots - 2), np.arange(len(age))
+        basis = np.zeros((len(age), self.n_knots + 1), order="F")
+        basis[rows, left], basis[rows, left + 1] = left + 1 - middle, middle - left
+        basis[:, -1] = end - start
+        return basis
+
+    def mean(self, coef: Array, basis: Array, pace: Array, seen: Array, recent: Array) -> Array:
+        """Return the mean, with ``R`` and ``X`` as they are at the step's start."""
+        own, per_recent, per_hot, per_seen = self._curves(coef, basis)
+        return pace * (own + (per_recent + per_hot * heat(recent)) * recent + per_seen * seen)
+
+    def slopes(
+        self, coef: Array, basis: Array, pace: Array, seen: Array, recent: Array
+    ) -> tuple[Array, Array, list[Slopes]]:
+        """Return the mean, and its derivatives in the log pace and in the coefficients."""
+        own, per_recent, per_hot, per_seen = self._curves(coef, basis)
+        parts = [
+            pace * own,
+            pace * per_recent * recent,
+            pace * per_hot * heat(recent) * recent,
+            pace * per_seen * seen,
+        ]
+        mean = parts[0] + parts[1] + parts[2] + parts[3]
+        return mean, mean, [Slopes(part, basis[:, :-1]) for part in parts]
+
+    def carried_on(self, coef: Array) -> Array:
+        """Return the coefficients to forecast with: beyond the data, every curve falls.
+
+        Per unit of age, ``own`` may stay level, and the others fall at least as ``1 / age``.
+        """
+        heights = coef.reshape(4, self.n_knots, -1)
+        slopes = np.diff(heights[:, self.n_seen - 2 :], axis=1)
+        slopes[0] -= 1
+        rises = slopes.clip(0).cumsum(axis=1)
+        return (heights - np.pad(rises, [(0, 0), (self.n_seen - 1, 0), (0, 0)])).reshape(coef.shape)
+
+    def prior_draws(self, white: Array) -> Array:
+        """Turn standard normal draws into coefficients, for forecasts from few steps."""
+        return self.prior.draws(white)
+
+    def steadying(self) -> Array:
+        """Return a precision that holds the curves' shares of the rate near their estimates.
+
+        Data tell the curves' sum far better than its parts. Normal draws of the parts' logarithms
+        would leave that curved ridge, and overstate the sum.
+        """
+        touched = np.diag(np.arange(self.n_knots) < self.n_seen)
+        return np.kron(np.eye(4) - 1 / 4, touched) / 0.15**2
+
+    def _curves(self, coef: Array, basis: Array) -> list[Array]:
+        return [basis[:, -1:] * np.exp(basis[:, :-1] @ part) for part in np.split(coef, 4)]
+
+
+LAWS: dict[str, type[Classic] | type[Fading]] = {"fading": Fading, "classic": Classic}

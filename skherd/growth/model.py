@@ -1,0 +1,160 @@
+"""The arrivals in a step are negative binomial, around the rate's sum over the step.
+
+With ``X`` arrivals so far, ``R`` recent ones, covariates ``z`` and the daily cycle ``c``::
+
+    classic:  rate = c(clock) exp(z b) (m - X) (p + q X / m)
+    fading:   rate = c(clock) exp(z b) (own(age) + recent(age) R + hot(age) h R + total(age) X)
+
+    variance = mean + alpha mean^2,    log alpha = d0 + d1 log(age) + d2 log(1 + R) + d3 h
+
+The heat ``h = R / (R + 5)`` lets an arrival bring more in a busy thread, which feeds promote.
+``alpha`` has no coefficient in common with the mean, so a wrong variance does not bias the rate.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+from scipy.linalg import block_diag
+from scipy.special import betaln, digamma
+
+from skherd._typing import Array
+from skherd.growth.curves import LAWS, Classic, Fading, Prior, Scales, Slopes, heat
+from skherd.growth.cycle import averaging_matrix, cycle_slopes, daily_cycle, running_sums
+from skherd.growth.steps import Steps
+
+SMALLEST_MEAN = 1e-12
+N_DISPERSION = 4
+
+
+class Layout(NamedTuple):
+    """What fixes a model's coefficients."""
+
+    law: str
+    scales: Scales
+    harmonics: int
+    n_covariates: int
+
+
+@dataclass(frozen=True)
+class Coefficients:
+    """The parts of the coefficients, or of anything with an entry for each."""
+
+    growth: Array
+    cycle: Array
+    covariates: Array
+    dispersion: Array
+
+    @cached_property
+    def cycle_sums(self) -> Array:
+        """The daily cycle, summed from midnight."""
+        return running_sums(daily_cycle(self.cycle)).astype(self.cycle.dtype)
+
+
+class Prepared(NamedTuple):
+    """What the model needs of some steps, whatever its coefficients. Each is a matrix."""
+
+    basis: Array
+    day: sparse.csr_array
+    covariates: Array
+    log_age: Array
+    seen: Array
+    recent: Array
+
+
+@dataclass(frozen=True)
+class GrowthModel:
+    """The equations above. Coefficients have a column for each draw, and so has every result."""
+
+    layout: Layout
+
+    @cached_property
+    def law(self) -> Classic | Fading:
+        """The part of the rate that depends on the thread so far."""
+        return LAWS[self.layout.law](self.layout.scales)
+
+    @cached_property
+    def prior(self) -> Prior:
+        """What the coefficients are held to where the data say little."""
+        parts = zip(self.law.prior, self._shared_prior, strict=True)
+        return Prior(*(np.append(a, b) if a.ndim == 1 else block_diag(a, b) for a, b in parts))
+
+    def prior_draws(self, white: Array) -> Array:
+        """Turn standard normal draws into coefficients, for forecasts from few steps."""
+        growth, rest = np.split(white, [len(self.law.prior.mean)])
+        return np.vstack([self.law.prior_draws(growth), self._shared_prior.draws(rest)])
+
+    @cached_property
+    def _shared_prior(self) -> Prior:
+        """The prior of the cycle, the covariates and the dispersion."""
+        order = np.arange(2 * self.layout.harmonics) // 2 + 1
+        spread = np.r_[0.8 / order, np.full(self.layout.n_covariates, 3.0)]
+        return Prior.independent(
+            np.r_[0 * spread, -1.0, 0.0, -0.5, 0.0], np.r_[spread, 2.0, 0.2, 0.3, 1.0]
+        )
+
+    def split(self, coef: Array) -> Coefficients:
+        """Split coefficients into their parts."""
+        sizes = [N_DISPERSION, self.layout.n_covariates, 2 * self.layout.harmonics]
+        return Coefficients(*np.split(coef, len(coef) - np.cumsum(sizes)[::-1]))
+
+    def prepare(self, steps: Steps) -> Prepared:
+        """Work out what does not depend on the coefficients."""
+        return Prepared(
+            self.law.basis(steps.age, steps.width),
+            averaging_matrix(steps.clock, steps.width),
+            steps.covariates,
+            self.layout.scales.log_age(steps.age)[:, None],
+            steps.seen[:, None],
+            steps.recent[:, None],
+        )
+
+    def mean(self, parts: Coefficients, steps: Prepared) -> Array:
+        """Return the expected arrivals."""
+        pace = steps.day @ parts.cycle_sums
+        if self.layout.n_covariates:
+            pace *= np.exp(steps.covariates @ parts.covariates)
+        return self.law.mean(parts.growth, steps.basis, pace, steps.seen, steps.recent)
+
+    def slopes(self, parts: Coefficients, steps: Prepared) -> tuple[Array, list[Slopes]]:
+        """Return the mean and its derivatives, for one column of coefficients."""
+        table = np.hstack([daily_cycle(parts.cycle), cycle_slopes(parts.cycle)])
+        cycle, by_waves = np.split(steps.day @ running_sums(table), [1], axis=1)
+        pace = cycle * np.exp(steps.covariates @ parts.covariates)
+        mean, by_pace, own = self.law.slopes(
+            parts.growth, steps.basis, pace, steps.seen, steps.recent
+        )
+        return mean, [*own, Slopes(by_pace / cycle, by_waves), Slopes(by_pace, steps.covariates)]
+
+    def alpha(self, parts: Coefficients, steps: Prepared) -> Array:
+        """Return the variance beyond Poisson's, as a share of the squared mean."""
+        level, by_age, by_recent, by_heat = parts.dispersion
+        age, recent, hot = dispersion_terms(steps)
+        return np.exp(level + by_age * age + by_recent * recent + by_heat * hot)
+
+    def distribution(self, parts: Coefficients, steps: Prepared) -> tuple[Array, Array]:
+        """Return the arrivals' mean and ``alpha``."""
+        return self.mean(parts, steps), self.alpha(parts, steps)
+
+
+def dispersion_terms(steps: Prepared) -> tuple[Array, Array, Array]:
+    """Return what ``log alpha`` is linear in."""
+    return steps.log_age, np.log1p(steps.recent), heat(steps.recent)
+
+
+def log_chance(y: Array, mean: Array, alpha: Array) -> Array:
+    """Return the negative binomial's log probability, for a ``y`` in each row."""
+    excess, some = alpha * np.maximum(mean, SMALLEST_MEAN), np.flatnonzero(y > 0)
+    value, y = -np.log1p(excess) / alpha, y[some, None]
+    value[some] -= y * np.log1p(1 / excess[some]) + np.log(y) + betaln(y, 1 / alpha[some])
+    return value
+
+
+def dispersion_score(y: Array, mean: Array, alpha: Array) -> Array:
+    """Return the derivative of `log_chance` in ``log alpha``."""
+    excess, some = alpha * mean, np.flatnonzero(y > 0)
+    score, size = np.log1p(excess) / alpha + (y[:, None] - mean) / (1 + excess), 1 / alpha[some]
+    score[some] -= size * (digamma(y[some, None] + size) - digamma(size))
+    return score

@@ -1,0 +1,116 @@
+"""A fitted growth model, and the tables made from it."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from skherd._columns.table import Table
+from skherd._summary import Estimates, summary_table, t_columns
+from skherd._typing import Array
+from skherd.growth.covariates import Covariate, covariate_matrix, covariate_names
+from skherd.growth.curves import CURVES, Classic, Fading
+from skherd.growth.cycle import HOURS, cycle_names, cycle_slopes, daily_cycle
+from skherd.growth.inference import Uncertainty
+from skherd.growth.model import GrowthModel, Layout
+from skherd.growth.solver import Observed
+from skherd.growth.steps import Steps, read_steps
+
+
+class GrowthFit(NamedTuple):
+    """All that a fit leaves.
+
+    ``ladder`` holds the ages at which the training steps ended. ``luck`` is the variance of a
+    factor that stays with a thread's rate. ``few_steps`` holds the training steps if they are few
+    enough for forecasts to weigh coefficients by them. A bootstrap's refit has no ``uncertainty``.
+    """
+
+    layout: Layout
+    covariates: list[Covariate]
+    ladder: Array
+    has_clock: bool
+    coef: Array
+    luck: float
+    log_likelihood: float
+    converged: bool
+    uncertainty: Uncertainty | None
+    few_steps: Observed | None
+
+    def read(self, table: Table) -> Steps:
+        """Read new steps, whose times must be of the same kind as in ``fit``."""
+        steps = read_steps(table, covariate_matrix(table, self.covariates))
+        if np.isnan(steps.clock).all() == self.has_clock:
+            kind = "datetimes" if self.has_clock else "numbers or durations"
+            raise ValueError(f"The model was fitted on {kind}. Count these steps from {kind} too.")
+        return steps
+
+    @property
+    def model(self) -> GrowthModel:
+        """The equations that the coefficients belong to."""
+        return GrowthModel(self.layout)
+
+    def summary(self) -> pd.DataFrame:
+        """Return the terms in their own units, with their intervals."""
+        model, identity = self.model, np.eye(len(self.coef))
+        rows = model.split(identity)
+        if isinstance(model.law, Classic):
+            names, growth = ["innovation", "imitation", "market"], self._classic_rows(model.law)
+        else:
+            ages, values, slopes = self._log_curves(model.law)
+            names = [f"{curve}[{age:.3g}]" for curve in CURVES for age in ages]
+            logs = self._columns(values, slopes)
+            with np.errstate(over="ignore"):
+                growth = np.exp(logs)
+            growth[:, 1] = growth[:, 0] * logs[:, 1]
+        growth[:, 4] = np.nan
+        units = np.array([c.unit for c in self.covariates for _ in c.names]).reshape(-1, 1)
+        slopes = np.vstack([rows.cycle, rows.covariates / units])
+        names += cycle_names(self.layout.harmonics) + covariate_names(self.covariates)
+        columns = np.vstack([growth, self._columns(slopes @ self.coef, slopes)])
+        return summary_table(columns, pd.Index(names, name="term"))
+
+    def curves(self) -> pd.DataFrame:
+        """Return the fading model's curves at their knots."""
+        law = self.model.law
+        assert isinstance(law, Fading)
+        ages, values, _ = self._log_curves(law)
+        return pd.DataFrame(
+            np.exp(values).reshape(len(CURVES), -1).T, pd.Index(ages, name="age"), CURVES
+        )
+
+    def cycle(self) -> pd.DataFrame:
+        """Return the daily cycle by the hour of the day, with 95% intervals."""
+        model = self.model
+        coef = model.split(self.coef[:, None]).cycle
+        cycle, rows = daily_cycle(coef), model.split(np.eye(len(self.coef))).cycle
+        columns = self._columns(np.log(cycle[:, 0]), cycle_slopes(coef) / cycle @ rows)
+        with np.errstate(over="ignore"):
+            values = np.exp(columns[:, [0, 2, 3]])
+        return pd.DataFrame(values, pd.Index(HOURS, name="hour"), ["rate", "ci_low", "ci_high"])
+
+    def _columns(self, values: Array, slopes: Array) -> Array:
+        found = Estimates.without_errors(values)
+        if self.uncertainty is not None:
+            found = self.uncertainty.estimates(values, slopes)
+        return t_columns(found.coef, found.std_err, found.dof)
+
+    def _classic_rows(self, law: Classic) -> Array:
+        """Find intervals for ``p = a s``, ``q`` and ``s``, and turn the last into ``m = 1 / s``."""
+        (a, q, s), scales = law.rates(self.coef), self.layout.scales
+        slopes = np.zeros((3, len(self.coef)))
+        slopes[0, 0], slopes[0, 2] = a * s, a / scales.largest
+        slopes[1, 1], slopes[2, 2] = 1 / scales.span, 1 / scales.largest
+        columns = self._columns(np.array([a * s, q, s]), slopes).clip(0)
+        _, std_err, low, high, _ = columns[2]
+        with np.errstate(divide="ignore"):
+            columns[2, :4] = 1 / s, std_err / s**2, np.maximum(1 / high, scales.largest), 1 / low
+        return columns
+
+    def _log_curves(self, law: Fading) -> tuple[Array, Array, Array]:
+        """Return the knots' ages, and the logarithms of the curves per unit of age there."""
+        knots, first = np.arange(law.n_seen - 1), self.layout.scales.first
+        slopes = np.eye(len(self.coef))[
+            (law.n_knots * np.arange(len(CURVES))[:, None] + knots).ravel()
+        ]
+        values = slopes @ self.coef - np.tile(knots + np.log(first), len(CURVES))
+        return first * np.expm1(knots), values, slopes

@@ -1,0 +1,131 @@
+"""From a table of steps to a fit."""
+
+import warnings
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from sklearn.exceptions import DataConversionWarning
+
+from skherd._columns.labels import read_labels
+from skherd._columns.numbers import read_tallies
+from skherd._columns.sample import Sample
+from skherd._fitting import FitFailed
+from skherd._groups import compact, stable_order
+from skherd._typing import Array
+from skherd.growth.covariates import Covariate, covariate_matrix, learn_covariates
+from skherd.growth.curves import Scales
+from skherd.growth.inference import deal_groups, lasting_luck, leave_groups_out
+from skherd.growth.model import GrowthModel, Layout
+from skherd.growth.result import GrowthFit
+from skherd.growth.solver import Observed, Posterior
+from skherd.growth.steps import Steps, read_steps, step_column
+
+_FEW_STEPS = 200
+
+
+class GrowthTraining(NamedTuple):
+    """The steps that have some width, sorted by their jackknife group."""
+
+    observed: Observed
+    threads: Array
+    groups: Array
+    bootstrap_groups: Array | None
+    covariates: list[Covariate]
+
+
+def read_arrivals(sample: Sample) -> Array:
+    """Read y as one column of counts."""
+    if len(sample.y) > 1:
+        raise ValueError(f"y has {len(sample.y)} columns. Pass the steps' one column of arrivals.")
+    if not sample.is_flat:
+        message = "A column-vector y was passed when a 1d array was expected. It is read as one."
+        warnings.warn(message, DataConversionWarning, stacklevel=2)
+    return read_tallies(sample.y[0]).astype(float)
+
+
+def read_training(sample: Sample, spec: object) -> GrowthTraining:
+    """Read the steps, with the covariates that ``spec`` names."""
+    table, arrivals = sample.table, read_arrivals(sample)
+    covariates = learn_covariates(table, spec, sample.weights)
+    for key, *_ in covariates:
+        if np.array_equal(table.column(*table.select(key, "covariates")), arrivals):
+            raise ValueError(f"Column {key!r} is what is to be predicted. Drop it from covariates.")
+    steps = read_steps(table, covariate_matrix(table, covariates))
+    rows = np.flatnonzero(steps.width)
+    if not arrivals[rows].any():
+        raise FitFailed("Nothing arrived after the threads began. Count for longer, with until=.")
+    threads = _renumbered(read_labels(step_column(table, "thread")).codes[rows])
+    groups = deal_groups(threads, steps.age[rows])
+    order = stable_order(groups)
+    rows = rows[order]
+    observed = Observed(steps, arrivals, sample.all_weights()).take(rows)
+    given = None if sample.groups is None else _renumbered(sample.groups[rows])
+    return GrowthTraining(observed, threads[order], groups[order], given, covariates)
+
+
+def _renumbered(codes: Array) -> Array:
+    return compact(codes, int(codes.max()) + 1)[0]
+
+
+def fit_growth(training: GrowthTraining, law: str, harmonics: int) -> GrowthFit:
+    """Fit a model, with its errors."""
+    steps, arrivals, weights = observed = training.observed
+    has_clock = not np.isnan(steps.clock).all()
+    if harmonics and not has_clock:
+        harmonics = 0
+        warnings.warn(
+            "The times were numbers or durations, which do not tell the hour of the day, so no "
+            "daily cycle is fitted. Pass cycle=0, or count datetimes: pd.to_datetime(..., unit=).",
+            stacklevel=4,
+        )
+    ladder = _ladder(steps)
+    span = float((steps.age + steps.width).max())
+    log_widths = np.log1p(steps.width / (steps.age + ladder[1]))
+    typical = float(weights @ arrivals / (weights @ log_widths) * np.log1p(span / ladder[1]))
+    scales = Scales(float(ladder[1]), span, float((steps.seen + arrivals).max()), typical)
+    layout = Layout(law, scales, harmonics, steps.covariates.shape[1])
+    posterior = Posterior(GrowthModel(layout), observed)
+    best = posterior.maximise()
+    return GrowthFit(
+        layout,
+        training.covariates,
+        ladder,
+        has_clock,
+        best.coef,
+        lasting_luck(posterior, best.coef, training.threads),
+        best.point.log_likelihood,
+        best.converged,
+        leave_groups_out(posterior, best.coef, best.system, training.groups),
+        observed if len(arrivals) <= _FEW_STEPS else None,
+    )
+
+
+def refit_growth(fit: GrowthFit, observed: Observed) -> GrowthFit:
+    """Fit the same model under other weights, without errors."""
+    steps, arrivals, _ = observed = observed.take(np.flatnonzero(observed.weights))
+    if not arrivals.any():
+        raise FitFailed("Nothing arrived in the threads that were drawn.")
+    scales = fit.layout.scales._replace(largest=float((steps.seen + arrivals).max()))
+    model = GrowthModel(fit.layout._replace(scales=scales))
+    best = Posterior(model, observed).maximise(fit.coef)
+    if not best.converged:
+        raise FitFailed("The fit did not converge.")
+    return fit._replace(
+        layout=model.layout,
+        coef=best.coef,
+        log_likelihood=best.point.log_likelihood,
+        uncertainty=None,
+        few_steps=None,
+    )
+
+
+def _ladder(steps: Steps) -> Array:
+    """Walk from age zero to the oldest, in steps as wide as the training steps are there."""
+    codes, ages = pd.factorize(steps.age, sort=True)
+    widths = np.zeros(len(ages))
+    np.maximum.at(widths, codes, steps.width)
+    ladder, span = [0.0], (ages + widths).max()
+    while (age := ladder[-1]) < span * (1 - 1e-9):
+        ladder.append(age + max(np.interp(age, ages, widths), age / 100))
+    return np.array(ladder)
