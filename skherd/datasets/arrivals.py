@@ -48,8 +48,10 @@ def make_arrivals(
         Per hour, on average over the day.
     imitation : float, default=0.08
         Per hour, on average over the day. In "fading", replies die out only if it is below 2 or so.
-    wake, sleep : float, default=7.0 and 23.0
-        The hours at which people wake and go to sleep, on average. One in twenty is up at any hour.
+    wake : float, default=7.0
+        The hour at which people wake, on average.
+    sleep : float, default=23.0
+        The hour at which they go to sleep. One in twenty is up at any hour.
     habit_spread : float, default=2.0
         The standard deviation of those hours, between people and between days.
     cycle : array-like, optional

@@ -128,7 +128,7 @@ class Classic:
         would expect every young thread to be half over.
         """
         level = self.prior.mean[0] + 3 * white[0]
-        return np.array([level, np.exp(2 * white[1] - 1), expit(2 * white[2] - 1.5)])
+        return np.array([level, np.exp(2 * white[1] - 1), expit(2.5 * white[2] - 2)])
 
     def steadying(self) -> Array:
         """Return the precision that normal draws need beyond the information: none."""

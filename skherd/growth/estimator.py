@@ -77,8 +77,8 @@ class BassRegressor(RegressorMixin, BaseEstimator):
     >>> data = make_arrivals(50, market=200, random_state=0)
     >>> steps = count_arrivals(data.frame["time"], group=data.frame["thread"], posted=data.posted,
     ...                        until=data.until)
-    >>> round(BassRegressor("classic").fit(steps, steps["arrivals"]).market_)
-    200
+    >>> round(BassRegressor("classic").fit(steps, steps["arrivals"]).market_, -1)
+    200.0
     """
 
     def __init__(

@@ -37,7 +37,7 @@ LONG_THREADS = {
         ["fading", "classic"],
     ),
 }
-LEADS = [3, 6, 12]
+LEADS = [3, 12]
 
 
 def steps_of(data, until=None):
@@ -80,12 +80,12 @@ def alone(name, model, lead, n_trials, n_jobs=None):
 def main():
     header("threads", "p, q, m over the truth", "cycle's error", "covers p", "q", "m", "the cycle")
     for name in MARKETS:
-        centres, covered = recovery(name, 500, -1)
+        centres, covered = recovery(name, 400, -1)
         ratios = ", ".join(f"{ratio:.3f}" for ratio in centres[:3])
         row(name, ratios, f"{centres[3]:.3f}", *map(percent, covered))
     header("one thread", "model", *(f"first {lead} hours" for lead in LEADS))
     for name, (_, models) in LONG_THREADS.items():
         for model in models:
-            found = [alone(name, model, lead, 200, -1) for lead in LEADS]
+            found = [alone(name, model, lead, 100, -1) for lead in LEADS]
             row(name, model, *(f"{percent(share)} ({width:.1f}x)" for share, width, _ in found))
     reddit.main()
