@@ -66,39 +66,28 @@ class Bin(NamedTuple):
 
     def complete(self, fit: BinRegression, age: Array, errors: tuple[Estimates, Array]) -> BinFit:
         """Add to a regression its calibration and its model of new pages."""
-        data, y, audience, smooth, settings = self
-        family, spline, levels = settings.family, fit.solution.spline, fit.solution.levels
+        data, y, audience, smooth, (family, _, _, monotonic, _) = self
+        spline, levels = fit.solution.spline, fit.solution.levels
         is_present, calibration, is_calibrated = data.page_weight > 0, None, True
         if family in COUNT_FAMILIES:
             levels = finite_levels(fit, data, y)
         else:
-            calibration, is_calibrated = calibrate(
-                log_scale(family, fit.link),
-                y,
-                age,
-                data.panel.n_ages,
-                data.weights,
-                settings.monotonic,
-            )
-        new_pages = NewPages.fit(
-            levels[is_present],
-            None if audience is None else (data.unit_mean @ audience)[is_present],
-            settings.monotonic,
-            log=family != "gaussian",
-        )
+            f, n_ages = log_scale(family, fit.link), data.panel.n_ages
+            calibration, is_calibrated = calibrate(f, y, age, n_ages, data.weights, monotonic)
+        sizes = None if audience is None else (data.unit_mean @ audience)[is_present]
+        new_pages = NewPages.fit(levels[is_present], sizes, monotonic, log=family != "gaussian")
+
         pages = np.where(is_present, fit.solution.levels - fit.basis.by_page @ spline.coef, np.nan)
         basis, terms = None if smooth is None else smooth.basis, fit.solution.terms
         (effects, covariance), limits = errors, np.where(data.identified, fit.limits, np.nan)
+        std_err = np.where(limits == 0, effects.std_err, np.inf)
+        shares = data.page_weight / data.n_rows
         return BinFit(
             BinModel(family, pages, basis, spline.coef, terms, calibration, new_pages),
-            effects._replace(
-                coef=terms + limits, std_err=np.where(limits, np.inf, effects.std_err)
-            ),
-            spline_centre=data.page_weight @ fit.basis.by_page / data.n_rows,
+            effects._replace(coef=terms + limits, std_err=std_err),
+            spline_centre=shares @ fit.basis.by_page,
             spline_covariance=covariance,
-            audience=np.nan
-            if audience is None
-            else float(data.unit_weight @ audience / data.n_rows),
+            audience=np.nan if sizes is None else float(shares[is_present] @ sizes),
             impressions=float(np.sum(data.weigh(y), dtype=float) / data.n_rows),
             gcv=float(gcv_score(fit.deviance, spline.edf, data.n_rows)),
             edf=float(spline.edf),

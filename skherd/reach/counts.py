@@ -142,13 +142,11 @@ def fit_counts(
 
     link, spline = at[:n], last.solution.spline
     spline = spline._replace(edf=likelihood.edf or spline.edf)
-    solution = last.solution._replace(
-        spline=spline, converged=converged and last.solution.converged
-    )
+    converged = converged and last.solution.converged
+    solution = last.solution._replace(spline=spline, converged=converged)
     residual = data.weigh((y - mean) / (1 + mean / theta))
-    return BinRegression(
-        solution, last.data, basis, link, residual, counts.deviance(link, mean, theta), 0, theta
-    )
+    deviance = counts.deviance(link, mean, theta)
+    return BinRegression(solution, last.data, basis, link, residual, deviance, np.nan, theta)
 
 
 def null_deviance(data: WithinPages, y: Array, theta: float) -> float:

@@ -67,11 +67,8 @@ def robust_errors(
     fit: BinRegression, copies: Array, parts: Iterable[Leverage]
 ) -> tuple[Estimates, Array]:
     """Return the terms' effects with their errors, and the spline's covariance."""
-    data, solution, (units, cells) = (
-        fit.data,
-        fit.solution,
-        (fit.data.panel.units, fit.data.panel.cells),
-    )
+    data, solution = fit.data, fit.solution
+    units, cells = data.panel.units, data.panel.cells
     by_cell = cells.total(fit.residual) / copies.take(cells.cluster)
     by_spline = np.empty((len(copies), 0))
     if fit.basis.within.size:

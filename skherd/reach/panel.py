@@ -75,13 +75,9 @@ def build_panel(columns: FirstStageColumns, cluster: Array, n_jobs: int | None) 
     page, audiences, terms = columns.page, columns.audiences, columns.terms
     nest = page if cluster is page else distinct_rows(cluster, [page])[0]
     # The total moves when almost any bin does, which leaves the bins themselves little to split.
-    keys = (
-        [reduce(iadd, audiences, np.zeros(len(page))), *audiences]
-        if len(audiences) > 1
-        else audiences
-    )
+    total = [reduce(iadd, audiences, np.zeros(len(page)))] if len(audiences) > 1 else []
     (unit, unit_rows), (cell, cell_rows) = map_threads(
-        partial(distinct_rows, nest), [keys, [term.values for term in terms]], n_jobs
+        partial(distinct_rows, nest), [total + audiences, [t.values for t in terms]], n_jobs
     )
     n_pages, widths = len(columns.layout.pages), columns.layout.widths
     n_numbers = sum(term.levels is None for term in terms)

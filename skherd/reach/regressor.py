@@ -233,6 +233,7 @@ class EdgeRankRegressor(RegressorMixin, BaseEstimator):
         result, effects = self.result_, self.result_.effects
         if result.why_no_errors:
             raise ValueError(result.why_no_errors)
+        result.warn_of_unbounded(stacklevel=2)
         if (is_lost := np.isinf(effects.std_err) & np.isfinite(effects.coef)).any():
             warnings.warn(
                 f"The effect on reach of {result.describe(is_lost)} rests on one cluster (one "
@@ -270,7 +271,11 @@ class EdgeRankRegressor(RegressorMixin, BaseEstimator):
             else:
                 clusters = Clusters.of(sample.groups, "cluster")
             check_columns(self, X)
-            return fit_encoded(self, sample, columns, clusters, self.n_jobs)[0]
+            problem, _ = fit_encoded(self, sample, columns, clusters, self.n_jobs)
+            # The second stage needs only predictions, so there this waits for summary().
+            self.result_.warn_of_unbounded(stacklevel=3)
+            self.result_ = self.result_._replace(is_unbounded=None)
+            return problem
 
     def _shaped(self, by_bin: Array) -> Array:
         return by_bin[0] if self.result_.is_flat else by_bin.T
@@ -295,10 +300,8 @@ class EdgeRankRegressor(RegressorMixin, BaseEstimator):
     def _moved(self, typical: Array, values: Array) -> Self:
         moved, bins = copy.copy(self), self.result_.bins
         pairs = zip(bins, np.split(values, len(bins)), strict=True)
-        _store(
-            moved,
-            self.result_._replace(bins=[fit.with_effects(coef, typical) for fit, coef in pairs]),
-        )
+        bins = [fit.with_effects(coef, typical) for fit, coef in pairs]
+        _store(moved, self.result_._replace(bins=bins))
         return moved
 
     def _statistics(self) -> pd.Series:
@@ -346,10 +349,9 @@ def fit_encoded(
         residuals = [residual / np.sqrt(sample.all_weights()) for residual in residuals]
         why = find_unnamed_posts(sample.table, used, terms, shown, residuals)
         clusters = clusters._replace(why_no_errors=why)
-    layout, effects = columns.layout, columns.term_names()
-    _store(
-        stage, FirstStageFit(layout, effects, names, bins, sample.is_flat, clusters.why_no_errors)
-    )
+    is_unbounded = ~np.isfinite([fit.effects.coef for fit in bins]) & data.identified
+    details = sample.is_flat, clusters.why_no_errors, is_unbounded
+    _store(stage, FirstStageFit(columns.layout, columns.term_names(), names, bins, *details))
     stage.clustered_by_, stage.n_clusters_ = clusters.kind, clusters.n_clusters
     _warn_of_failures(stage.result_, data, stage.page)
     return problem._replace(clusters=clusters), expected
@@ -410,11 +412,3 @@ def _warn_of_failures(result: FirstStageFit, data: WithinPages, page: ColumnSpec
         absorbed = page if data.panel.n_pages > 1 else None
         why = describe_dependence(result.terms[j], [result.terms[i] for i in others], absorbed)
         warnings.warn(f"{why}, so its effect on reach is unknown. Drop it.", stacklevel=5)
-    is_open = ~np.isfinite(result.effects.coef) & np.tile(data.identified, len(result.bins))
-    if is_open.any():
-        warnings.warn(
-            f"The effect on reach of {result.describe(is_open)} has no finite estimate: the rows "
-            "with it, or those that it is compared with, have no impressions. Its error is "
-            "infinite, and the rest of the fit stands. Merge rare values, or change the family.",
-            stacklevel=5,
-        )

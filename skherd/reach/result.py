@@ -1,5 +1,6 @@
 """What a fit of the first stage leaves, and how earlier formats become it."""
 
+import warnings
 from collections.abc import Hashable
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -51,7 +52,10 @@ class BinFit(NamedTuple):
 
 
 class FirstStageFit(NamedTuple):
-    """A whole fit. ``names`` are the bins', and ``is_flat`` says that y was one-dimensional."""
+    """A whole fit. ``names`` are the bins', and ``is_flat`` says that y was one-dimensional.
+
+    ``is_unbounded`` marks the effects without a finite estimate, until a warning has named them.
+    """
 
     layout: FirstStageLayout
     terms: list[str]
@@ -59,6 +63,7 @@ class FirstStageFit(NamedTuple):
     bins: list[BinFit]
     is_flat: bool
     why_no_errors: str | None
+    is_unbounded: Array | None = None
 
     @property
     def effects(self) -> Estimates:
@@ -76,6 +81,17 @@ class FirstStageFit(NamedTuple):
         terms = [self.terms[j] for j in np.flatnonzero(marks.any(axis=0))]
         bins = [self.names[d] for d in np.flatnonzero(marks.any(axis=1))]
         return f"{terms!r:.300}" + (f" in {bins!r:.200}" if len(self.bins) > 1 else "")
+
+    def warn_of_unbounded(self, stacklevel: int) -> None:
+        """Say why some effects are not finite."""
+        if self.is_unbounded is not None and self.is_unbounded.any():
+            warnings.warn(
+                f"The effect on reach of {self.describe(self.is_unbounded)} has no finite "
+                "estimate: the rows with it, or those that it is compared with, have no "
+                "impressions. Its error is infinite, and the rest of the fit stands. Merge rare "
+                "values, or change the family.",
+                stacklevel=stacklevel + 1,
+            )
 
     def why_not_converged(self) -> str | None:
         """Name the bins that did not converge, if there are any."""

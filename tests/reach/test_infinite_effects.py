@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose
 from skherd import EdgeRankRegressor, bootstrap
 from skherd.plots import ReachDisplay
 from skherd.reach.model import COUNT_FAMILIES, FAMILIES
-from tests.support import reach_model
+from tests.support import engagement_model, reach_model
 
 NO_ESTIMATE = "has no finite estimate"
 
@@ -69,6 +69,13 @@ def test_an_empty_bin_has_effects_of_unknown_sign(feed):
     assert_allclose(summary.loc["shown_1"], [marked(np.nan)] * 7)
     assert np.isfinite(summary.drop("shown_1")).all(axis=None)
     assert model.predict(feed.frame)[:, 1].max() < 1e-6
+
+
+def test_inside_the_second_stage_the_warning_waits_for_the_summary(feed):
+    frame, model = feed.frame.assign(shown_1=0), engagement_model(feed)
+    model.set_params(first_stage__family="poisson").fit(frame, frame["likes"])
+    with pytest.warns(UserWarning, match=rf"in \['shown_1'\] {NO_ESTIMATE}"):
+        model.first_stage_.summary()
 
 
 def ridge_path(X, y):
