@@ -22,7 +22,7 @@ class Clusters(NamedTuple):
     """Each row's cluster, and how often each cluster occurs.
 
     ``why_no_errors`` is a message, if rows depend on each other in groups that are not named.
-    ``crossed`` is a second way in which they depend on each other.
+    ``crossed`` is a second way in which they depend on each other. ``column`` holds their ids.
     """
 
     codes: Array
@@ -30,11 +30,36 @@ class Clusters(NamedTuple):
     kind: str
     why_no_errors: str | None = None
     crossed: Array | None = None
+    column: int | None = None
 
     @classmethod
     def of(cls, codes: Array, kind: str, why_no_errors: str | None = None) -> "Clusters":
         """Make clusters of codes without gaps."""
         return cls(codes, np.ones(int(codes.max()) + 1), kind, why_no_errors)
+
+    @classmethod
+    def of_column(cls, table: Table, position: int, kind: str) -> "Clusters":
+        """Read the clusters' ids."""
+        return cls.of(read_labels(table.column(position)).codes, kind)._replace(column=position)
+
+    @classmethod
+    def of_rows(cls, n_rows: int, weights: Array | None) -> "Clusters":
+        """Make each row a cluster."""
+        copies = row_copies(np.ones(n_rows) if weights is None else weights)
+        return cls(np.arange(n_rows), copies, "row")
+
+    @property
+    def together(self) -> list[int]:
+        """The columns by which rows must stay in one part."""
+        return [] if self.column is None else [self.column]
+
+    def in_part(self, table: Table, weights: Array | None) -> "Clusters":
+        """Return the clusters of the same kind in a part, numbered within it."""
+        if self.column is not None:
+            return Clusters.of_column(table, self.column, self.kind)
+        if self.kind == "row":
+            return Clusters.of_rows(table.n_rows, weights)
+        return Clusters.of(np.zeros(table.n_rows, dtype=np.intp), self.kind, self.why_no_errors)
 
     @property
     def n_clusters(self) -> int:
@@ -65,21 +90,24 @@ class Clusters(NamedTuple):
 
 
 def default_clusters(
-    table: Table, page: Array, post: int | None, n_ages: int, weights: Array | None
+    table: Table,
+    page: Array,
+    page_column: int | None,
+    post: int | None,
+    n_ages: int,
+    weights: Array | None,
 ) -> Clusters:
     """Cluster by page where there are many, else by post, else by row."""
     if page.max() + 1 >= MANY_PAGES:
-        return Clusters.of(page, "page")
+        return Clusters.of(page, "page")._replace(column=page_column)
     if post is not None:
-        return Clusters.of(read_labels(table.column(post)).codes, "post")
+        return Clusters.of_column(table, post, "post")
     if n_ages > 1:
         why_no_errors = (
             f"There are several post ages, so these look like daily rows. {_ASK_FOR_POST}"
         )
         return Clusters.of(page, "unknown", why_no_errors)
-    return Clusters(
-        np.arange(len(page)), row_copies(np.ones(len(page)) if weights is None else weights), "row"
-    )
+    return Clusters.of_rows(len(page), weights)
 
 
 def row_copies(weights: Array) -> Array:

@@ -10,7 +10,7 @@ import narwhals.stable.v2 as nw
 import pandas as pd
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from skherd._columns.table import Table
+from skherd._columns.table import Table, is_dask
 from skherd._threads import single_threaded_blas
 
 
@@ -32,7 +32,9 @@ def fitting(estimator: Any) -> Iterator[None]:
 
 def check_columns(estimator: Any, X: Any, *, reset: bool = True) -> None:
     """Record or check the names and the number of columns, as scikit-learn does."""
-    if not isinstance(X, pd.DataFrame) and nw.dependencies.is_into_dataframe(X):
+    if is_dask(X):
+        X = pd.DataFrame(columns=X.columns)
+    elif not isinstance(X, pd.DataFrame) and nw.dependencies.is_into_dataframe(X):
         # Which other frames scikit-learn can read names from depends on both their versions.
         X = pd.DataFrame(columns=nw.from_native(X).columns)
     validate_data(estimator, X, reset=reset, skip_check_array=True)

@@ -7,7 +7,7 @@ import pandas as pd
 
 from skherd._columns.labels import read_labels
 from skherd._columns.numbers import read_counts, read_tallies
-from skherd._columns.table import Table, as_column, check_length, check_same_order
+from skherd._columns.table import Table, as_column, check_length, check_same_order, refuse_lazy
 from skherd._typing import Array
 
 
@@ -33,6 +33,7 @@ def read_sample(table: Table, y: Any, sample_weight: Any, groups: Any = None) ->
     """Line up y, the weights and the bootstrap's groups with the table."""
     if y is None:
         raise ValueError("This estimator requires y to be passed, but the target y is None.")
+    refuse_lazy(y, "y")
     check_same_order({"X": table.data, "y": y, "sample_weight": sample_weight, "groups": groups})
     rows, weights = _read_weights(sample_weight, table.n_rows)
 

@@ -22,12 +22,16 @@ from skherd._typing import Array
 
 
 class Table:
-    """The caller's table, or some of its rows. It is never written to."""
+    """The caller's table, or some of its rows. It is never written to.
 
-    def __init__(self, data: Any) -> None:
+    A part of a Dask frame holds only the columns that are needed, but goes by all their ``names``.
+    """
+
+    def __init__(self, data: Any, names: list[Any] | None = None) -> None:
+        refuse_lazy(data, "The table")
         self.rows: Array | None = None
         if isinstance(data, pd.DataFrame):
-            self.data, self.names = data, data.columns.tolist()
+            self.data, self.names = data, names or data.columns.tolist()
         elif nw.dependencies.is_into_dataframe(data):
             self.data = nw.from_native(data, eager_only=True)
             self.names = list(self.data.columns)
@@ -50,7 +54,8 @@ class Table:
     def stored_sparse(self) -> Array:
         """Mark the columns that are stored as sparse numbers."""
         if isinstance(self.data, pd.DataFrame):
-            return np.array([_is_sparse(dtype) for dtype in self.data.dtypes])
+            dtypes = self.data.dtypes.to_dict()
+            return np.array([_is_sparse(dtypes.get(name)) for name in self.names])
         return np.full(len(self.names), sparse.issparse(self.data))
 
     @cached_property
@@ -145,8 +150,28 @@ class Table:
         raise ValueError(f"{role} names column {key!r}, which is not in the table. {cure}")
 
 
+def is_dask(data: object) -> bool:
+    """Tell whether something is a Dask frame or series, without importing Dask."""
+    return hasattr(data, "__dask_graph__") and hasattr(data, "map_partitions")
+
+
+def refuse_lazy(data: object, name: str) -> None:
+    """Refuse what would be loaded whole without a word."""
+    if hasattr(data, "__dask_graph__"):
+        raise TypeError(
+            f"{name} is on Dask, and is needed in memory here. Call .compute() on it, or on a "
+            "sample of whole pages or threads."
+        )
+    if nw.dependencies.is_polars_lazyframe(data):
+        raise TypeError(
+            f"{name} is a polars LazyFrame. Call .collect() on it, or if it is too large for "
+            "that, read its files with dask.dataframe."
+        )
+
+
 def as_column(values: Any, name: str, n_rows: int | None = None) -> pd.Series:
     """Read an argument that holds one value per row, such as ``y`` or ``groups``."""
+    refuse_lazy(values, name)
     if isinstance(values, pd.Series):
         column = values
     elif nw.dependencies.is_into_series(values):

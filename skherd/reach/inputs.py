@@ -100,8 +100,10 @@ class FirstStageColumns(NamedTuple):
 
     def clusters(self, sample: Sample) -> Clusters:
         """Return the default clusters of the training rows."""
-        post, n_ages = self.layout.roles.post, self.layout.n_ages
-        return default_clusters(sample.table, self.page, post, n_ages, sample.weights)
+        roles, n_ages = self.layout.roles, self.layout.n_ages
+        return default_clusters(
+            sample.table, self.page, roles.page, roles.post, n_ages, sample.weights
+        )
 
     def with_references(self, impressions: list[Array], clusters: Clusters) -> Self:
         """Choose the level of each category that the others are compared with."""

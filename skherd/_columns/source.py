@@ -1,0 +1,50 @@
+"""The arguments of ``fit``, as a source of parts."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+
+from numpy.typing import ArrayLike
+
+from skherd._columns.sample import Sample, read_sample
+from skherd._columns.table import Table, is_dask
+from skherd._core.parts import Parts
+from skherd._typing import TableLike
+
+
+class Source:
+    """Rows in memory. `skherd._dask.source` has the lazy kind.
+
+    A fit finds its roles in ``header``, takes its levels from `outline`, and then encodes each of
+    `parts` by those levels. In memory, all three are the whole table.
+    """
+
+    def __init__(self, sample: Sample) -> None:
+        self.sample, self.header, self.n_rows = sample, sample.table, sample.table.n_rows
+
+    def outline(self, labels: Iterable[int | None], terms: Iterable[int] = ()) -> Sample:
+        """Return rows that show every level of ``labels``, and the levels or range of ``terms``."""
+        return self.sample
+
+    def parts(self, columns: Iterable[int | None], together: Sequence[int] = ()) -> Parts[Sample]:
+        """Return at least the given columns. Rows that agree in ``together`` share a part."""
+        return Parts([self.sample])
+
+    def require_memory(self, feature: str, cure: str) -> None:
+        """Refuse a feature that needs all rows at once, unless they are in memory."""
+
+
+@contextmanager
+def open_source(
+    X: TableLike,
+    y: TableLike | None,
+    sample_weight: ArrayLike | None = None,
+    groups: ArrayLike | None = None,
+) -> Iterator[Source]:
+    """Line up the arguments, for as long as a fit takes."""
+    if groups is None and is_dask(X):
+        from skherd._dask.source import open_dask
+
+        with open_dask(X, y, sample_weight) as source:
+            yield source
+    else:
+        yield Source(read_sample(Table(X), y, sample_weight, groups))

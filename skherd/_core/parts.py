@@ -1,0 +1,59 @@
+"""The one source of rows: parts that hold whole clusters, in memory or on Dask.
+
+A fit never sees all its rows at once. It maps functions over the parts, and adds up what they
+return. A table in memory is a single part, and `skherd._dask` has the lazy kind.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import reduce
+from typing import Any, Generic, TypeVar
+
+Item = TypeVar("Item", covariant=True)
+Result = TypeVar("Result")
+
+
+class Parts(Generic[Item]):
+    """Some items. A function gets one of them, and its counterpart from each of ``others``.
+
+    On Dask the function is sent to the workers, so it should not refer to the parts themselves.
+    """
+
+    def __init__(self, items: Sequence[Item]) -> None:
+        self.items: Sequence[Any] = items
+
+    def map(self, function: Callable[..., Result], *others: "Parts[Any]") -> "Parts[Result]":
+        """Transform each part. On Dask, that is done anew whenever the result is used."""
+        return Parts(list(map(function, self.items, *(other.items for other in others))))
+
+    def keep(self) -> "Parts[Item]":
+        """Store the parts, if they are lazy, because they will be used again and again."""
+        return self
+
+    def collect(self, function: Callable[..., Result], *others: "Parts[Any]") -> list[Result]:
+        """Return something small of each part."""
+        return list(self.map(function, *others).items)
+
+    def sum(self, function: Callable[..., Result], *others: "Parts[Any]") -> Result:
+        """Add up something of each part: numbers, arrays, or tuples and lists of those."""
+        return add(*self.collect(function, *others))
+
+    def whole(self) -> Item:
+        """Return all the rows, for the few methods that need them in memory."""
+        [item] = self.items
+        return item
+
+    @property
+    def is_lazy(self) -> bool:
+        """Whether the parts are on Dask."""
+        return False
+
+
+def add(*values: Any) -> Any:
+    """Add values of one shape, field by field. ``None`` stays ``None``, and masks are joined."""
+    first = values[0]
+    if len(values) == 1 or first is None:
+        return first
+    if isinstance(first, tuple | list):
+        fields = [add(*field) for field in zip(*values, strict=True)]
+        return first._make(fields) if hasattr(first, "_make") else type(first)(fields)
+    return reduce(lambda total, value: total + value, values)

@@ -1,0 +1,1 @@
+"""Tables on Dask. Nothing here is imported until a Dask frame is passed."""

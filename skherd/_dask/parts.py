@@ -1,0 +1,100 @@
+"""Parts that are tasks on Dask's local scheduler, or on the active client."""
+
+import uuid
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, NamedTuple
+
+import dask
+import joblib
+from dask.base import get_scheduler
+from dask.delayed import Delayed, delayed
+from tqdm.auto import tqdm
+
+from skherd._core.parts import Item, Parts, Result, add
+from skherd._threads import single_threaded_blas
+
+_FAN_IN = 4
+_QUIET_SECONDS = 5
+
+
+class Workspace(NamedTuple):
+    """A fit's progress bar, and the folder in which the local scheduler keeps parts."""
+
+    progress: tqdm
+    folder: Path
+
+
+@contextmanager
+def open_workspace() -> Iterator[Workspace]:
+    """Make a workspace, and clear it away afterwards."""
+    with (
+        tqdm(desc="skherd", unit=" passes over the data", delay=_QUIET_SECONDS) as progress,
+        TemporaryDirectory(prefix="skherd-", dir=dask.config.get("temporary-directory")) as folder,
+    ):
+        yield Workspace(progress, Path(folder))
+
+
+class DaskParts(Parts[Item]):
+    """Parts that exist only while a task works on them."""
+
+    def __init__(self, items: Sequence[Delayed], workspace: Workspace) -> None:
+        self.items, self.workspace = items, workspace
+
+    def map(self, function: Callable[..., Result], *others: Parts[Any]) -> "DaskParts[Result]":
+        """Add a step to each part's tasks."""
+        # One node holds the function, so that the arrays which it refers to are sent only once.
+        shared, parts = delayed(_Step(function), traverse=False), (p.items for p in (self, *others))
+        tasks = [delayed(_apply)(shared, *items) for items in zip(*parts, strict=True)]
+        return DaskParts(tasks, self.workspace)
+
+    def keep(self) -> "DaskParts[Item]":
+        """Store the parts on the cluster, which rebuilds any that it loses, or else on disk."""
+        if hasattr(get_scheduler(), "__self__"):  # the method of a client
+            return DaskParts(dask.persist(*self.items), self.workspace)
+        folder = self.workspace.folder
+        paths = self.collect(lambda item: joblib.dump(item, folder / uuid.uuid4().hex)[0])
+        return DaskParts([delayed(joblib.load)(path, "r") for path in paths], self.workspace)
+
+    def collect(self, function: Callable[..., Result], *others: Parts[Any]) -> list[Result]:
+        """Pass over the data."""
+        return self._compute(self.map(function, *others).items)
+
+    def sum(self, function: Callable[..., Result], *others: Parts[Any]) -> Result:
+        """Pass over the data, adding a few parts at a time."""
+        tasks = self.map(function, *others).items
+        while len(tasks) > 1:
+            tasks = [delayed(add)(*tasks[i : i + _FAN_IN]) for i in range(0, len(tasks), _FAN_IN)]
+        return self._compute(tasks)[0]
+
+    def whole(self) -> Item:
+        """Refuse. A fit should have said so sooner, through `Source.require_memory`."""
+        raise TypeError("This needs all rows in memory. Call .compute() on the Dask frame first.")
+
+    @property
+    def is_lazy(self) -> bool:
+        """Whether the parts are on Dask."""
+        return True
+
+    def _compute(self, tasks: Sequence[Any]) -> list[Any]:
+        results = dask.compute(*tasks)
+        self.workspace.progress.update()
+        return list(results)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # An object that holds parts may go to a worker with a function, but its parts stay here.
+        return Parts, ([],)
+
+
+class _Step:
+    """A function that Dask treats as data."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.function = function
+
+
+def _apply(step: _Step, *items: Any) -> Any:
+    with single_threaded_blas():
+        return step.function(*items)
