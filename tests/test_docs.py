@@ -32,6 +32,7 @@ EXAMPLES_PRINT = {
     "musiclab.py": "-28063.432",
     "pictures.py": "The pictures are in",
     "quickstart.py": "uncorrected",
+    "rank_ads.py": "The winner is 'Only 3% of donors",
     "rank_drafts.py": r"Haha, we love Mondays .*\nHaha .*\nHere is a coupon .*\nNow only 20 dollars",
 }
 

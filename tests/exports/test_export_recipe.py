@@ -12,7 +12,7 @@ import pytest
 from skherd import SelectionCorrectedEngagement
 
 PAGE = Path(__file__).parents[2] / "docs" / "ads-export.md"
-_, READ, PIVOT, *_ = re.findall(r"```python\n(.*?)```", PAGE.read_text("utf-8"), re.DOTALL)
+_, READ, _, TIDY, FIT, PIVOT, _ = re.findall(r"```python\n(.*?)```", PAGE.read_text("utf-8"), re.DOTALL)
 
 pytestmark = pytest.mark.filterwarnings("ignore:Left out as totals")
 
@@ -31,7 +31,9 @@ def real_file(name):
 def follow_recipe():
     """Return the number of ads, of impressions and of clicks."""
     names = {}
-    exec(READ + PIVOT, names)
+    exec(READ + TIDY + PIVOT, names)
+    exec(FIT.replace('"Save today"', "tidy['Text'][0]"), names)
+    assert np.isfinite(names["model"].summary()).all(axis=None)
     ads, shown = names["ads"], names["shown"]
     model = SelectionCorrectedEngagement(impressions=shown, content="Text")
     assert np.isfinite(model.fit(ads, ads["Link clicks"]).summary()).all(axis=None)

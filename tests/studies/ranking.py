@@ -121,7 +121,7 @@ def main():
             "raw rate's regret",
         )
         for name, world in worlds.items():
-            n_trials = 1000 if worlds is PLAIN and world["n_ads"] < 100 else 400
+            n_trials = 100 if worlds is HARD else 400 if world["n_ads"] < 100 else 200
             row(name, n_trials, *map(percent, measure(world, n_trials)))
     arms = fetch_upworthy().arms
     lifts = np.mean([split_arms(arms, seed) for seed in range(10)], axis=0).reshape(2, 2)
