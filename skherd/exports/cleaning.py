@@ -13,7 +13,7 @@ from skherd._typing import Array, ColumnSpec
 from skherd.exports.result_types import refuse_mixed_results
 from skherd.exports.totals import (
     BLANK,
-    Cells,
+    LabelledCounts,
     add_up,
     report,
     totals_within_cells,
@@ -92,7 +92,7 @@ def clean_export(table: Table, roles: ExportRoles) -> CleanExport:
     cell, rows = distinct_rows(keys[0], keys[1:])
     is_kept = np.ones(table.n_rows, dtype=bool)
     is_kept[totals_within_cells(cell, counts)] = False
-    cells = Cells(keys.take(rows, axis=1), add_up(counts * is_kept, cell, len(rows)), rows)
+    cells = LabelledCounts(keys.take(rows, axis=1), add_up(counts * is_kept, cell, len(rows)), rows)
     real_rows, doubts = without_totals(cells, n_post_keys)
     for doubt in doubts:
         column = table.column(key_columns[doubt.key]).iloc[[doubt.row]]

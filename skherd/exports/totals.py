@@ -19,7 +19,7 @@ _LABELS_TRIED = 4  # a subtotal's label has all the impressions, so it is among 
 _ROWS_TRIED = 3
 
 
-class Cells(NamedTuple):
+class LabelledCounts(NamedTuple):
     """Rows with distinct labels.
 
     ``keys`` has a row of codes for each key column, and ``counts`` the impressions and then the
@@ -30,11 +30,11 @@ class Cells(NamedTuple):
     counts: Array
     rows: Array
 
-    def take(self, chosen: Array) -> "Cells":
+    def take(self, chosen: Array) -> "LabelledCounts":
         """Keep the cells of a mask."""
         if chosen.all():
             return self
-        return Cells(*(part.compress(chosen, axis=-1) for part in self))
+        return LabelledCounts(*(part.compress(chosen, axis=-1) for part in self))
 
 
 class _Sums(NamedTuple):
@@ -58,7 +58,7 @@ class Doubt(NamedTuple):
     is_grave: bool
 
 
-def without_totals(cells: Cells, n_post_keys: int) -> tuple[Array, list[Doubt]]:
+def without_totals(cells: LabelledCounts, n_post_keys: int) -> tuple[Array, list[Doubt]]:
     """Return the rows of the cells that are no totals, and the labels that remain in doubt."""
     posts, bins = np.split(cells.keys != BLANK, [n_post_keys])
     # With neither a post nor a bin, a row is a total even if rows have since been filtered out.
@@ -79,7 +79,7 @@ def without_totals(cells: Cells, n_post_keys: int) -> tuple[Array, list[Doubt]]:
     return rest.rows[~_named_after_their_posts(rest, n_post_keys)], doubts
 
 
-def _candidates(cells: Cells) -> Iterator[tuple[int, Array]]:
+def _candidates(cells: LabelledCounts) -> Iterator[tuple[int, Array]]:
     """Yield the labels that are worth a full test, as a key and a mask."""
     shown = cells.counts[0]
     for key, codes in enumerate(cells.keys):
@@ -98,14 +98,14 @@ def _candidates(cells: Cells) -> Iterator[tuple[int, Array]]:
             yield key, is_blank
 
 
-def _may_be_sum(cells: Cells, cell: int, others: Array) -> bool:
+def _may_be_sum(cells: LabelledCounts, cell: int, others: Array) -> bool:
     for codes in cells.keys:
         if (agrees := others & (codes == codes[cell])).any():
             others = agrees
     return bool(_equal(cells.counts[0, cell], cells.counts[0][others].sum()))
 
 
-def _judge(cells: Cells, key: int, is_labelled: Array) -> tuple[Array, Doubt | None]:
+def _judge(cells: LabelledCounts, key: int, is_labelled: Array) -> tuple[Array, Doubt | None]:
     """Mark a label's cells if they are totals."""
     own, sums = cells.take(is_labelled), _sums(cells, is_labelled)
     agrees, is_total = _equal(own.counts, sums.counts), np.zeros_like(is_labelled)
@@ -132,7 +132,7 @@ def _judge(cells: Cells, key: int, is_labelled: Array) -> tuple[Array, Doubt | N
     return is_total, None
 
 
-def _sums(cells: Cells, is_labelled: Array) -> _Sums:
+def _sums(cells: LabelledCounts, is_labelled: Array) -> _Sums:
     own, rest = cells.take(is_labelled), cells.take(~is_labelled)
     is_shared = np.array([np.isin(*pair) for pair in zip(own.keys, rest.keys, strict=True)])
     counts, (parts, unit) = np.zeros_like(own.counts), np.zeros((2, len(own.rows)))
@@ -150,13 +150,13 @@ def _sums(cells: Cells, is_labelled: Array) -> _Sums:
     return _Sums(counts, parts, unit, is_everywhere)
 
 
-def _shares_no_label(cells: Cells, is_labelled: Array) -> bool:
+def _shares_no_label(cells: LabelledCounts, is_labelled: Array) -> bool:
     """Tell whether a cell differs from all others in every key that varies, and several do."""
     varying = cells.keys[np.ptp(cells.keys, axis=1) > 0]
     return len(varying) > 1 and not (varying[:, ~is_labelled] == varying[:, is_labelled]).any()
 
 
-def _named_after_their_posts(cells: Cells, n_post_keys: int) -> Array:
+def _named_after_their_posts(cells: LabelledCounts, n_post_keys: int) -> Array:
     """Mark a spreadsheet's subtotals, such as "spring Total", which have no bin."""
     no_bin = (cells.keys[n_post_keys:] == BLANK).all(axis=0)
     if no_bin.all() or not no_bin.any():

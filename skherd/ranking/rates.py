@@ -15,13 +15,13 @@ from skherd._groups import one_row_each, summing_matrix
 from skherd._typing import Array
 from skherd.ranking.cells import PostBins, combine
 from skherd.ranking.model import AUDIENCE, MixedLogit
-from skherd.ranking.spreads import N_SHARES, Posterior
+from skherd.ranking.spreads import N_SHARES, MixedFit
 
 _DRAWS = 1024, 16_384
 _DRAWN_NUMBERS = 4_000_000  # small tables can afford more draws
 
 
-class Rates(NamedTuple):
+class Standings(NamedTuple):
     """The columns that the model adds to the table."""
 
     rate: Array
@@ -31,8 +31,8 @@ class Rates(NamedTuple):
 
 
 def estimate_rates(
-    cells: PostBins, model: MixedLogit, posterior: Posterior, rng: np.random.Generator
-) -> Rates:
+    cells: PostBins, model: MixedLogit, posterior: MixedFit, rng: np.random.Generator
+) -> Standings:
     """Draw the levels' log odds from the posterior, and sum the draws up."""
     at_mode, slopes = linearise_rates(cells, model, posterior.mode, posterior.variances)
     n_draws = np.clip(_DRAWN_NUMBERS // (len(at_mode) + model.effects.shared.shape[1]), *_DRAWS)
@@ -44,10 +44,8 @@ def estimate_rates(
         mean = at_mode + slopes @ (coef - posterior.mode)
         centre += mean * share / N_SHARES
         errors = information.errors(slopes, share * draws.shape[3], rng)
-        errors, middle = (
-            errors.reshape(len(mean), share, -1),
-            mean.astype(np.float32)[:, None, None],
-        )
+        errors = errors.reshape(len(mean), share, -1)
+        middle = mean.astype(np.float32)[:, None, None]
         np.add(middle, errors, out=place[:, :, 0])
         np.subtract(middle, errors, out=place[:, :, 1])
     draws = draws.reshape(len(at_mode), -1)
@@ -55,7 +53,7 @@ def estimate_rates(
     draws.sort(axis=1)
     tail = int(0.025 * draws.shape[1])
     low, high = expit(draws[:, [tail, -1 - tail]].T.astype(float))
-    return Rates(expit(centre), low, high, p_best)
+    return Standings(expit(centre), low, high, p_best)
 
 
 def linearise_rates(
@@ -96,7 +94,6 @@ def _chance_of_best(draws: Array, group: Array) -> Array:
     sizes, wins = np.bincount(group)[group], np.empty(len(group))
     for size in np.unique(sizes):
         rivals = draws[sizes == size].reshape(-1, size, draws.shape[1])
-        wins[sizes == size] = (
-            (rivals == rivals.max(axis=1, keepdims=True)).sum(axis=2, dtype=np.int16).ravel()
-        )
+        is_best = rivals == rivals.max(axis=1, keepdims=True)
+        wins[sizes == size] = is_best.sum(axis=2, dtype=np.uint16).ravel()
     return wins / np.bincount(group, wins)[group]

@@ -26,7 +26,7 @@ _STEP = 0.01
 _PROPOSAL_SCALE = 0.65  # a logistic's, for a standard deviation of 1.18
 
 
-class Posterior(NamedTuple):
+class MixedFit(NamedTuple):
     """The effects' ``mode``, the likelihood around it, and the spreads.
 
     Each row of ``spreads`` has the probability ``shares / N_SHARES``.
@@ -53,7 +53,7 @@ class _Slope(NamedTuple):
     system: _Curvature | None
 
 
-def find_posterior(model: MixedLogit) -> Posterior:
+def find_posterior(model: MixedLogit) -> MixedFit:
     """Fit the effects and the spreads in turn until they agree, and then vary the spreads."""
     names = model.effects.names
     position = np.zeros(sum(name not in FIXED_SPREADS for name in names))
@@ -71,7 +71,7 @@ def find_posterior(model: MixedLogit) -> Posterior:
     nodes, shares = _resample(density, position, peak.system.root)
     spreads = np.array([_spreads(names, node) for node in nodes])
     converged = is_settled and peak.converged and moved < _TOLERANCE
-    return Posterior(coef, variances, likelihood, spreads, shares, converged)
+    return MixedFit(coef, variances, likelihood, spreads, shares, converged)
 
 
 def _spreads(names: list[str], position: Array) -> Array:

@@ -99,7 +99,9 @@ def ranking():
     roles = {"impressions": "impressions", "outcome": "clicks", "within": "test"}
     ours, ranked = timed(lambda: rank_content(arms, "arm", random_state=0, **roles))
     theirs, log_odds = lme4.fit_arms(arms)
-    return theirs, ours, rms(logit(ranked["rate"].sort_index(level="arm")) - log_odds), 0.03
+    # lme4 gives modes and skherd means, which shifts all the arms of a test with few clicks.
+    gaps = logit(ranked["rate"].sort_index(level="arm")) - log_odds
+    return theirs, ours, rms(gaps - gaps.groupby("test").transform("mean")), 0.01
 
 
 def arrivals():

@@ -12,7 +12,9 @@ import pytest
 from skherd import SelectionCorrectedEngagement
 
 PAGE = Path(__file__).parents[2] / "docs" / "ads-export.md"
-_, READ, _, TIDY, FIT, PIVOT, _ = re.findall(r"```python\n(.*?)```", PAGE.read_text("utf-8"), re.DOTALL)
+_, READ, _, TIDY, FIT, PIVOT, _ = re.findall(
+    r"```python\n(.*?)```", PAGE.read_text("utf-8"), re.DOTALL
+)
 
 pytestmark = pytest.mark.filterwarnings("ignore:Left out as totals")
 
