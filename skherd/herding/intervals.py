@@ -13,7 +13,7 @@ from skherd._groups import compact, ratio
 from skherd._summary import t_columns
 from skherd._threads import single_threaded_blas
 from skherd._typing import Array
-from skherd.herding.covariates import RateTerm
+from skherd.herding.covariates import RateDesign, RateTerm
 from skherd.herding.model import is_one_urn_each, softmax
 from skherd.herding.result import HerdingIntervals
 from skherd.herding.solver import (
@@ -23,11 +23,13 @@ from skherd.herding.solver import (
     Search,
     harmonic_information,
     read_off,
+    solve,
 )
 
 _Z = float(ndtri(0.975))
 _NORMAL = 1e12  # degrees of freedom
 _MAX_COEFFICIENTS = 1000
+_NOT_CONVERGED = "The history weight's interval did not converge. Use bootstrap."
 
 
 @single_threaded_blas()
@@ -45,9 +47,10 @@ def find_intervals(
         try:
             ends = _Profile(search, best).ends()
             limits = [search.states.history_weight(search.parameters(e).strength) for e in ends]
+            limits += _limits_with_own_options(search, model)
         except FitFailed as error:
             limits, is_blurred, warning = [np.nan, np.nan], True, str(error)
-    low, high = limits
+    low, high = np.min(limits), np.max(limits)
     std_err = np.inf if high - low == 1 else max(high - weight, (high - low) / 2) / _Z
 
     effects = _OddsRatios(search, classes)
@@ -78,6 +81,33 @@ def find_intervals(
     rates[:, 1], rates[:, 4] = rows[:n_classes, 1] * rates[:, 0] * (1 - rates[:, 0]), np.nan
     columns = np.vstack([[weight, std_err, low, high, np.nan], rates, rows[n_classes:]])
     return HerdingIntervals(columns, effects.names, warning)
+
+
+def _limits_with_own_options(search: Search, model: str) -> list[float]:
+    """Return a second interval, if most events chose a class that no other level did.
+
+    Tastes over all classes expect new ones to keep coming, and take their absence for copying.
+    Here each level has only as many options as the most that any chose, all alike beforehand.
+    """
+    states, design = search.states, search.design
+    if design.taste is None or search.n_levels < 2:
+        return []
+    level = design.levels[states.pattern]
+    cell, keys = compact(
+        level * design.n_classes + states.choice, design.n_levels * design.n_classes
+    )
+    is_private = np.bincount(keys % design.n_classes)[states.choice] == 1
+    if np.average(is_private, weights=states.weight) <= 0.5:
+        return []
+    option = cell - np.searchsorted(keys, level * design.n_classes)
+    tastes = [design.covariates[design.taste]]
+    design = RateDesign(np.ones((len(design.levels), 1)), tastes, 0, int(option.max()) + 1)
+    other, best = solve(states._replace(choice=option), design, model, "shared", search.copies)
+    if not best.converged:
+        raise FitFailed(_NOT_CONVERGED)
+    return [
+        states.history_weight(other.parameters(e).strength) for e in _Profile(other, best).ends()
+    ]
 
 
 def _information(search: Search, at: Guess) -> Array:
@@ -114,7 +144,7 @@ class _Profile:
             start = self.known[min(self.known, key=lambda other: abs(other - share))]
             found = self.search.maximise(-np.log1p(-share), start, 1e-4)
             if not found.converged:
-                raise FitFailed("The history weight's interval did not converge. Use bootstrap.")
+                raise FitFailed(_NOT_CONVERGED)
             self.known[share] = self._adjusted(found)
         return self.known[share]
 

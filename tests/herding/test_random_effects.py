@@ -128,3 +128,8 @@ def test_a_category_without_effect_keeps_an_honest_error():
     between_threads = np.sqrt(2) * shares.sem() / (shares.mean() * (1 - shares.mean()))
     assert row["coef"] == pytest.approx(0, abs=1e-4)
     assert row["std_err"] == pytest.approx(between_threads, rel=0.2)
+
+
+def test_options_of_each_threads_own_do_not_pass_for_copying():
+    log = simulate(0, 0, n_threads=50, n_classes=3, own_options=True)
+    assert classify(log, "thread").summary().loc["history_weight", "ci_low"] == 0
