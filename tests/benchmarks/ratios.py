@@ -16,6 +16,7 @@ from skherd import (
 )
 from skherd.datasets import fetch_upworthy, make_arrivals, make_feed, make_threads
 from tests.benchmarks.peers import (
+    glmer_tastes,
     glum,
     joblib_loop,
     lme4,
@@ -83,6 +84,15 @@ def count_and_fit():
     return theirs, ours, abs(model.epsilon_[0] / epsilon - 1), 1e-4
 
 
+def tastes():
+    log = make_threads(5000, 20, taste_spread=0.5, random_state=0).frame
+    seen, y = counted(log.astype({"thread": "category"}), keep="thread"), log["choice"]
+    ours, model = timed(lambda: HerdingClassifier(covariates="thread").fit(seen, y))
+    theirs, chances = glmer_tastes.fit(seen, y == model.classes_[0])
+    # The two models differ in form, so their chances agree only roughly.
+    return theirs, ours, rms(model.predict_proba(seen)[:, 0] - chances), 0.03
+
+
 def permutations():
     log = make_threads(1000, 100, base_rates=(0.5, 0.3, 0.2), n_questions=10, random_state=0).frame
     options = {"group": log["thread"], "time": log["time"], "baseline": log["question"]}
@@ -147,6 +157,7 @@ JOBS = {
     ),
     "bootstrap": ("one bootstrap replicate, paper size", "a joblib loop over `fit`", 4, replicate),
     "counts": ("count and fit 5 million events", "pandas `cumcount` and SciPy", 2, count_and_fit),
+    "tastes": ("a taste per thread, 100,000 events in 5,000 threads", "lme4 `glmer`", 10, tastes),
     "test": ("`herding_test`, 100,000 events", "pandas `cumcount` and joblib", 5, permutations),
     "lme4": ("`rank_content`, 8,844 Upworthy arms", "lme4 `glmer`, the fit alone", 4, ranking),
     "arrivals": (
