@@ -35,7 +35,7 @@ jobs = [
     lambda: HerdingClassifier().fit(table[["one"]].to_numpy(), table["text"]),
     lambda: EdgeRankRegressor(post_type="text").fit(table, table["y"]),
     lambda: EdgeRankRegressor(post_age="x").fit(table, table["y"]),
-    lambda: EdgeRankRegressor(covariates=["some", "x"]).fit(table, table["y"]),
+    lambda: EdgeRankRegressor(page="page", covariates="some").fit(table.assign(page=rows % 600_000), table["y"]),
     lambda: EdgeRankRegressor(page="many", audience="x", monotonic=True).fit(table, table["y"]),
     lambda: engage(content="text"),
     lambda: engage(content=["some", "other"], interactions=[("some", "other")]),
