@@ -283,16 +283,19 @@ def test_what_cannot_be_bootstrapped(feed):
 
 def test_a_fit_that_did_not_converge(case, monkeypatch):
     model, X, y = case
-    for name in (
-        "herding.solver.MAX_ITERATIONS",
-        "reach.counts.MAX_ITERATIONS",
-        "_core.newton.MAX_ITERATIONS",
-    ):
-        monkeypatch.setattr(f"skherd.{name}", 1)
+    is_herding = isinstance(model, HerdingClassifier)
+    for module in ["herding.solver"] if is_herding else ["reach.counts", "_core.newton"]:
+        monkeypatch.setattr(f"skherd.{module}.MAX_ITERATIONS", 1)
     if isinstance(model, EdgeRankRegressor):
         model.set_params(family="poisson")
     with pytest.warns(ConvergenceWarning, match=r"fit of \['\w+'.* did not converge\. \w+"):
         model.fit(X, y)
+
+
+def test_tastes_that_did_not_converge_give_no_likelihood(log, monkeypatch):
+    monkeypatch.setattr("skherd._core.newton.MAX_ITERATIONS", 1)
+    with pytest.raises(ValueError, match="tastes did not converge"):
+        HerdingClassifier(covariates="question").fit(counted(log, keep="question"), log["choice"])
 
 
 BAD_LOGS = {
