@@ -68,7 +68,7 @@ def fit_separated(
     """Fit the rows that are not separated, and then send those that are towards zero."""
     separation = _separate(data, y)
     if separation.cells.all():
-        fit = least_squares(solve, data, basis, y, smoothing)
+        fit = least_squares(solve, data, basis, y.copy(), smoothing)
     else:
         fit = fit_counts(solver, separation.rest, basis, y, smoothing, theta)
         fit = fit._replace(null_deviance=null_deviance(data, y, fit.theta))

@@ -210,9 +210,9 @@ def solve_moments(
 def least_squares(
     solver: Solver, data: WithinPages, basis: UnitBasis, y: Array, smoothing: float | None
 ) -> BinRegression:
-    """Fit a least-squares family's response."""
+    """Fit a least-squares family's response, whose memory the residuals then take over."""
     solution = solver(data, basis, y, smoothing, 0.0)
     link, weighted = solution.link(data.panel, basis), data.weigh(y)
     spread = dot(weighted, y) - weighted.sum() ** 2 / data.n_rows
-    residual = data.weigh(error := y - link)
+    residual = data.weigh(error := np.subtract(y, link, out=y))
     return BinRegression(solution, data, basis, link, residual, dot(residual, error), spread)
