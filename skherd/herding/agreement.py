@@ -232,7 +232,7 @@ def _factors(log: Log, baselines: Strata) -> Iterator[Cells | Curve]:
         _N_STAGES * earlier.size // np.bincount(log.group).take(log.group),
     ]
     if log.time is not None:
-        age = np.subtract(log.time, log.time.take(earlier.start), dtype=float)
+        age = log.time - log.time.take(earlier.start)
         levels.append(2 * _N_STAGES * ranks(age) // len(age))
         yield from calendar(ranks(log.time), log.group, baselines)
     if log.person is not None:

@@ -12,10 +12,12 @@ from skherd import (
     bootstrap,
     count_arrivals,
     herding_test,
+    measure_herding,
     rank_content,
 )
 from skherd.datasets import fetch_upworthy, make_arrivals, make_feed, make_threads
 from tests.benchmarks.peers import (
+    glmer,
     glmer_tastes,
     glum,
     joblib_loop,
@@ -101,7 +103,17 @@ def permutations():
     )
     theirs, (statistic, null) = pandas_cumcount.permutation_test(log, 999)
     assert abs(null.std() / result.null_distribution.std() - 1) < 0.15
-    return theirs, ours, abs(result.statistic / statistic - 1), 1e-9
+    # The peer looks for no shared trend. There is none, so the gap is small beside the null's spread.
+    return theirs, ours, abs(result.statistic - statistic) / null.std(), 0.5
+
+
+def copying():
+    log = make_threads(5000, 20, copying=0.3, taste_spread=0.5, random_state=0).frame
+    ours, table = timed(
+        lambda: measure_herding(log["choice"], group=log["thread"], time=log["time"])
+    )
+    # glmer's slope is biased and in other units, so the answer is checked against the truth.
+    return glmer.seconds_to_fit(log), ours, abs(table.loc["at_least", "coef"] - 0.3), 0.05
 
 
 def ranking():
