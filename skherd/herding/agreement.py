@@ -145,19 +145,28 @@ class Agreement:
         return float(np.mean(gains))
 
     def _of_residuals(self, y: Array, shift: Array, weight: Array) -> float:
-        unevenness = self._unevenness(y, shift, weight * self.per_seen)
-        return self._with_seen(self._less(y, shift), weight) - unevenness
+        """Return the agreement of ``y - shift``, on the scale that it has among shuffled choices.
 
-    def _unevenness(self, y: Array, shift: Array, weight: Array) -> float:
-        """Return what a weighted sum of y * (sum of the seen y) gains from unequal variances.
-
-        A shift changes an event's variance by v = shift * third moment / variance. Given their
-        baseline's total, two of its n events then covary by an extra -(v + v') / (n - 2).
+        A shift changes an event's variance by v = shift * third moment / variance, and a class's
+        by shift^2 less. Given their baseline's total, two of its n events then covary by an extra
+        -(v + v') / (n - 2) - v v' / (n * variance), which is added back. The product
+        fades out towards three events, where the sum alone is exact.
         """
-        mean, centred = self.baselines.mean, self.baselines.centre(y)
-        v = self.baselines.centre(shift) * ratio(mean(centred**3), mean(centred**2))
-        v = ratio(v, np.maximum(self.baselines.size - 2, 0).take(self.baselines.of_event))
-        return -float(dot(weight, v * self.visible.size + self.visible.sum(v)))
+        baselines, centred = self.baselines, self.baselines.centre(y)
+        shift, variance = baselines.centre(shift), baselines.mean(centred**2)
+        scale = np.sqrt(
+            ratio(variance, np.maximum(variance - baselines.mean(shift**2), variance / 2))
+        )
+        v = shift * ratio(baselines.mean(centred**3), variance)
+        if self.z is None:
+            v -= baselines.centre(shift**2)
+        n = baselines.size.take(baselines.of_event)
+        v, residual = scale * v, y - centred + scale * (centred - shift)
+        single = ratio(scale * v, np.maximum(n - 2, 0))
+        extra = dot(weight * self.per_seen, single * self.visible.size + self.visible.sum(single))
+        extra += self._with_seen(v, weight * ratio(np.maximum(n - 3, 0), n**2 * variance))
+        # The two events of a pair agree as much in either order.
+        return self._with_seen(np.where(n > 2, residual, y), weight) + float(extra)
 
     def _less(self, y: Array, shift: Array) -> Array:
         mean = self.baselines.mean(y)

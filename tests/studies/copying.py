@@ -48,11 +48,11 @@ SHARED_TASTES = {
 }
 # Unless they say otherwise, these have 100 threads.
 TEST_WORLDS = {
-    "tastes alone": {},
     "a trend along the thread": {"trend": 0.5},
     "the same, 5 classes": {"trend": 1.0, "n_classes": 5},
     "the same, stars": {"trend": 0.5, "n_classes": 5, "stars": True},
     "the same, threads of 3 to 100": {"trend": 0.5, "length": (3, 100)},
+    "the same, ties of three": {"trend": 0.5, "tie": 3},
     "a trend in the calendar": {"calendar": 0.7},
     "the same, with a window of five": {"calendar": 0.7, "window": 5},
     "the same, 10 threads to a baseline": {"calendar": 0.7, "per_question": 10},
@@ -162,7 +162,7 @@ def accuracy_cells(term, world, n_trials, n_jobs):
     )
 
 
-def main(n_trials=300, n_jobs=-1):
+def measure_tables(n_trials, n_jobs):
     header("world", "bias of `at_least`", "spread", "coverage", "lmer's estimate")
     for name, world in OWN_TASTES.items():
         slopes = [] if world.get("n_threads") == 1 else lmer(world, 3)
@@ -175,14 +175,22 @@ def main(n_trials=300, n_jobs=-1):
     for copying in (0.02, 0.1, 0.3):
         *means, between, covered = bracket(copying, n_trials, n_jobs)
         row(*(f"{mean:.2f}" for mean in means), percent(between), percent(covered))
+
+
+def rejection_tables(n_jobs):
     header("world", "rejected, nobody copies", "rejected, 30% copy")
     for name, world in TEST_WORLDS.items():
-        size, power = rejected(world, 0, 600, n_jobs), rejected(world, 0.3, 100, n_jobs)
+        size, power = rejected(world, 0, 400, n_jobs), rejected(world, 0.3, 50, n_jobs)
         row(name, percent(size), percent(power))
     header("world", "rejected, 30% follow the majority", "rejected, 70% do")
     for name, world in MAJORITY_WORLDS.items():
         world = world | {"rule": "majority", "n_threads": 200, "length": 50}
-        row(name, *(percent(rejected(world, w, 100, n_jobs)) for w in (0.3, 0.7)))
+        row(name, *(percent(rejected(world, w, 50, n_jobs)) for w in (0.3, 0.7)))
+
+
+def main(n_jobs=-1):
+    measure_tables(300, n_jobs)
+    rejection_tables(n_jobs)
     header("MusicLab", "independent, `at_least`", "social, `at_least`", "social, `at_most`")
     for experiment in (1, 2):
         rows = musiclab(experiment).iloc[[0, 2, 3]].itertuples()
