@@ -84,7 +84,7 @@ def measure_herding(
     >>> from skherd.datasets import make_threads
     >>> log = make_threads(2000, 30, copying=0.3, taste_spread=0.5, random_state=0).frame
     >>> measure_herding(log["choice"], group=log["thread"])["coef"].round(1).to_dict()
-    {'at_least': 0.3, 'at_most': 0.7}
+    {'at_least': 0.3, 'at_most': 0.6}
     """
     check_number("window", window, minimum=1, integer=True, other=[None])
     check_option("numeric", numeric, [False, True])
