@@ -171,6 +171,7 @@ JOBS = {
     "counts": ("count and fit 5 million events", "pandas `cumcount` and SciPy", 2, count_and_fit),
     "tastes": ("a taste per thread, 100,000 events in 5,000 threads", "lme4 `glmer`", 10, tastes),
     "test": ("`herding_test`, 100,000 events", "pandas `cumcount` and joblib", 5, permutations),
+    "glmer": ("`measure_herding`, 100,000 events in 5,000 threads", "lme4 `glmer`", 100, copying),
     "lme4": ("`rank_content`, 8,844 Upworthy arms", "lme4 `glmer`, the fit alone", 4, ranking),
     "arrivals": (
         "`BassRegressor`: count and fit 5 million events",
