@@ -64,7 +64,7 @@ class Clock(NamedTuple):
         return pd.DatetimeIndex(self.times(ticks)).tz_localize(None).asi8 % (24 * _HOUR) / _HOUR
 
     def limits(self, until: Until, starts: Array) -> Array:
-        """Return the age, in ticks, that each thread has at ``until``."""
+        """Return the age, in ticks, that each thread has at ``until``. A period counts whole."""
         if isinstance(until, tuple):
             return np.min([self.limits(part, starts) for part in until], axis=0)
         is_age = isinstance(until, datetime.timedelta | np.timedelta64)
@@ -75,7 +75,7 @@ class Clock(NamedTuple):
             raise ValueError(
                 f"The times are {self.kind}, so until must be {wanted}, not {until!r}."
             )
-        column = pd.Series([until], name="until")
+        column = pd.Series([until + 1 if isinstance(until, pd.Period) else until], name="until")
         if not (is_age or is_number):
             return self.read(column)[0] - starts
         if (age := _ticks(column)[0][0]) < 0:

@@ -118,7 +118,7 @@ class Classic:
         return np.exp(coef[0]), coef[1] / self.scales.span, coef[2] / self.scales.largest
 
     def carried_on(self, coef: Array) -> Array:
-        """Return the coefficients to forecast with."""
+        """Return the coefficients for ages beyond the data: the same."""
         return coef
 
     def prior_draws(self, white: Array) -> Array:
@@ -218,15 +218,19 @@ class Fading:
         return mean, mean, [Slopes(part, basis[:, :-1]) for part in parts]
 
     def carried_on(self, coef: Array) -> Array:
-        """Return the coefficients to forecast with: beyond the data, every curve falls.
+        """Return the coefficients for ages beyond the data, where a thread cannot speed up.
 
-        Per unit of age, ``own`` may stay level, and the others fall at least as ``1 / age``.
+        Per unit of age, ``own`` may stay level, and the others fall at least as ``1 / age``. They
+        would still make ``X`` outgrow age if ``(recent + hot) / 2 + total`` were above one.
         """
-        heights = coef.reshape(4, self.n_knots, -1)
-        slopes = np.diff(heights[:, self.n_seen - 2 :], axis=1)
+        heights, last = coef.reshape(4, self.n_knots, -1).copy(), self.n_seen - 1
+        slopes = np.diff(heights[:, last - 1 :], axis=1)
         slopes[0] -= 1
-        rises = slopes.clip(0).cumsum(axis=1)
-        return (heights - np.pad(rises, [(0, 0), (self.n_seen - 1, 0), (0, 0)])).reshape(coef.shape)
+        beyond = heights[:, last:]
+        beyond -= slopes.clip(0).cumsum(axis=1)
+        _, recent, hot, total = np.exp(beyond)
+        beyond[1:] -= np.log(np.maximum((recent + hot) / 2 + total, 1))
+        return heights.reshape(coef.shape)
 
     def prior_draws(self, white: Array) -> Array:
         """Turn standard normal draws into coefficients, for forecasts from few steps."""

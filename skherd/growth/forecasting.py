@@ -90,7 +90,7 @@ def continue_threads(
     """Yield blocks of threads, each as its state now and after each further step."""
     model, now = fit.model, present.steps
     coef = model.split(draw_coefficients(fit, n_draws, rng).astype(_FLOAT))
-    coef = replace(coef, growth=model.law.carried_on(coef.growth))
+    later = replace(coef, growth=model.law.carried_on(coef.growth))
     if isinstance(model.law, Classic) and (now.seen.max() - 1) * model.law.rates(fit.coef)[2] > 1:
         warnings.warn(
             "Some threads have outgrown the fitted market, so the classic model expects no more "
@@ -101,14 +101,15 @@ def continue_threads(
     width = np.diff(fit.ladder[-3:]).max()
     while ladder[-1] < horizon:
         ladder.append(ladder[-1] + max(width, _WIDENING * ladder[-1]))
+    by_step = [coef if k < len(fit.ladder) else later for k in range(1, len(ladder))]
     for rows in blocks(len(now.age), max(1, _CELLS // n_draws)):
-        yield _continue_block(fit, model, coef, present, rows, np.array(ladder), rng)
+        yield _continue_block(model, by_step, fit.luck, present, rows, np.array(ladder), rng)
 
 
 def _continue_block(
-    fit: GrowthFit,
     model: GrowthModel,
-    coef: Coefficients,
+    by_step: list[Coefficients],
+    luck_variance: float,
     present: Present,
     rows: slice,
     ladder: Array,
@@ -121,11 +122,11 @@ def _continue_block(
     hours = clock.hour_of_day(ticks.ravel()).reshape(edges.shape)
     hours = (hours - hours[0] + now.clock) % 24
     seen, recent = now.seen[:, None].astype(_FLOAT), now.recent[:, None].astype(_FLOAT)
-    added = np.zeros((len(seen), coef.growth.shape[1]), _FLOAT)
-    spread = np.sqrt(np.log1p(fit.luck))
+    added = np.zeros((len(seen), by_step[0].growth.shape[1]), _FLOAT)
+    spread = np.sqrt(np.log1p(luck_variance))
     luck = rng.lognormal(-(spread**2) / 2, spread, added.shape).astype(_FLOAT)
     yield Continued(rows, now.age, added)
-    for age, width, hour in zip(edges, np.diff(edges, axis=0), hours, strict=False):
+    for coef, age, width, hour in zip(by_step, edges, np.diff(edges, axis=0), hours, strict=False):
         if not (width > 1e-9 * age).any():
             continue
         steps = model.prepare(now._replace(age=age, width=width, clock=hour))

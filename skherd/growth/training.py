@@ -21,7 +21,7 @@ from skherd.growth.result import GrowthFit
 from skherd.growth.solver import Observed, Posterior
 from skherd.growth.steps import Steps, read_steps, step_column
 
-_FEW_STEPS = 200
+_FEW_STEPS = 600
 
 
 class GrowthTraining(NamedTuple):

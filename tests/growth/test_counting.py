@@ -140,6 +140,7 @@ def test_period_totals_cover_their_periods_and_gaps_are_silent():
         [24] * 4,
         [2, 1, 0, 3],
     ]
+    assert count_arrivals(days, counts=[2, 1, 3], until=days[1])["arrivals"].tolist() == [2, 1]
     assert_frame_equal(count_arrivals(days.repeat([2, 1, 3])), steps)
 
 
