@@ -127,6 +127,15 @@ class Events:
         level = distinct_rows(self.condition.take(rows), [level])[0]
         return Cells.cross(level, self.log.group.take(rows))
 
+    def calendar(self, rows: Array, strata: Strata) -> list[Cells | Curve]:
+        """Follow some rows through the calendar, if there is one, apart for each condition."""
+        if self.log.time is None:
+            return []
+        rank = ranks(self.log.time.take(rows))
+        if self.condition.any():
+            rank = ranks(self.condition.take(rows) * len(rows) + rank)
+        return calendar(rank, self.log.group.take(rows), strata)
+
 
 class WithinThreads:
     """Compare each event with the later ones of its thread (Arellano and Bover, 1995).
@@ -183,11 +192,7 @@ class WithinThreads:
     def _factors(self) -> Iterator[Cells | Curve]:
         events, rows, log = self.events, self.rows, self.events.log
         yield self.positions
-        if log.time is not None:
-            rank = ranks(log.time.take(rows))
-            if events.condition.any():
-                rank = ranks(events.condition.take(rows) * len(rows) + rank)
-            yield from calendar(rank, log.group.take(rows), self.strata)
+        yield from events.calendar(rows, self.strata)
         if log.person is not None:
             yield events.cells(log.person.take(rows), rows)
 
@@ -249,8 +254,27 @@ class AcrossThreads:
         return self.strata.centre(h) * (self.others_share > 0)
 
     def terms(self) -> Terms:
-        """Return the moment's terms."""
-        terms = Terms.zeros(self.rows, self.strata)
-        for column in self.events.columns():
-            terms.add(self.instrument(column), column)
+        """Return the moment's terms, less the part of them that the calendar explains.
+
+        Threads that ran at different dates differ by that alone. The same linear fit is taken from
+        y and from s, and so from u, whatever w is. The slow curve is taken in full: a trust learnt
+        from its noisy fit would leave a part of the trend in. The periods' trust is learnt from y.
+        """
+        events, rows, strata = self.events, self.rows, self.strata
+        terms, factors = Terms.zeros(rows, strata), events.calendar(rows, strata)
+        fits = [SharedShifts(factors, strata, lone=events.lone is not None) for _ in "ys"]
+        h_moves, h_taste = np.zeros((2, len(factors), len(rows))), np.zeros(len(rows))
+        for column in events.columns():
+            terms.add(h := self.instrument(column), column)
+            if not factors:
+                continue
+            taste = _likely_taste(column.y, np.ones(len(column.y)), events.baseline).take(rows)
+            taste = taste if events.lone is None else taste * (1 - taste)
+            h_taste += h * taste
+            for moves, fit, values in zip(h_moves, fits, (column.y, column.seen), strict=True):
+                moves += h * fit.add(strata.centre(values.take(rows)), taste)
+        if factors:
+            trust = fits[0].solve(n_sure=1)[0]
+            for part, moves, fit in zip((terms.outcome, terms.seen), h_moves, fits, strict=True):
+                part -= dot(trust, moves - ratio(fit.shift_sum, fit.taste_sum) * h_taste)
         return terms

@@ -173,11 +173,15 @@ class SharedShifts:
             self.shift_sum += moves
         return moves
 
-    def solve(self) -> tuple[Array, Array]:
-        """Return the trust in each factor, and each event's sum of p d under that trust."""
+    def solve(self, n_sure: int = 0) -> tuple[Array, Array]:
+        """Return the trust in each factor, and each event's sum of p d under that trust.
+
+        The first ``n_sure`` factors are trusted in full.
+        """
         mean_shift = ratio(self.shift_sum, self.taste_sum)
         information = self.products - dot(mean_shift, self.shift_sum.T)
         # The ridge is a prior spread of 3 in trust, and keeps equal factors apart.
-        root = np.linalg.cholesky(information + np.eye(len(self.score)) / 9)
-        trust = nnls(root.T, np.linalg.solve(root, self.score))[0]
+        root = np.linalg.cholesky((information + np.eye(len(self.score)) / 9)[n_sure:, n_sure:])
+        score = (self.score - information[:, :n_sure].sum(axis=1))[n_sure:]
+        trust = np.r_[np.ones(n_sure), nnls(root.T, np.linalg.solve(root, score))[0]]
         return trust, dot(trust, mean_shift)

@@ -76,10 +76,14 @@ def test_by_gives_each_level_as_if_alone_and_their_difference():
     assert half_width[2] == pytest.approx(np.hypot(*half_width[:2]), rel=0.05)
 
 
-def test_a_period_in_the_baseline_keeps_a_calendar_trend_out_of_the_upper_row():
-    log = simulate(0, 0, n_threads=2000, per_question=2000, calendar=0.7)
-    assert measure(log).loc["at_most", "coef"] > 0.2
-    assert abs(measure(log, baseline=log["time"] // 5).loc["at_most", "coef"]) < 0.05
+@pytest.mark.parametrize("world", [{"calendar": 1}, {"calendar": 1.5, "n_classes": 5}])
+@pytest.mark.parametrize("copying", [0, 0.3])
+def test_a_calendar_trend_stays_out_of_the_upper_row(copying, world):
+    log = simulate(0, copying, n_threads=2000, per_question=40, **world)
+    undated = measure(log, baseline=log["question"], time=None)
+    assert undated.loc["at_most", "ci_low"] > copying + 0.05
+    most = measure(log, baseline=log["question"]).loc["at_most"]
+    assert most["coef"] == pytest.approx(copying, abs=0.05)
 
 
 def test_people_who_repeat_themselves_are_not_copying():
