@@ -1,7 +1,7 @@
 """What all estimators do: check parameters and columns, and leave nothing of a failed fit."""
 
 import math
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from numbers import Integral, Real
 from typing import Any
@@ -61,6 +61,15 @@ def read_as_fitted(estimator: Any, X: Any, needed: Collection[int] | None = None
             )
         raise
     return table
+
+
+def for_each_row(predict: Callable[[Any], Any], X: Any, columns: pd.Index | None) -> Any:
+    """Predict a table, or lazily each partition of a Dask frame, under the given columns."""
+    if not is_dask(X):
+        return predict(X)
+    from skherd._dask.frames import map_rows
+
+    return map_rows(predict, X, columns)
 
 
 def _forget_fit(estimator: Any) -> None:

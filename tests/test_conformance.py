@@ -87,13 +87,10 @@ class WithImpressions(SelectionCorrectedEngagement):
             lambda i: shown if i == len(table.names) else table.column(i),
         )
 
-    _fit = fit_through_view("skherd.engagement.estimator", SelectionCorrectedEngagement._fit)
-
-    def _predict(self, table, *args):
-        return super()._predict(self.view(table, None), *args)
+    _fit = fit_through_view("skherd._columns.source", SelectionCorrectedEngagement._fit)
 
     def _read(self, X, **_):
-        return read_as_fitted(self, X)
+        return self.view(read_as_fitted(self, X), None)
 
 
 class AsSteps(BassRegressor):

@@ -12,7 +12,8 @@ from skherd._columns.terms import Term
 from skherd._core import sparse_solvers
 from skherd._core.design import Columns, build_design
 from skherd._core.newton import maximise
-from skherd._core.objective import Objective
+from skherd._core.objective import Objective, Part
+from skherd._core.parts import Parts
 from skherd._core.system import Penalty
 from skherd.engagement.model import Engagement
 from skherd.engagement.reach_effect import LogRatio
@@ -52,11 +53,13 @@ def problem(kind, widths, n_rows=300):
     counts, trials = rng.poisson(8, (2, n_rows)) * [[1.0], [30.0]] + [[0], [50]]
     shares = rng.dirichlet([1] * n_bins, n_rows).T
     model = (
-        LogRatio.of(counts, trials, None)
+        LogRatio(np.log(counts + 1), 100 / trials)
         if kind == "reach"
         else Engagement(shares, trials, counts, kind)
     )
-    objective = Objective(model, design, rng.random(n_rows), Penalty.of(design, 2.0, 3.0))
+    objective = Objective(
+        Parts([Part(model, design, rng.random(n_rows))]), design, Penalty.of(design, 2.0, 3.0)
+    )
     return objective, rng.normal(0, 0.3, design.n_coefficients)
 
 

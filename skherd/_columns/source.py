@@ -21,13 +21,25 @@ class Source:
     def __init__(self, sample: Sample) -> None:
         self.sample, self.header, self.n_rows = sample, sample.table, sample.table.n_rows
 
-    def outline(self, labels: Iterable[int | None], terms: Iterable[int] = ()) -> Sample:
-        """Return rows that show every level of ``labels``, and the levels or range of ``terms``."""
+    def outline(
+        self,
+        labels: Iterable[int | None],
+        terms: Iterable[int] = (),
+        others: Iterable[int | None] = (),
+    ) -> Sample:
+        """Return rows that show every level of ``labels``, and the levels or range of ``terms``.
+
+        They also have the ``others``, such as ids.
+        """
         return self.sample
 
     def parts(self, columns: Iterable[int | None], together: Sequence[int] = ()) -> Parts[Sample]:
         """Return at least the given columns. Rows that agree in ``together`` share a part."""
         return Parts([self.sample])
+
+    def with_outcomes(self, positions: list[int]) -> "Source":
+        """Return the same rows, with some of their columns as y."""
+        return Source(self.sample._replace(y=[*map(self.header.column, positions)], is_flat=False))
 
     def require_memory(self, feature: str, cure: str) -> None:
         """Refuse a feature that needs all rows at once, unless they are in memory."""

@@ -29,9 +29,13 @@ class Columns(NamedTuple):
     sizes: Array
 
     @classmethod
-    def of(cls, columns: Iterable[Array], n_rows: int) -> "Columns":
-        """Stack some columns."""
+    def of(cls, columns: Iterable[Array], n_rows: int, like: "Columns | None" = None) -> "Columns":
+        """Stack some columns. Those of a part are centred ``like`` those of the whole."""
         small = [_as_bytes(column) for column in columns]
+        if like is not None and like.centres.any():
+            return like._replace(values=np.array(small, dtype=float) - like.centres[:, None])
+        if like is not None:
+            return like._replace(values=np.array(small).reshape(-1, n_rows))
         if all(column.dtype == np.uint8 for column in small):
             values = np.array(small, dtype=np.uint8).reshape(-1, n_rows)
             return cls(values, np.zeros(len(values)), np.maximum(values.max(axis=1), 1.0))
@@ -88,6 +92,11 @@ class Design(NamedTuple):
         return self.controls[self.absorbed[0]].codes if len(self.absorbed) == 1 else None
 
     @property
+    def is_dense_but_for_one(self) -> bool:
+        """Whether the only wide term, if there is any, is one fixed effect."""
+        return self.n_formed == self.n_dense and len(self.absorbed) <= 1
+
+    @property
     def content_targets(self) -> sparse.csr_array:
         """The matrix that picks out the content's coefficients."""
         return summing_matrix(self.content, self.n_coefficients).T
@@ -106,6 +115,16 @@ class Design(NamedTuple):
     def sizes(self) -> Array:
         """How far a unit of each coefficient moves a row that has its term."""
         return self._pad([columns.sizes for columns in self.dense], 1)
+
+    @property
+    def level_codes(self) -> list[Array]:
+        """Each row's level of each fixed effect."""
+        return [control.codes for control in self.controls if control.codes is not None]
+
+    def level_totals(self, values: Array | None) -> list[Array]:
+        """Sum a value of each row, or count the rows, within each level of each fixed effect."""
+        fixed = ((c.codes, c.n_levels) for c in self.controls if c.codes is not None)
+        return [np.bincount(codes, values, n_levels) for codes, n_levels in fixed]
 
     def control_effects(self, coef: Array) -> list[Array]:
         """Return each control's slope, or its levels' effects. A dense one's first is zero."""
@@ -148,6 +167,7 @@ def build_design(
     sparse_content: sparse.csr_array | None,
     controls: Sequence[Term],
     order: Array | None = None,
+    like: Design | None = None,
 ) -> Design:
     """Lay out the content and the controls. ``order`` lists the content as the caller does."""
     n_rows = content.values.shape[1]
@@ -167,7 +187,10 @@ def build_design(
 
     codes = {i: controls[i].values.astype(np.uint8) for i in narrow}
     indicators = (codes[i] == level for i in narrow for level in range(1, widths[i]))
-    dense = [content, Columns.of((controls[i].values for i in slopes), n_rows)]
+    dense = [
+        content,
+        Columns.of((controls[i].values for i in slopes), n_rows, like and like.dense[1]),
+    ]
     dense.append(Columns.of(indicators, n_rows))
     parts = [] if sparse_content is None else [sparse_content]
     parts += [summing_matrix(controls[i].values, widths[i]).T for i in wide]

@@ -7,8 +7,9 @@ import numpy as np
 from scipy import sparse
 
 from skherd._core.expansion import Expansion
-from skherd._core.jackknife import Jackknife, Shifts, standard_errors
+from skherd._core.jackknife import Shifts, jackknife, standard_errors
 from skherd._core.objective import Objective
+from skherd._core.parts import Parts
 from skherd._core.ridge import Cells, Posterior
 from skherd._groups import ratio
 from skherd._summary import Estimates
@@ -22,7 +23,7 @@ class TermErrors(NamedTuple):
     """
 
     is_free: Array
-    ways: list[Shifts]
+    ways: list[Parts[Shifts]]
     std_err: Array
     dof: Array
     posterior: Array | None = None
@@ -37,15 +38,17 @@ class TermErrors(NamedTuple):
 
     def plus(self, other: "TermErrors") -> "TermErrors":
         """Return the errors of each term plus its counterpart: for shrunken ones, a bound."""
-        ways = [own.plus(theirs) for own, theirs in zip(self.ways, other.ways, strict=True)]
+        ways = [
+            own.map(Shifts.plus, theirs) for own, theirs in zip(self.ways, other.ways, strict=True)
+        ]
         std_err, dof = self.std_err + other.std_err, np.minimum(self.dof, other.dof)
         return TermErrors(self.is_free, ways, std_err, dof)
 
 
 class ErrorMethod(NamedTuple):
-    """How errors are found. ``is_chosen`` says that the ridge was picked from the data."""
+    """The jackknife's ``keys``, the ridge's ``cells``, and whether the data picked the ridge."""
 
-    jackknife: Jackknife
+    keys: list[Array]
     cells: Cells | None
     is_chosen: bool
 
@@ -55,22 +58,22 @@ class ErrorMethod(NamedTuple):
         near: Expansion,
         coef: Array,
         further: sparse.csr_array | None = None,
-    ) -> tuple[TermErrors, list[Shifts]]:
+    ) -> tuple[TermErrors, list[Parts[Shifts]]]:
         """Return the content's errors, and the jackknife's shifts of ``further @ coef``."""
         design, ridge = objective.design, objective.penalty.ridge
         is_free = ridge[design.content] == 0
         targets, n_free = design.content_targets[is_free], np.count_nonzero(is_free)
         if further is not None:
             targets = sparse.vstack([targets, further], format="csr")
-        ways = self.jackknife.shifts(objective, near, coef, targets) if targets.shape[0] else []
-        own = [way.select(slice(n_free)) for way in ways if n_free]
+        ways = jackknife(objective, near, coef, targets, self.keys) if targets.shape[0] else []
+        own = [way.map(lambda own: own.select(slice(n_free))) for way in ways if n_free]
         errors = TermErrors(is_free, own, np.empty(0), np.empty(0))
         if self.cells is not None:
             posterior = Posterior.of(objective, near.system, coef, self.cells)
             std_err, dof = posterior.errors(ridge, self.cells, self.is_chosen)
             root = near.system.inverse.root[design.content] if design.can_be_formed else None
             errors = TermErrors(is_free, own, std_err, dof, None if root is None else root @ root.T)
-        return errors, [way.select(slice(n_free, None)) for way in ways]
+        return errors, [way.map(lambda own: own.select(slice(n_free, None))) for way in ways]
 
 
 def correlations(outcomes: Sequence[TermErrors]) -> tuple[Array, Array]:
@@ -82,8 +85,12 @@ def correlations(outcomes: Sequence[TermErrors]) -> tuple[Array, Array]:
             matrix[i * n : i * n + n, i * n : i * n + n] = errors.posterior
     else:
         covered, matrix = first.is_free, np.zeros((np.sum(first.is_free) * len(outcomes),) * 2)
-        for i, way in enumerate(first.ways[:2]):
-            shifts = np.hstack([errors.ways[i].values for errors in outcomes])
-            matrix += (shifts.T * way.copies) @ shifts
+        for way, *others in [*zip(*(errors.ways for errors in outcomes), strict=True)][:2]:
+            matrix += way.sum(_cross_products, *others)
     scale = np.sqrt(matrix.diagonal())
     return covered, ratio(matrix, np.outer(scale, scale))
+
+
+def _cross_products(*outcomes: Shifts) -> Array:
+    shifts = np.hstack([own.values for own in outcomes])
+    return (shifts.T * outcomes[0].copies) @ shifts

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from skherd._core.design import Design
-from skherd._core.objective import BLOCK_ROWS, Objective
+from skherd._core.objective import BLOCK_ROWS, Objective, Part
 from skherd._core.system import Penalty, System
 from skherd._groups import (
     dot,
@@ -72,22 +72,21 @@ class ClusterSums(NamedTuple):
         """Tell whether the sums can be taken, and take less room than the rows."""
         n_clusters, levels = int(clusters.max()) + 1, design.absorbed_codes
         return (
-            design.n_formed == design.n_dense
-            and len(design.absorbed) <= 1
+            design.is_dense_but_for_one
             and n_clusters * max(_LARGE_CLUSTER, design.n_dense**2 / 4) < len(clusters)
             and (levels is None or is_constant_within(clusters, levels, one_row_each(levels)))
         )
 
     @classmethod
-    def of(cls, objective: Objective, coef: Array, clusters: Array) -> "ClusterSums":
+    def of(cls, rows: Part, coef: Array, clusters: Array) -> "ClusterSums":
         """Take the sums."""
-        design, wide_part = objective.design, objective.wide_part(coef)
+        design, wide_part = rows.design, rows.wide_part(coef)
         p, codes, n_clusters = design.n_dense, design.absorbed_codes, int(clusters.max()) + 1
         gradients, informations = np.empty((n_clusters, p)), np.empty((n_clusters, p, p))
         levels, owner = np.zeros((len(coef) - p, p + 2)), np.zeros(len(coef) - p, dtype=np.intp)
 
         def add_up(part: WholeClusters) -> None:
-            jacobian, residual, scale = objective.block(part.rows, coef, wide_part).least_squares()
+            jacobian, residual, scale = rows.block(part.rows, coef, wide_part).least_squares()
             members = clusters[part.rows]
             for start, stop in pairwise(part.edges):
                 own, g = jacobian[:, start:stop], members[start]
@@ -104,7 +103,7 @@ class ClusterSums(NamedTuple):
                 gradients[g] -= score[mine] @ means[mine]
                 informations[g] -= cross[mine].T @ means[mine]
 
-        map_threads(add_up, list(whole_clusters(clusters)), objective.n_jobs)
+        map_threads(add_up, list(whole_clusters(clusters)), rows.n_jobs)
         return cls(coef, gradients, informations, levels, owner)
 
     def linearise(
@@ -117,7 +116,7 @@ class ClusterSums(NamedTuple):
         means = ratio(cross, weight[:, None])
         gradient = np.append(draws @ self.gradients + score @ means, score)
         dense = np.tensordot(draws, self.informations, 1) + cross.T @ means
-        system = System(design, penalty, dense, cross, weight, np.empty(0))
+        system = System(design, penalty, dense, cross, weight, None)
         return gradient - penalty.pull(self.coef, design.n_intercepts), system
 
 
@@ -130,11 +129,13 @@ class Expansion(NamedTuple):
     sums: ClusterSums | None
 
     @classmethod
-    def of(cls, objective: Objective, coef: Array, clusters: Array | None) -> "Expansion":
+    def of(cls, objective: Objective, coef: Array) -> "Expansion":
         """Pass over the rows once."""
-        if clusters is None or not ClusterSums.suit(objective.design, clusters):
-            return cls(coef, *objective.linearise(coef), None)
-        return cls.of_sums(objective, ClusterSums.of(objective, coef, clusters))
+        if not objective.parts.is_lazy and len((rows := objective.parts.whole()).ways) == 1:
+            clusters = rows.ways[0].codes
+            if ClusterSums.suit(rows.design, clusters):
+                return cls.of_sums(objective, ClusterSums.of(rows, coef, clusters))
+        return cls(coef, *objective.linearise(coef), None)
 
     @classmethod
     def of_sums(

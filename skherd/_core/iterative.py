@@ -1,5 +1,6 @@
 """Solving for tens of thousands of words, by conjugate gradients."""
 
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -7,15 +8,18 @@ from scipy import sparse
 from scipy.sparse.linalg import LinearOperator
 
 from skherd._core.sparse_solvers import conjugate_gradients
-from skherd._core.system import Inverse, System
+from skherd._core.system import Inverse, System, wide_block
 from skherd._typing import Array
 
 
+@dataclass(frozen=True)
 class IterativeSystem(System):
     """A system with too much sparse content to form, all of it under a ridge.
 
     The other terms make a system of their own, which is eliminated from the content's.
     """
+
+    row_weights: Array
 
     def solve(self, gradient: Array, tolerance: float = 1e-3) -> Array:
         """Return the Newton step for a gradient, to a relative tolerance."""
@@ -87,7 +91,12 @@ class IterativeSystem(System):
             else c
             for c in design.controls
         ]
-        design = design._replace(wide=self._parts[1], n_sparse_content=0, controls=controls)
+        content = design.content[design.content < design.n_dense]
+        design = design._replace(
+            wide=self._parts[1], n_sparse_content=0, content=content, controls=controls
+        )
         penalty = self.penalty._replace(ridge=np.delete(self.penalty.ridge, self._words))
         cross, diagonal = self.cross[n:], self.diagonal[n:]
-        return System(design, penalty, self.dense, cross, diagonal, self.row_weights)
+        return System(
+            design, penalty, self.dense, cross, diagonal, wide_block(design, self.row_weights)
+        )

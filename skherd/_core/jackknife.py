@@ -6,6 +6,7 @@ shift is one Newton step from the full fit: ``(H - H_g)^-1 s_g``.
 
 from collections.abc import Sequence
 from dataclasses import replace
+from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -13,10 +14,11 @@ from scipy import sparse
 
 from skherd._clusters import Clusters
 from skherd._core.expansion import Expansion, WholeClusters, cells_of, whole_clusters
-from skherd._core.objective import Objective
+from skherd._core.objective import Objective, Part
+from skherd._core.parts import Parts
 from skherd._core.system import System, arbitrary_direction
 from skherd._groups import ratio, summing_matrix
-from skherd._summary import jackknife_errors
+from skherd._summary import errors_from_powers, powers_of_shifts
 from skherd._threads import map_threads
 from skherd._typing import Array
 
@@ -43,51 +45,46 @@ class Shifts(NamedTuple):
         return Shifts(self.values + other.values, self.copies, self.is_lost | other.is_lost)
 
 
-def standard_errors(ways: Sequence[Shifts]) -> tuple[Array, Array]:
+def standard_errors(ways: Sequence[Parts[Shifts]]) -> tuple[Array, Array]:
     """Return errors and degrees of freedom, from one way of clustering or from two and their cells.
 
     Two ways have the variance ``V_a + V_b - V_ab`` (Cameron, Gelbach and Miller, 2011), which is
     noisy, and so is never taken below either way's own.
     """
-    errors, dofs = np.array([jackknife_errors(w.values, w.copies) for w in ways]).swapaxes(0, 1)
+    sums = [
+        way.sum(lambda own: (powers_of_shifts(*own[:2]), own.copies.sum(), own.is_lost))
+        for way in ways
+    ]
+    errors, dofs = np.array([errors_from_powers(*way[:2]) for way in sums]).swapaxes(0, 1)
     std_err, dof = errors[0], dofs[0]
     if len(ways) > 1:
         first, second, cells = errors**2
         std_err = np.sqrt(np.max([first, second, first + second - cells], axis=0))
         dof = np.where(first > second, dofs[0], dofs[1])
-    is_lost = np.any([way.is_lost for way in ways], axis=0) | (std_err == 0)
+    is_lost = np.any([way[2] for way in sums], axis=0) | (std_err == 0)
     return np.where(is_lost, np.inf, std_err), dof
 
 
-class Jackknife(NamedTuple):
-    """The ways of clustering, and how their clusters are left out.
+def jackknife(
+    objective: Objective, near: Expansion, coef: Array, targets: sparse.csr_array, keys: list[Array]
+) -> list[Parts[Shifts]]:
+    """Return each way's shifts of ``targets @ coef``, given an expansion at or near it.
 
-    Where each solve is long, clusters are dealt into a few groups in the order of their totals of
-    ``keys``, and the groups are left out. With no keys, each cluster is.
+    Where each solve is long, there are ``keys``. Clusters are then dealt into a few groups in the
+    order of their totals of those, and the groups are left out.
     """
-
-    ways: list[Clusters]
-    keys: list[Array] | None
-
-    @property
-    def codes(self) -> Array | None:
-        """The clusters whose sums are all that is needed, if there are such."""
-        [first, *others] = self.ways
-        return None if others or self.keys or first.kind == "row" else first.codes
-
-    def shifts(
-        self, objective: Objective, near: Expansion, coef: Array, targets: sparse.csr_array
-    ) -> list[Shifts]:
-        """Return each way's shifts of ``targets @ coef``, given an expansion at or near it."""
-        if self.keys:
-            return [_by_group(objective, coef, way, self.keys, targets) for way in self.ways]
-        leave = _LeaveOut(near.system, targets)
-        if near.sums is None:
-            return [leave.by_rows(objective, coef, way) for way in self.ways]
+    if keys:
+        ways = objective.parts.whole().ways
+        return [Parts([_by_group(objective, coef, way, keys, targets)]) for way in ways]
+    leave = _LeaveOut(near.system, targets)
+    if near.sums is not None:
         sums, root = near.sums, leave.root
         gradients = sums.gradients - sums.informations @ (coef - sums.coef)[: len(root)]
         solved = leave.by_sums(gradients @ root, root.T @ sums.informations @ root)
-        return [leave.collect([solved], self.ways[0])]
+        return [Parts([leave.collect([solved], objective.parts.whole().ways[0])])]
+    found = objective.parts.map(lambda part: [leave.by_rows(part, coef, way) for way in part.ways])
+    n_ways = 1 if objective.parts.is_lazy else len(found.whole())
+    return [found.map(itemgetter(i)).keep() for i in range(n_ways)]
 
 
 class _LeaveOut:
@@ -98,7 +95,8 @@ class _LeaveOut:
     """
 
     def __init__(self, system: System, targets: sparse.csr_array) -> None:
-        self.system, self.root = system, system.inverse.root
+        self.root, self.level_weights = system.inverse.root, system.level_weights
+        self.level_means = system.level_means
         self.targets = targets[:, : len(self.root)] @ self.root
         self.probe = arbitrary_direction(self.root.shape[1])
 
@@ -106,11 +104,11 @@ class _LeaveOut:
         right = np.dstack([gradients, np.broadcast_to(self.probe, gradients.shape)])
         return self._to_targets(_solve_rest(informations, right))
 
-    def by_rows(self, objective: Objective, coef: Array, clusters: Clusters) -> Shifts:
-        design, wide_part = objective.design, objective.wide_part(coef)
+    def by_rows(self, rows: Part, coef: Array, clusters: Clusters) -> Shifts:
+        design, wide_part = rows.design, rows.wide_part(coef)
 
         def leave_out(part: WholeClusters) -> Array:
-            jacobian, residual, scale = objective.block(part.rows, coef, wide_part).least_squares()
+            jacobian, residual, scale = rows.block(part.rows, coef, wide_part).least_squares()
             if clusters.kind == "row":  # leave out one copy of a weighted row
                 share = 1 / np.sqrt(clusters.copies[part.rows])
                 jacobian, residual, scale = jacobian * share, residual * share, scale * share
@@ -123,7 +121,7 @@ class _LeaveOut:
             return self._by_size(part.edges, white, residual)
 
         parts = list(whole_clusters(clusters.codes))
-        return self.collect(map_threads(leave_out, parts, objective.n_jobs), clusters)
+        return self.collect(map_threads(leave_out, parts, rows.n_jobs), clusters)
 
     def collect(self, solved: list[Array], clusters: Clusters) -> Shifts:
         probes = np.max([np.abs(part[:, :, 1]).max(axis=0) for part in solved], axis=0)
@@ -156,11 +154,11 @@ class _LeaveOut:
         """Partial the absorbed fixed effect out of some clusters' rows, in place."""
         cell, _, found = cells_of(clusters, levels)
         present, level = np.unique(levels, return_inverse=True)
-        white -= (self.system.level_means[present] @ self.root)[level] * scale[:, None]
+        white -= (self.level_means[present] @ self.root)[level] * scale[:, None]
         # Where a level spans clusters, its own estimate moves too when one of them is left out.
         # With h a cell's share of its level, dividing its mean by sqrt(1 - h) allows for that.
         own = np.bincount(cell, scale * scale)
-        left = 1 - ratio(own, self.system.level_weights[found])
+        left = 1 - ratio(own, self.level_weights[found])
         stretch = ratio(1 / np.sqrt(np.where(left > _DAMPING, left, 1)) - 1, own)
         if stretch.any():
             adding = summing_matrix(cell, len(found), scale)
@@ -199,13 +197,13 @@ def _by_group(
     order = np.lexsort([np.bincount(clusters.codes, key) / clusters.copies for key in keys])
     copies, ends = np.rint(clusters.copies), np.empty(len(order))
     ends[order] = np.cumsum(copies[order])
-    n_groups = int(min(N_GROUPS, copies.sum()))
+    n_groups, rows = int(min(N_GROUPS, copies.sum())), objective.parts.whole()
 
     def shift(group: int) -> tuple[Array, Array]:
         inside = np.ceil((ends - group) / n_groups) - np.ceil((ends - copies - group) / n_groups)
-        weights = objective.weigh((1 - inside / copies).take(clusters.codes))
-        gradient, system = replace(objective, weights=weights, n_jobs=None).linearise(coef)
+        rest = replace(rows, n_jobs=None).without((inside / copies).take(clusters.codes))
+        gradient, system = replace(objective, parts=Parts([rest])).linearise(coef)
         return -(targets @ system.solve(gradient)), system.unidentified(targets)
 
-    shifts, lost = zip(*map_threads(shift, range(n_groups), objective.n_jobs), strict=True)
+    shifts, lost = zip(*map_threads(shift, range(n_groups), rows.n_jobs), strict=True)
     return Shifts(np.array(shifts), np.ones(n_groups), np.any(lost, axis=0))

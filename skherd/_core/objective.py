@@ -1,16 +1,17 @@
-"""A model's penalised log-likelihood, with its gradient and information, as a sum over blocks."""
+"""A model's penalised log-likelihood, with its gradient and information, as a sum over parts."""
 
-from dataclasses import dataclass
-from functools import cached_property, reduce
-from operator import add
-from typing import Generic, NamedTuple, Protocol, TypeVar
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Generic, NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
 from scipy import sparse
 
+from skherd._clusters import Clusters
 from skherd._core.design import Design
 from skherd._core.iterative import IterativeSystem
-from skherd._core.system import Penalty, System
+from skherd._core.parts import Parts, add
+from skherd._core.system import Penalty, System, wide_block
 from skherd._groups import blocks, dot, ratio
 from skherd._threads import map_threads
 from skherd._typing import Array, Rows
@@ -68,23 +69,32 @@ class Block(NamedTuple):
         return jacobian, ratio(self.fit.score, root), scale
 
 
-class Evaluation(NamedTuple):
-    """The objective at some coefficients, with each row's mean."""
+class Sums(NamedTuple):
+    """What rows add to an objective. The last four are the information's, as in `System`."""
 
     value: float
     gradient: Array
-    system: System | None
+    dense: Array
+    cross: Array
+    diagonal: Array
+    wide_block: sparse.csr_array | None
+
+
+class RowValues(NamedTuple):
+    """Each row's mean and, where the system has wide terms, its information."""
+
     mean: Array
+    information: Array
 
 
 @dataclass(frozen=True)
-class Objective(Generic[ModelType]):
-    """A model with its terms, its rows' frequency weights and its penalty."""
+class Part(Generic[ModelType]):
+    """Some whole clusters: their model, terms, frequency weights and ways of clustering."""
 
     model: ModelType
     design: Design
     weights: Array | None
-    penalty: Penalty
+    ways: Sequence[Clusters] = ()
     n_jobs: int | None = None
 
     @property
@@ -95,6 +105,10 @@ class Objective(Generic[ModelType]):
     def weigh(self, values: Array) -> Array:
         """Multiply a value of each row by the row's weight."""
         return values if self.weights is None else self.weights * values
+
+    def without(self, rows: Array) -> Self:
+        """Give the marked rows no weight, or take off the given share of it."""
+        return replace(self, weights=self.weigh(1.0 - rows))
 
     def wide_part(self, coef: Array) -> Array | None:
         """Return what the wide terms add to each row."""
@@ -110,11 +124,19 @@ class Objective(Generic[ModelType]):
             fit = RowFit(fit.mean, fit.slopes, *(weights * part for part in fit[2:]))
         return Block(fit, terms, fit.slopes.sum(axis=0))
 
-    def __call__(self, coef: Array, with_system: bool = False) -> Evaluation:
-        """Evaluate all rows."""
-        design, wide_part, p = self.design, self.wide_part(coef), self.design.n_dense
+    def row_scores(self, coef: Array) -> Array:
+        """Return each row's score and information in its linear predictor."""
+        wide_part, found = self.wide_part(coef), np.empty((2, self.n_rows))
+        for rows in blocks(self.n_rows, BLOCK_ROWS):
+            fit, _, slope = self.block(rows, coef, wide_part)
+            found[:, rows] = fit.score * slope, fit.precision * slope**2
+        return found
+
+    def evaluate(self, coef: Array, with_system: bool) -> tuple[Sums, RowValues]:
+        """Pass over the rows, in blocks that fit the processor's cache."""
+        wide, wide_part, p = self.design.wide, self.wide_part(coef), self.design.n_dense
         mean = np.empty(self.n_rows)
-        row_scores, row_weights = np.empty((2, 0 if design.wide is None else self.n_rows))
+        scores, information = np.empty((2, 0 if wide is None else self.n_rows))
 
         def add_up(lane: list[slice]) -> tuple[float, Array, Array, Array]:
             value, gradient = 0.0, np.zeros(p)
@@ -124,47 +146,73 @@ class Objective(Generic[ModelType]):
                 mean[rows] = block.fit.mean
                 value += block.fit.value.sum()
                 gradient += block.gradient()
-                if design.wide is not None:
-                    row_scores[rows] = block.fit.score * block.slope
+                if wide is not None:
+                    scores[rows] = block.fit.score * block.slope
                 if with_system:
                     jacobian, _, scale = block.least_squares()
                     dense += dot(jacobian, jacobian.T)
-                    if design.wide is not None:
-                        row_weights[rows] = scale * scale
-                        cross += _scaled(design.wide[rows], scale).T @ jacobian.T
+                    if wide is not None:
+                        information[rows] = scale * scale
+                        cross += _scaled(wide[rows], scale).T @ jacobian.T
             return value, gradient, dense, cross
 
-        lanes = map_threads(add_up, self._lanes, self.n_jobs)
-        value, gradient, dense, cross = (reduce(add, parts) for parts in zip(*lanes, strict=True))
-        if design.wide is not None:
-            gradient = np.append(gradient, row_scores @ design.wide)
-        system = None
-        if with_system:
-            diagonal = np.empty(0) if design.wide is None else row_weights @ design.wide.power(2)
-            kind = System if design.can_be_formed else IterativeSystem
-            system = kind(design, self.penalty, dense, cross, diagonal, row_weights)
-        pull = self.penalty.pull(coef, design.n_intercepts)
-        return Evaluation(value - pull @ coef / 2, gradient - pull, system, mean)
+        pieces = blocks(self.n_rows, max(BLOCK_ROWS, len(coef) - p))
+        lanes = [pieces[lane::_LANES] for lane in range(min(_LANES, len(pieces)))]
+        value, gradient, dense, cross = add(*map_threads(add_up, lanes, self.n_jobs))
+        diagonal = np.empty(0)
+        if wide is not None:
+            gradient = np.append(gradient, scores @ wide)
+            diagonal = information @ wide.power(2) if with_system else diagonal
+        block = wide_block(self.design, information) if with_system else None
+        return Sums(value, gradient, dense, cross, diagonal, block), RowValues(mean, information)
 
-    def row_scores(self, coef: Array) -> Array:
-        """Return each row's score and information in its linear predictor."""
-        wide_part, found = self.wide_part(coef), np.empty((2, self.n_rows))
-        for rows in blocks(self.n_rows, BLOCK_ROWS):
-            fit, _, slope = self.block(rows, coef, wide_part)
-            found[:, rows] = fit.score * slope, fit.precision * slope**2
-        return found
+
+class Evaluation(NamedTuple):
+    """The objective at some coefficients, with each row's mean."""
+
+    value: float
+    gradient: Array
+    system: System | None
+    means: Parts[Array]
+
+
+@dataclass(frozen=True)
+class Objective(Generic[ModelType]):
+    """The sum over some parts, less a penalty. ``design`` is laid out as all of theirs are."""
+
+    parts: Parts[Part[ModelType]]
+    design: Design
+    penalty: Penalty
+
+    def map(self, function: Callable[..., Part[ModelType]], *others: Parts[Array]) -> Self:
+        """Change each part."""
+        return replace(self, parts=self.parts.map(function, *others))
+
+    def penalised(self, ridge: Array | None = None, spread: float | None = None) -> Self:
+        """Change the penalty."""
+        ridge = self.penalty.ridge if ridge is None else ridge
+        spread = self.penalty.spread if spread is None else spread
+        return replace(self, penalty=Penalty(ridge, spread))
+
+    def __call__(self, coef: Array, with_system: bool = False) -> Evaluation:
+        """Evaluate all rows."""
+        design, found = self.design, self.parts.map(lambda part: part.evaluate(coef, with_system))
+        value, gradient, dense, cross, diagonal, block = found.sum(lambda own: own[0])
+        system = None
+        if with_system and design.can_be_formed:
+            system = System(design, self.penalty, dense, cross, diagonal, block)
+        elif with_system:
+            by_row = found.whole()[1].information
+            system = IterativeSystem(design, self.penalty, dense, cross, diagonal, None, by_row)
+        pull = self.penalty.pull(coef, design.n_intercepts)
+        means = found.map(lambda own: own[1].mean)
+        return Evaluation(value - pull @ coef / 2, gradient - pull, system, means)
 
     def linearise(self, coef: Array) -> tuple[Array, System]:
         """Return the gradient and the information."""
         _, gradient, system, _ = self(coef, with_system=True)
         assert system is not None
         return gradient, system
-
-    @cached_property
-    def _lanes(self) -> list[list[slice]]:
-        n_wide = self.design.n_coefficients - self.design.n_dense
-        parts = blocks(self.n_rows, max(BLOCK_ROWS, n_wide))
-        return [parts[lane::_LANES] for lane in range(min(_LANES, len(parts)))]
 
 
 def _scaled(matrix: sparse.csr_array, by_row: Array) -> sparse.csr_array:

@@ -37,6 +37,10 @@ class Parts(Generic[Item]):
         """Add up something of each part: numbers, arrays, or tuples and lists of those."""
         return add(*self.collect(function, *others))
 
+    def first(self) -> Item:
+        """Return the first part, in memory."""
+        return self.items[0]
+
     def whole(self) -> Item:
         """Return all the rows, for the few methods that need them in memory."""
         [item] = self.items

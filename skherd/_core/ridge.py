@@ -6,16 +6,16 @@ cluster with the same content share their luck, so ``phi`` is measured on the to
 """
 
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import brentq
 
-from skherd._clusters import Clusters
-from skherd._core.objective import Objective
+from skherd._core.objective import Objective, Part
+from skherd._core.parts import Parts
 from skherd._core.system import Penalty, System, arbitrary_direction
-from skherd._groups import distinct_rows, ratio
+from skherd._groups import distinct_rows, one_row_each, ratio
 from skherd._typing import Array
 
 _PROBES_FOR_A_SUM, _PROBES_FOR_EACH = 2, 30
@@ -23,26 +23,40 @@ _DECADES = 8
 
 
 class Cells(NamedTuple):
-    """Each row's cell, each cell's copies, and how many cells the free terms leave over."""
+    """Each row's cell within its part, and how many cells the free terms leave over."""
 
-    codes: Array
-    copies: Array
+    codes: Parts[Array]
     dof: float
 
     @classmethod
-    def of(cls, objective: Objective, clusters: Clusters) -> "Cells":
+    def of(cls, objective: Objective) -> "Cells":
         """Split the clusters by their content."""
-        design, weights = objective.design, objective.weights
-        content = design.content_part(arbitrary_direction(len(design.content)))
-        codes, rows = distinct_rows(clusters.codes, [content.astype(np.float32)])
-        n_free = 1 + float(np.sum(objective.penalty.ridge[design.content] == 0))
-        for levels in (control.codes for control in design.controls if control.codes is not None):
-            # A level takes up a whole degree of freedom only if no cell reaches outside it.
-            both, one = distinct_rows(codes, [levels])
-            inside, cell, level = (np.bincount(x, weights) for x in (both, codes, levels))
-            n_free += np.sum(inside**2 / cell[codes[one]] / level[levels[one]]) - 1
-        copies = clusters.copies[clusters.codes[rows]]
-        return cls(codes, copies, max(copies.sum() - n_free, 1))
+        design, parts = objective.design, objective.parts
+        cells = parts.map(_split_by_content).keep()
+        sizes = parts.sum(lambda part: part.design.level_totals(part.weights))
+
+        def count_left(part: Part, codes: Array) -> float:
+            clusters, cell = part.ways[0], np.bincount(codes, part.weights)
+            n_left = clusters.copies[clusters.codes[one_row_each(codes)]].sum()
+            for levels, size in zip(part.design.level_codes, sizes, strict=True):
+                # A level takes up a whole degree of freedom only if no cell reaches outside it.
+                both, one = distinct_rows(codes, [levels])
+                inside = np.bincount(both, part.weights)
+                n_left -= np.sum(inside**2 / cell[codes[one]] / size[levels[one]])
+            return n_left
+
+        n_free = 1 - len(sizes) + np.sum(objective.penalty.ridge[design.content] == 0)
+        return cls(cells, max(parts.sum(count_left, cells) - n_free, 1))
+
+
+def _split_by_content(part: Part) -> Array:
+    content = part.design.content_part(arbitrary_direction(len(part.design.content)))
+    return distinct_rows(part.ways[0].codes, [content.astype(np.float32)])[0]
+
+
+def _pearson(coef: Array, part: Part, cells: Array) -> float:
+    score, information = (np.bincount(cells, values) for values in part.row_scores(coef))
+    return ratio(score**2, information).sum()
 
 
 class Posterior(NamedTuple):
@@ -70,8 +84,7 @@ class Posterior(NamedTuple):
         shrunk = content[objective.penalty.ridge[content] > 0]
         ridge, variances = objective.penalty.ridge[shrunk], system.variances(n_probes)[shrunk]
         edf = float(np.sum(1 - ridge * variances))
-        score, information = (np.bincount(cells.codes, x) for x in objective.row_scores(coef))
-        pearson = ratio(score**2, information).sum()
+        pearson = objective.parts.sum(partial(_pearson, coef), cells.codes)
         # The two agree at the best ridge. The first holds at a weak one, the second at a strong.
         phi = max(
             pearson / max(cells.dof - edf, 1), (pearson + ridge @ coef[shrunk] ** 2) / cells.dof

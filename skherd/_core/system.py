@@ -74,8 +74,8 @@ class Inverse(NamedTuple):
 class System:
     """The information and its penalty.
 
-    ``dense`` is the dense terms' block and ``cross`` the wide terms' against them. The wide
-    terms' own block stays implicit in ``row_weights``, but for its ``diagonal``.
+    ``dense`` is the dense terms' block and ``cross`` the wide terms' against them. Of the wide
+    terms' own block there is the ``diagonal``, and where that is not enough, all of it.
     """
 
     design: Design
@@ -83,7 +83,7 @@ class System:
     dense: Array
     cross: Array
     diagonal: Array
-    row_weights: Array
+    wide_block: sparse.csr_array | None
 
     def solve(self, gradient: Array) -> Array:
         """Return the Newton step for a gradient."""
@@ -111,7 +111,7 @@ class System:
         design, matrix = self.design, self.dense.copy()
         n_sparse, first = design.n_formed - design.n_dense, slice(design.n_intercepts)
         if n_sparse:
-            cross, own = self.cross[:n_sparse], self._wide_block[:n_sparse, :n_sparse]
+            cross, own = self.cross[:n_sparse], self._wide(slice(n_sparse), slice(n_sparse))
             matrix = np.block([[matrix, cross.T], [cross, own.toarray()]])
         matrix += np.diag(self.penalty.ridge[: len(matrix)])
         matrix[first, first] += self.penalty.on_intercepts(design.n_intercepts)
@@ -143,25 +143,24 @@ class System:
         root = self.inverse.root[:n]
         return float(n - np.vdot(root, self.penalty.on_intercepts(n) @ root))
 
-    @cached_property
-    def _wide_block(self) -> sparse.csr_array:
-        wide = self.design.wide
-        assert wide is not None
-        return sparse.csr_array(wide.T @ (wide * self.row_weights[:, None]))
+    def _wide(self, rows: slice, columns: slice) -> sparse.csr_array:
+        assert self.wide_block is not None
+        return self.wide_block[rows, columns]
 
     @cached_property
     def _level_cross(self) -> Array | sparse.csr_array:
         n = self.design.n_formed - self.design.n_dense
         if not n:
             return self.cross
-        return sparse.hstack([sparse.csr_array(self.cross[n:]), self._wide_block[n:, :n]], "csr")
+        formed = self._wide(slice(n, None), slice(n))
+        return sparse.hstack([sparse.csr_array(self.cross[n:]), formed], "csr")
 
     @cached_property
     def _level_block(self) -> sparse.csr_array:
         if len(self.design.absorbed) <= 1:
             return sparse.diags_array(self.level_weights, format="csr")
-        n = self.design.n_formed - self.design.n_dense
-        return self._wide_block[n:, n:]
+        levels = slice(self.design.n_formed - self.design.n_dense, None)
+        return self._wide(levels, levels)
 
     @cached_property
     def _solve_levels(self) -> Callable[[Array], Array]:
@@ -175,6 +174,13 @@ class System:
         scale = self.diagonal + self.penalty.ridge[self.design.n_dense :]
         wide = 1 / np.sqrt(np.where(scale > 0, scale, 1))
         return np.append(self.inverse.unit[: self.design.n_dense], wide)
+
+
+def wide_block(design: Design, information: Array) -> sparse.csr_array | None:
+    """Return the wide terms' block, given each row's information, if a `System` needs it."""
+    if design.wide is None or not design.can_be_formed or design.is_dense_but_for_one:
+        return None
+    return sparse.csr_array(design.wide.T @ (design.wide * information[:, None]))
 
 
 def arbitrary_direction(size: int) -> Array:

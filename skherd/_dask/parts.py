@@ -69,6 +69,10 @@ class DaskParts(Parts[Item]):
             tasks = [delayed(add)(*tasks[i : i + _FAN_IN]) for i in range(0, len(tasks), _FAN_IN)]
         return self._compute(tasks)[0]
 
+    def first(self) -> Item:
+        """Fetch the first part."""
+        return self._compute(self.items[:1])[0]
+
     def whole(self) -> Item:
         """Refuse. A fit should have said so sooner, through `Source.require_memory`."""
         raise TypeError("This needs all rows in memory. Call .compute() on the Dask frame first.")

@@ -44,7 +44,7 @@ class DaskSource(Source):
         weights: dd.Series | None,
         workspace: Workspace,
     ) -> None:
-        self.X, self.workspace, self.n_rows = X, workspace, 0
+        self.X, self.weights, self.workspace, self.n_rows = X, weights, workspace, 0
         self.header = Table(dd.dispatch.meta_nonempty(dd.dispatch.make_meta(X)))
         is_flat = isinstance(y, dd.Series)
         names = [y.name or "y"] if is_flat else list(y.columns)
@@ -53,10 +53,18 @@ class DaskSource(Source):
             self.others["sample_weight"] = weights
         self.to_sample = partial(_to_sample, self.header.names, names, is_flat)
 
-    def outline(self, labels: Iterable[int | None], terms: Iterable[int] = ()) -> Sample:
+    def outline(
+        self,
+        labels: Iterable[int | None],
+        terms: Iterable[int] = (),
+        others: Iterable[int | None] = (),
+    ) -> Sample:
         """Pass over the data. The rows' weights add up to the number of all rows."""
         names, numbers = self._names(labels), self._names(terms)
-        frame, pick = self._frame(names + numbers), partial(_telling_rows, names, numbers)
+        frame, pick = (
+            self._frame(names + numbers + self._names(others)),
+            partial(_telling_rows, names, numbers),
+        )
         found = DaskParts[pd.DataFrame](frame.to_delayed(), self.workspace).collect(
             lambda part: (pick(part), len(part))
         )
@@ -73,6 +81,10 @@ class DaskSource(Source):
         """Shuffle the rows as far as is needed."""
         frame = self._frame(self._names([*columns, *together]))
         return whole_groups(frame, self._names(together), self.workspace).map(self.to_sample)
+
+    def with_outcomes(self, positions: list[int]) -> Source:
+        """Return the same rows, with some of their columns as y."""
+        return DaskSource(self.X, self.X[self._names(positions)], self.weights, self.workspace)
 
     def require_memory(self, feature: str, cure: str) -> None:
         """Refuse the feature."""

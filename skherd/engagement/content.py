@@ -170,12 +170,12 @@ def read_content(
     weights: Array | None,
     *,
     controls: Mapping[int, Term],
-    default_reference: Callable[[Array], int],
+    default_reference: Callable[[int, Array], int],
     has_ridge: bool,
 ) -> Content:
     """Encode training content. Under a ridge, many sparse columns stay sparse.
 
-    ``default_reference`` takes a category's codes, and picks the level to compare with.
+    ``default_reference`` takes a category's position and levels, and picks one to compare with.
     """
     groups = [table.select(group, "interactions") for group in interactions or ()]
     for group, given in zip(groups, interactions or (), strict=True):
@@ -223,14 +223,14 @@ def _with_references(
     dense: list[int],
     terms: list[Term],
     reference: Mapping[Any, Any],
-    default: Callable[[Array], int],
+    default: Callable[[int, Array], int],
 ) -> list[Term]:
     for term in terms:
         if term.levels is not None and len(term.levels) == 1:
             raise ValueError(
                 f"Term {term.name!r} is constant, {term.levels[0]!s:.60}. Drop it from content."
             )
-    first = {i: default(term.values) for i, term in enumerate(terms) if term.levels is not None}
+    first: dict[int, int] = {}
     for column, level in reference.items():
         position = table.select_one(column, "reference")
         if position not in dense:
@@ -238,6 +238,9 @@ def _with_references(
                 f"reference names column {column!r}, which is not content. Leave it out."
             )
         first[dense.index(position)] = _find_level(terms[dense.index(position)], level)
+    for i, term in enumerate(terms):
+        if term.levels is not None and i not in first:
+            first[i] = default(dense[i], term.levels)
     return [_with_first(term, first.get(i, 0)) for i, term in enumerate(terms)]
 
 

@@ -49,6 +49,11 @@ class Controls(NamedTuple):
         new = {i: _read(table.column(i), weights) for i in positions if i not in self.terms}
         return Controls(self.terms | new, self.roles)
 
+    def in_part(self, table: Table) -> "Controls":
+        """Encode a part's rows by the same levels."""
+        terms = match_controls(table, self.specs())
+        return Controls(dict(zip(self.terms, terms, strict=True)), self.roles)
+
     def specs(self) -> list[ControlSpec]:
         """Describe them for later predictions."""
         return [ControlSpec(i, term.levels, self.roles.get(i)) for i, term in self.terms.items()]

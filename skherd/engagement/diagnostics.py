@@ -1,25 +1,52 @@
-"""Signs, in a fit's residuals, that a column means something other than it was taken to."""
+"""Signs that a column means something other than it was taken to."""
 
 import re
 import warnings
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 
 import numpy as np
 
 from skherd._clusters import Clusters, are_correlated, find_unnamed_posts
 from skherd._columns.labels import read_labels
 from skherd._columns.table import Table
+from skherd._core.parts import Parts
 from skherd._groups import distinct_rows
 from skherd._typing import Array
 from skherd.engagement.content import Content
-from skherd.engagement.outcome import Fitted
+from skherd.engagement.problem import EncodedRows
+from skherd.engagement.solver import EngagementPart
+
+PartFit = tuple[EngagementPart, Array]
+
+
+def warn_of_excess(parts: Parts[EncodedRows]) -> None:
+    """Warn if more than 1% of rows have more engagement than impressions."""
+
+    def find(part: EncodedRows) -> tuple[float, dict[Hashable, tuple[float, float, float]]]:
+        total, found = part.exposure.total, {}
+        weights = np.ones(len(total)) if part.weights is None else part.weights
+        for name, counts in part.counts.items():
+            if len(rows := np.flatnonzero(counts > total)):
+                found[name] = weights[rows].sum(), counts[rows[0]], total[rows[0]]
+        return weights.sum(), found
+
+    sizes, by_part = zip(*parts.collect(find), strict=True)
+    for name in dict.fromkeys(name for found in by_part for name in found):
+        cases = [found[name] for found in by_part if name in found]
+        if (share := sum(case[0] for case in cases) / sum(sizes)) > 0.01:
+            warnings.warn(
+                f"Column {name!r} exceeds the impressions in {share:.1%} of rows, such as "
+                f"{cases[0][1]:g} against {cases[0][2]:.3g}. Each such row counts that many "
+                "trials. Check that both cover the same days, and that neither is a running total.",
+                stacklevel=5,
+            )
 
 
 def object_to_rows(
-    table: Table, used: list[int], content: Content, outcomes: list[Fitted]
+    table: Table, used: list[int], content: Content, outcomes: list[PartFit]
 ) -> str | None:
     """Say why rows cannot count as independent, if a column without a role shows that."""
-    models = [outcome.likelihood.model for outcome in outcomes]
+    models = [part.model for part, _ in outcomes]
     answers = [part for m in models for part in (m.counts, m.counts / m.trials)]
     terms = [term.values for term in content.terms]
     if content.wide is not None:
@@ -27,7 +54,9 @@ def object_to_rows(
     return find_unnamed_posts(table, used, terms, answers, list(_residuals(outcomes)))
 
 
-def warn_of_ids(table: Table, content: Content, outcomes: list[Fitted], clusters: Clusters) -> None:
+def warn_of_ids(
+    table: Table, content: Content, outcomes: list[PartFit], clusters: Clusters
+) -> None:
     """Warn of integers that got a slope, but look or behave like labels."""
     own = content.terms[: len(content.terms) - content.spec.n_controls]
     for position, (name, values, levels) in zip(content.spec.dense, own, strict=False):
@@ -54,7 +83,7 @@ def _look_like_ids(name: str, levels: Array, counts: Array) -> bool:
     return words[-1] == "id" or bool(levels[0] >= max(100, 2 * span) or is_dealt)
 
 
-def _stray_from_line(levels: Array, outcomes: list[Fitted], clusters: Clusters) -> bool:
+def _stray_from_line(levels: Array, outcomes: list[PartFit], clusters: Clusters) -> bool:
     cells, rows = distinct_rows(clusters.codes, [levels])
     return any(
         are_correlated(np.bincount(cells, residual), levels[rows])
@@ -62,7 +91,6 @@ def _stray_from_line(levels: Array, outcomes: list[Fitted], clusters: Clusters) 
     )
 
 
-def _residuals(outcomes: list[Fitted]) -> Iterator[Array]:
-    for _, likelihood, _, _, rate, _ in outcomes:
-        root = np.sqrt(likelihood.weigh(np.ones(len(rate))))
-        yield root * likelihood.model.pearson_residuals(rate)
+def _residuals(outcomes: list[PartFit]) -> Iterator[Array]:
+    for part, rate in outcomes:
+        yield np.sqrt(part.weigh(np.ones(len(rate)))) * part.model.pearson_residuals(rate)

@@ -3,21 +3,25 @@
 import numpy as np
 from scipy.optimize import brentq
 
+from skherd._core.parts import Parts
 from skherd._typing import Array
 
 
-def estimate_dispersion(excess: Array, mean: Array, weights: Array | None) -> float:
-    """Match squared residuals' ``excess`` over counting noise to ``dispersion * mean**2``.
+def estimate_dispersion(rows: Parts[tuple[Array, Array, Array | None]]) -> float:
+    """Match squared residuals' excess over counting noise to ``dispersion * mean**2``.
 
-    Each row is weighted by its precision.
+    Each row has its excess, its mean and its frequency weight, and counts by its precision.
     """
-    excess, square = (x if weights is None else weights * x for x in (excess, mean * mean))
+
+    def sums(dispersion: float, excess: Array, mean: Array, copies: Array | None) -> Array:
+        weight = (1 if copies is None else copies) / (1 + dispersion * mean) ** 2
+        return np.array([excess @ weight, (mean * mean) @ weight])
 
     def imbalance(log_dispersion: float) -> float:
-        weight = 1 / (1 + np.exp(log_dispersion) * mean) ** 2
-        return float(np.log(max(excess @ weight / (square @ weight), 1e-300)) - log_dispersion)
+        excess, square = rows.sum(lambda own: sums(np.exp(log_dispersion), *own))
+        return float(np.log(max(excess / (square or np.inf), 1e-300)) - log_dispersion)
 
-    low, high = np.log([1e-8, 1e3])
-    if not square.any() or imbalance(low) <= 0:
+    rows, (low, high) = rows.keep(), np.log([1e-8, 1e3])
+    if imbalance(low) <= 0:
         return 0.0
     return float(np.exp(high if imbalance(high) >= 0 else brentq(imbalance, low, high, xtol=1e-10)))

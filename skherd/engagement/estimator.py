@@ -1,64 +1,44 @@
 """The engagement estimator."""
 
 import copy
+from collections.abc import Hashable, Mapping, Sequence
 from functools import partial
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, RegressorMixin, clone
 from sklearn.frozen import FrozenEstimator
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from skherd._clusters import Clusters
-from skherd._columns.labels import match_labels, read_labels
-from skherd._columns.sample import Sample, read_sample
+from skherd._columns.sample import read_sample
+from skherd._columns.source import open_source
 from skherd._columns.table import Table
-from skherd._columns.terms import count_rows, term_name
-from skherd._core.ridge import count_terms
+from skherd._columns.terms import term_name
 from skherd._fitting import (
     check_columns,
     check_level,
     check_number,
     check_option,
     fitting,
+    for_each_row,
     read_as_fitted,
 )
 from skherd._metrics import mean_poisson_d2
 from skherd._saving import from_plain, to_plain
 from skherd._summary import Estimates, term_index
-from skherd._typing import Array
-from skherd.engagement import inputs, tables
-from skherd.engagement.diagnostics import object_to_rows, warn_of_ids
-from skherd.engagement.exposure import EXPOSURES, split, warn_of_excess
-from skherd.engagement.luck import Luck
-from skherd.engagement.outcome import Fitted, Start
-from skherd.engagement.prediction import Prediction, intervals, predict_rates, read_impressions
-from skherd.engagement.replicates import FittedRows, with_effects
-from skherd.engagement.result import EngagementFit, Layout, from_format_1
-from skherd.engagement.text import Texts
-from skherd.engagement.training import EngagementProblem, Settings
-from skherd.reach.inputs import FirstStageColumns
-from skherd.reach.problem import FirstStageProblem
-from skherd.reach.regressor import EdgeRankRegressor, fit_encoded, predict_bins
+from skherd._typing import Array, ColumnSpec, TableLike
+from skherd.engagement import tables
+from skherd.engagement.exposure import EXPOSURES
+from skherd.engagement.fitting import fit_engagement
+from skherd.engagement.inputs import unwrap
+from skherd.engagement.prediction import Forecaster
+from skherd.engagement.replicates import Resampler, with_effects
+from skherd.engagement.result import EngagementFit, from_format_1
+from skherd.reach.regressor import EdgeRankRegressor
 from skherd.resampling.plan import Plan
-
-_LUCK_ROWS = 20_000
-
-
-def _used(stage: EdgeRankRegressor) -> set[int]:
-    """List the columns that the first stage's predictions read."""
-    return set(stage.result_.layout.roles.positions())
-
-
-def _unknown_reach(stage: EdgeRankRegressor, table: Table) -> Array | float:
-    """Return the variance of log reach that comes of not knowing each row's page."""
-    layout, bins = stage.result_.layout, stage.result_.bins
-    if layout.roles.page is None:
-        return 0
-    is_new = match_labels(table.column(layout.roles.page), layout.pages, allow_new=True) < 0
-    return is_new * 2 * np.mean([fit.model.new_pages.spread for fit in bins])
 
 
 class SelectionCorrectedEngagement(RegressorMixin, BaseEstimator):
@@ -161,18 +141,18 @@ class SelectionCorrectedEngagement(RegressorMixin, BaseEstimator):
 
     def __init__(
         self,
-        first_stage: Any = None,
+        first_stage: EdgeRankRegressor | FrozenEstimator | None = None,
         *,
-        impressions: Any = None,
-        content: Any = None,
-        text: Any = None,
+        impressions: ColumnSpec = None,
+        content: ColumnSpec = None,
+        text: ColumnSpec = None,
         vectorizer: BaseEstimator | None = None,
-        interactions: Any = None,
-        reference: Any = None,
-        controls: Any = None,
+        interactions: Sequence[ColumnSpec] | None = None,
+        reference: Mapping[Hashable, object] | None = None,
+        controls: ColumnSpec = None,
         within_page: bool = True,
-        post: Any = None,
-        cluster: Any = None,
+        post: ColumnSpec = None,
+        cluster: ColumnSpec = None,
         exposure: str = "auto",
         dispersion: float | str = 0.0,
         alpha: float | str = 0.0,
@@ -196,7 +176,7 @@ class SelectionCorrectedEngagement(RegressorMixin, BaseEstimator):
         self.bin_alpha = bin_alpha
         self.n_jobs = n_jobs
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: TableLike, y: TableLike, sample_weight: ArrayLike | None = None) -> Self:
         """Fit both stages, and the standard errors.
 
         Parameters
@@ -216,7 +196,7 @@ class SelectionCorrectedEngagement(RegressorMixin, BaseEstimator):
         self._fit(X, y, sample_weight)
         return self
 
-    def predict(self, X: Any) -> Array:
+    def predict(self, X: TableLike) -> Array:
         """Return the expected engagement.
 
         Parameters
@@ -230,9 +210,13 @@ class SelectionCorrectedEngagement(RegressorMixin, BaseEstimator):
         ndarray of shape (n_rows,) or (n_rows, n_outcomes)
             Shaped as ``y`` was.
         """
-        return self._shaped(self._predict(self._read(X)).counts).T
 
-    def predict_rate(self, X: Any) -> Array:
+        def predict(rows: TableLike) -> Array:
+            return self._shaped(self._forecaster(self._read(rows)).counts).T
+
+        return for_each_row(predict, X, self._outcome_columns())
+
+    def predict_rate(self, X: TableLike) -> Array:
         """Return the expected engagement per impression.
 
         Parameters
@@ -245,9 +229,14 @@ class SelectionCorrectedEngagement(RegressorMixin, BaseEstimator):
         ndarray of shape (n_rows,) or (n_rows, n_outcomes)
             Shaped as ``y`` was.
         """
-        return self._shaped(self._predict(self._read(X, rates_only=True), True).rates).T
 
-    def predict_interval(self, X: Any, level: float = 0.9) -> pd.DataFrame:
+        def predict(rows: TableLike) -> Array:
+            table = self._read(rows, rates_only=True)
+            return self._shaped(self._forecaster(table, rates_only=True).rates).T
+
+        return for_each_row(predict, X, self._outcome_columns())
+
+    def predict_interval(self, X: TableLike, level: float = 0.9) -> pd.DataFrame:
         """Return the range of engagement that each row may get, its own luck included.
 
         That is luck in its rate and, where a first stage predicts its impressions, in its reach.
@@ -267,18 +256,17 @@ class SelectionCorrectedEngagement(RegressorMixin, BaseEstimator):
             several.
         """
         check_level("level", level)
-        table, outcomes = self._read(X), self.result_.layout.outcomes
-        in_reach = np.zeros(table.n_rows)
-        if stage := inputs.unwrap(self.first_stage_):
-            in_reach += _unknown_reach(stage, table)
-        values = intervals(self.result_, self._predict(table), in_reach, level)
-        columns = term_index(["expected", "ci_low", "ci_high"], "outcome", outcomes)
-        index = X.index if isinstance(X, pd.DataFrame) else None
-        return pd.DataFrame(
-            values, index, columns.set_names(None, level=-1) if outcomes[1:] else list(columns)
-        )
+        forecaster, names = self._forecaster, ["expected", "ci_low", "ci_high"]
+        outcomes = forecaster.fit.layout.outcomes
+        columns = pd.MultiIndex.from_product([outcomes, names]) if outcomes[1:] else pd.Index(names)
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        def predict(rows: TableLike) -> pd.DataFrame:
+            index = rows.index if isinstance(rows, pd.DataFrame) else None
+            return pd.DataFrame(forecaster.intervals(self._read(rows), level), index, columns)
+
+        return for_each_row(predict, X, columns)
+
+    def score(self, X: TableLike, y: TableLike, sample_weight: ArrayLike | None = None) -> float:
         """Return the share of Poisson deviance explained, averaged over outcomes.
 
         Parameters
@@ -297,7 +285,7 @@ class SelectionCorrectedEngagement(RegressorMixin, BaseEstimator):
         """
         sample = read_sample(self._read(X), y, sample_weight)
         return mean_poisson_d2(
-            sample, self._predict(sample.table).counts, self.result_.layout.outcomes
+            sample, self._forecaster(sample.table).counts, self.result_.layout.outcomes
         )
 
     def summary(self) -> pd.DataFrame:
@@ -317,7 +305,12 @@ class SelectionCorrectedEngagement(RegressorMixin, BaseEstimator):
         check_is_fitted(self)
         return tables.summary(self.result_, self.terms_.tolist())
 
-    def effects(self, X: Any = None, y: Any = None, sample_weight: Any = None) -> pd.DataFrame:
+    def effects(
+        self,
+        X: TableLike | None = None,
+        y: TableLike | None = None,
+        sample_weight: ArrayLike | None = None,
+    ) -> pd.DataFrame:
         """Return the content effects as ratios, with 95% intervals.
 
         Parameters
@@ -395,106 +388,35 @@ class SelectionCorrectedEngagement(RegressorMixin, BaseEstimator):
             self._store(from_plain(EngagementFit, self.result_))
 
     def _fit(
-        self, X: Any, y: Any, sample_weight: Any, groups: Any = None, *, pool: bool = False
-    ) -> FittedRows:
-        with fitting(self):
+        self,
+        X: TableLike,
+        y: TableLike | None,
+        sample_weight: ArrayLike | None,
+        groups: ArrayLike | None = None,
+        *,
+        pool: bool = False,
+    ) -> Resampler:
+        with fitting(self), open_source(X, y, sample_weight, groups) as source:
             self._check_parameters()
-            sample, specs = read_sample(Table(X), y, sample_weight, groups), self.get_params(False)
             check_columns(self, X)
-            table, weights = sample.table, sample.weights
-            stage = inputs.unwrap(self.first_stage)
-            has_stage = inputs.fits_first_stage(stage, self.exposure)
-            self.first_stage_: Any = clone(self.first_stage, safe=False) if has_stage else None
+            learnt = fit_engagement(source, self.get_params(deep=False), pool=pool)
+            self.terms_ = np.array(learnt.terms, dtype=object)
+            self.first_stage_, self.vectorizer_ = learnt.first_stage, learnt.vectorizer
+            self.clustered_by_, self.n_clusters_ = learnt.clustered_by, learnt.n_clusters
+            self._store(learnt.result)
+            return learnt.resampler
 
-            roles = inputs.find_roles(
-                table, inputs.unwrap(clone(self.first_stage, safe=False)), specs
-            )
-            first = inputs.read_first_stage(sample, roles, has_stage)
-            texts = Texts.read(table.column(roles.text[0])) if roles.text else None
-            first_clusters, clusters = inputs.read_clusters(sample, roles, first, texts)
-            counts = {name: values.astype(float) for name, values in sample.counts().items()}
-            terms = inputs.read_terms(sample, roles, first, counts, clusters, texts, specs)
-            self.vectorizer_, spec = terms.vectorizer, terms.content.spec
-
-            source, expected = self._fit_first_stage(X, sample, roles, first, first_clusters)
-            total = None if expected is None else expected.sum(axis=0)
-            is_predicted = self.exposure == "predicted"
-            if expected is None or not is_predicted:
-                expected = read_impressions(table, roles.impressions)
-            exposure = split(expected, weights)
-            if pool or self.exposure == "pooled":
-                exposure = exposure.pooled()
-            for name, values in counts.items():
-                warn_of_excess(name, values, exposure.total, weights)
-
-            problem = EngagementProblem(
-                terms.design(len(exposure.mix), list(terms.controls.terms.values())),
-                counts,
-                terms.content.names(table, self.vectorizer_),
-                spec.is_shrunk,
-                spec.is_split,
-                terms.pages,
-                None if total is None or is_predicted else terms.reach_problem(exposure.total),
-                Settings(self.dispersion, self.bin_alpha, self.alpha or ("auto" if texts else 0)),
-            )
-            outcomes, reach, correlations = problem.fit(
-                exposure, total, weights, clusters, self.n_jobs
-            )
-            if clusters.kind == "row":
-                why_no_errors = object_to_rows(table, roles.positions(), terms.content, outcomes)
-                clusters = clusters._replace(why_no_errors=why_no_errors)
-            warn_of_ids(table, terms.content, outcomes, clusters)
-
-            layout = Layout(
-                "observed" if self.exposure == "auto" and not has_stage else self.exposure,
-                roles.impressions,
-                spec,
-                terms.controls.specs(),
-                list(counts),
-                sample.is_flat,
-            )
-            self.terms_ = np.array(problem.terms, dtype=object)
-            self.clustered_by_, self.n_clusters_ = clusters.kind, clusters.n_clusters
-            fits = [outcome.fit for outcome in outcomes]
-            self._store(
-                EngagementFit(
-                    layout, fits, reach, exposure.mix, clusters.why_no_errors, correlations
-                )
-            )
-            self._measure_luck(sample, roles.first.post, outcomes)
-            starts = [Start(own.fit, own.coef, own.near.sums) for own in outcomes]
-            held = None if is_predicted and source is not None else exposure
-            return FittedRows(weights, clusters, problem, starts, source, held, total)
-
-    def _measure_luck(self, sample: Sample, post: int | None, outcomes: list[Fitted]) -> None:
-        table, weights = sample.table, sample.weights
-        rows = np.arange(table.n_rows)
-        if len(rows) > _LUCK_ROWS:
-            rows = np.sort(np.random.default_rng(0).choice(len(rows), _LUCK_ROWS, replace=False))
-        n_posts = count_rows(table.n_rows, weights)
-        if post is not None:
-            n_posts = len(read_labels(table.column(post)).levels)
-        means, fits = [own.rate[rows] * own.likelihood.model.trials[rows] for own in outcomes], []
-        if self.first_stage_ is not None:
-            means = list(self._predict(table.take(rows)).counts)
-        for fitted, mean in zip(outcomes, means, strict=True):
-            counts, own = (
-                fitted.likelihood.model.counts[rows],
-                None if weights is None else weights[rows],
-            )
-            n_terms = min(count_terms(fitted.near.system), 0.8 * n_posts)
-            fits.append(fitted.fit._replace(luck=Luck.of(counts, mean, own, n_posts, n_terms)))
-        self.result_: EngagementFit = self.result_._replace(outcomes=fits)
-
-    def _read(self, X: Any, *, rates_only: bool = False) -> Table:
+    @property
+    def _forecaster(self) -> Forecaster:
         check_is_fitted(self)
-        layout, stage = self.result_.layout, inputs.unwrap(self.first_stage_)
-        needed = layout.positions()
-        if stage is not None:
-            needed |= _used(stage)
-        elif not rates_only:
-            needed |= set(layout.impressions)
-        return read_as_fitted(self, X, needed)
+        return Forecaster(self.result_, self.first_stage_, self.vectorizer_, self.n_jobs)
+
+    def _read(self, X: TableLike, *, rates_only: bool = False) -> Table:
+        return read_as_fitted(self, X, self._forecaster.needed(rates_only=rates_only))
+
+    def _outcome_columns(self) -> pd.Index | None:
+        layout = self._forecaster.fit.layout
+        return None if layout.is_flat else pd.Index(layout.outcomes)
 
     def _check_parameters(self) -> None:
         check_option("exposure", self.exposure, EXPOSURES)
@@ -502,35 +424,6 @@ class SelectionCorrectedEngagement(RegressorMixin, BaseEstimator):
         check_number("dispersion", self.dispersion, other=["auto"])
         check_number("alpha", self.alpha, other=["auto"])
         check_number("bin_alpha", self.bin_alpha, other=["auto"])
-
-    def _fit_first_stage(
-        self,
-        X: Any,
-        sample: Sample,
-        roles: inputs.Roles,
-        first: FirstStageColumns,
-        clusters: Clusters,
-    ) -> tuple[FirstStageProblem | None, Array | None]:
-        """Return what refitting the first stage needs, and its expected impressions."""
-        stage, table = self.first_stage_, sample.table
-        if not isinstance(stage, EdgeRankRegressor):
-            return None, None if stage is None else self._expected(table, len(roles.impressions))
-        shown = sample._replace(y=[table.column(i) for i in roles.impressions], is_flat=False)
-        check_columns(stage, X)
-        n_jobs = stage.n_jobs or self.n_jobs
-        return fit_encoded(stage, shown, first, clusters, n_jobs, with_expected=True)
-
-    def _expected(self, table: Table, n_bins: int) -> Array:
-        """Return the fitted first stage's ``(n_bins, n_rows)`` impressions."""
-        stage = inputs.unwrap(self.first_stage_)
-        assert stage is not None
-        check_is_fitted(stage)
-        if len(stage.gcv_) != n_bins:
-            raise ValueError(
-                f"first_stage has {len(stage.gcv_)} bins, but impressions names {n_bins} columns. "
-                "Name one for each."
-            )
-        return predict_bins(stage, table, stage.n_jobs or self.n_jobs)
 
     def _store(self, result: EngagementFit) -> None:
         self.result_, names, outcomes = result, self._column_names(), result.outcomes
@@ -543,30 +436,20 @@ class SelectionCorrectedEngagement(RegressorMixin, BaseEstimator):
         self.reference_ = result.layout.content.references(names)
         self.controls_ = [names[control.position] for control in result.layout.controls]
 
-    def _column_names(self) -> list[Any]:
+    def _column_names(self) -> list[Hashable]:
         return list(getattr(self, "feature_names_in_", range(self.n_features_in_)))
 
     def _shaped(self, by_outcome: Array) -> Array:
         return by_outcome[0] if self.result_.layout.is_flat else by_outcome
 
-    def _predict(self, table: Table, rates_only: bool = False) -> Prediction:
-        layout = self.result_.layout
-        if self.first_stage_ is not None:
-            impressions = self._expected(table, len(layout.impressions))
-        elif rates_only and all(table.column(i).isna().all() for i in layout.impressions):
-            impressions = np.zeros((len(layout.impressions), table.n_rows))
-        else:
-            impressions = read_impressions(table, layout.impressions)
-        if layout.exposure == "pooled":
-            impressions = impressions.sum(axis=0, keepdims=True)
-        return predict_rates(self.result_, table, self.vectorizer_, impressions)
-
-    def _without_bins(self, X: Any, y: Any, sample_weight: Any) -> Self:
+    def _without_bins(
+        self, X: TableLike, y: TableLike | None, sample_weight: ArrayLike | None
+    ) -> Self:
         """Fit the same terms, against the same levels, to the same impressions in one bin."""
-        read_as_fitted(self, X)
+        check_columns(self, X, reset=False)
         pooled, layout = clone(self).set_params(reference=self.reference_), self.result_.layout
         if layout.exposure == "predicted":
-            stage = FrozenEstimator(inputs.unwrap(self.first_stage_))
+            stage = FrozenEstimator(unwrap(self.first_stage_))
             pooled.set_params(first_stage=stage, exposure="predicted")
         else:
             pooled.set_params(exposure="pooled")
@@ -575,15 +458,17 @@ class SelectionCorrectedEngagement(RegressorMixin, BaseEstimator):
             raise ValueError(f"y is {names}, but fit saw {layout.outcomes}. Pass the same.")
         return pooled
 
-    def _fit_for_bootstrap(self, X: Any, y: Any, sample_weight: Any, groups: Any) -> Plan:
+    def _fit_for_bootstrap(
+        self, X: TableLike, y: TableLike, sample_weight: ArrayLike | None, groups: ArrayLike | None
+    ) -> Plan:
         rows = self._fit(X, y, sample_weight, groups)
-        codes, weights = rows.clusters.to_resample(), rows.weights
+        codes = rows.clusters.to_resample()
         if rows.first_stage is not None and rows.clusters.crossed is None:
             rows = rows._replace(first_stage=rows.first_stage.for_resampling(codes))
         _, std_err, dof, bias = Estimates.joined([own.effects for own in self.result_.outcomes])
         return Plan(
             partial(self._refit, rows),
-            np.ones(len(rows.clusters.codes)) if weights is None else weights,
+            rows.weights,
             codes,
             dof,
             np.isinf(std_err),
@@ -593,7 +478,7 @@ class SelectionCorrectedEngagement(RegressorMixin, BaseEstimator):
             quick_refit=partial(self._refit, rows.for_effects_alone()),
         )
 
-    def _refit(self, rows: FittedRows, weights: Array) -> Self:
+    def _refit(self, rows: Resampler, weights: Array) -> Self:
         fitted = copy.copy(self)
         result, fitted.first_stage_ = rows.refit(self.result_, self.first_stage_, weights)
         fitted._store(result)

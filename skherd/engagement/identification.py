@@ -43,9 +43,8 @@ def refuse_collinear(terms: list[str], is_needed: Array, system: System, page: i
     raise FitFailed(f"{reason}. {cure}")
 
 
-def separated_rows(model: Engagement, rate: Array) -> Array:
+def separated_rows(model: Engagement, rate: Array, overall: float) -> Array:
     """Mark the rows that a fit explains by running off to a rate of 0 or of 1."""
-    overall = model.counts.sum() / model.trials.sum()
     never = (model.counts == 0) & (rate < _EXTREME * overall)
     return never | ((model.counts == model.trials) & (rate > 1 - _EXTREME))
 

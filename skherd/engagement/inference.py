@@ -22,7 +22,7 @@ from skherd.engagement.result import OutcomeFit
 _WIDEST_SPREAD = 0.6  # of the bins' log odds, as a standard deviation
 
 
-def with_errors(
+def add_errors(
     fitted: Fitted, mix: Array, method: ErrorMethod, reach: tuple[Array, TermErrors] | None
 ) -> tuple[OutcomeFit, TermErrors]:
     """Add the errors, the bins' rates and, given the effects on reach, the total effects."""
@@ -38,8 +38,7 @@ def with_errors(
     if reach is not None:
         fit = fit._replace(total=errors.plus(reach[1]).estimates(effects + reach[0], bias))
 
-    model = likelihood.model
-    count, trials = likelihood.weigh(model.counts).sum(), likelihood.weigh(model.trials).sum()
+    count, trials = fitted.totals.counts, fitted.totals.trials
     std_err, dof = standard_errors(by_bin) if len(mix) > 1 else (np.zeros(1), np.full(1, np.inf))
     if likelihood.penalty.spread == 0:
         std_err = np.where(near.system.unidentified(contrasts), np.inf, std_err)

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtr, ndtri, stdtrit
 
+from skherd._core.parts import Parts
 from skherd._typing import Array
 from skherd.engagement.dispersion import estimate_dispersion
 
@@ -30,7 +31,9 @@ class Luck(NamedTuple):
         cls, counts: Array, mean: Array, weights: Array | None, n_posts: float, n_terms: float
     ) -> "Luck":
         """Measure it on training rows."""
-        spread = max(estimate_dispersion((counts - mean) ** 2 - mean, mean, weights), 1e-6)
+        spread = max(
+            estimate_dispersion(Parts([((counts - mean) ** 2 - mean, mean, weights)])), 1e-6
+        )
         deviations = _steady(counts, spread) - _steady(mean, spread)
         quantiles = np.quantile(deviations, ndtr(_SCORES), weights=weights, method="inverted_cdf")
         return cls(spread, quantiles, n_posts, n_terms)

@@ -9,65 +9,104 @@ where ``shares`` is the page's mix of bins. That also recovers what differences 
 the bins' rates, which the comparison within pages leaves unused.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import minimize_scalar
 
-from skherd._groups import distinct_rows, ratio, summing_matrix
+from skherd._core.parts import Parts
+from skherd._groups import distinct_rows, is_constant_within, one_row_each, ratio, summing_matrix
 from skherd._typing import Array
 from skherd.engagement.dispersion import estimate_dispersion
 from skherd.engagement.result import Predictor
-from skherd.engagement.solver import BIN_SPREAD, Likelihood
+from skherd.engagement.solver import BIN_SPREAD, EngagementPart
 
 _SILENT_VARIANCE = 2.0  # that of the logarithm of half an event
+
+
+class Posts(NamedTuple):
+    """Each post's page, copies, counts and fitted mean, and its pull on its page's effect."""
+
+    page: Array
+    copies: Array
+    counts: Array
+    mean: Array
+    pull: Array
 
 
 class Pages(NamedTuple):
     """Which control is the page, and each row's post where that is known."""
 
     control: int
-    post: Array | None
+    posts: Parts[Array | None]
 
-    def take(self, rows: Array) -> "Pages":
-        """Keep the given rows."""
-        return Pages(self.control, None if self.post is None else self.post.take(rows))
-
-    def shrink(self, predictor: Predictor, likelihood: Likelihood, rate: Array) -> Predictor:
+    def shrink(
+        self,
+        predictor: Predictor,
+        parts: Parts[EngagementPart],
+        rates: Parts[Array],
+        dispersion: float,
+    ) -> Predictor:
         """Return the predictor with its pages shrunk, and with a rule for new ones."""
-        _, page, n_pages, _ = likelihood.design.controls[self.control]
-        assert page is not None
-        adding = summing_matrix(page, n_pages, likelihood.weigh(likelihood.model.trials))
-        shares = np.array([adding @ row for row in likelihood.model.shares]).T
-        present = np.flatnonzero(np.bincount(page, minlength=n_pages))
+        shares = parts.sum(partial(_trials_by_bin, self.control))
+        present = np.flatnonzero(shares.sum(axis=1))
         shares = shares[present] / shares[present].sum(axis=1, keepdims=True)
-        luck = self._luck(likelihood, rate, page, n_pages)[present]
-        found = predictor.controls[self.control][present]
+        controls, found = list(predictor.controls), predictor.controls[self.control]
+        posts = parts.map(partial(_by_post, self.control, dispersion), rates, self.posts).keep()
+        luck = _luck(posts, len(found))[present]
 
-        by_bin, appeal = _regress(found, luck, shares)
+        by_bin, appeal = _regress(found[present], luck, shares)
         trust = appeal / (appeal + luck)
-        controls, effects = list(predictor.controls), np.zeros(n_pages)
-        effects[present] = trust * found + (1 - trust) * (shares @ by_bin)
-        controls[self.control] = effects
+        controls[self.control] = effects = np.zeros(len(found))
+        effects[present] = trust * found[present] + (1 - trust) * (shares @ by_bin)
         # A new page's unknown appeal raises its mean rate above its median.
         return predictor._replace(controls=controls, new_pages=by_bin + appeal / 2)
 
-    def _luck(self, likelihood: Likelihood, rate: Array, page: Array, n_pages: int) -> Array:
-        """Return the variance of each page's effect, from the spread between its posts."""
-        model, copies = likelihood.model, likelihood.weigh(np.ones(len(page)))
-        counts, mean = model.counts, model.trials * rate
-        engaged = np.bincount(page, copies * counts, n_pages) > 0
-        pull = mean / (1 + model.dispersion * mean)
-        if self.post is not None:
-            post, rows = distinct_rows(page, [self.post])
-            counts, mean, pull = (np.bincount(post, copies * x) for x in (counts, mean, pull))
-            page, copies = page[rows], np.ones(len(rows))
-        share = pull / np.bincount(page, copies * pull).take(page)
+
+def _trials_by_bin(control: int, part: EngagementPart) -> Array:
+    _, page, n_pages, _ = part.design.controls[control]
+    assert page is not None
+    adding = summing_matrix(page, n_pages, part.weigh(part.model.trials))
+    return np.array([adding @ row for row in part.model.shares]).T
+
+
+def _by_post(
+    control: int, dispersion: float, part: EngagementPart, rate: Array, post: Array | None
+) -> Posts:
+    page, mean = part.design.controls[control].codes, part.model.trials * rate
+    assert page is not None
+    amounts = part.model.counts, mean, mean / (1 + dispersion * mean)
+    if post is None:
+        return Posts(page, part.weigh(np.ones(len(page))), *amounts)
+    rows = one_row_each(post)
+    if not is_constant_within(page, post, rows):  # each page numbers its own posts
+        post, rows = distinct_rows(page, [post])
+    sums = (np.bincount(post, part.weigh(amount)) for amount in amounts)
+    return Posts(page[rows], 1.0 * (np.bincount(post) > 0), *sums)
+
+
+def _luck(posts: Parts[Posts], n_pages: int) -> Array:
+    """Return the variance of each page's effect, from the spread between its posts."""
+
+    def by_page(own: Posts, *amounts: Array) -> list[Array]:
+        return [np.bincount(own.page, own.copies * amount, n_pages) for amount in amounts]
+
+    def share(own: Posts) -> Array:
+        return ratio(own.pull, pulls.take(own.page))
+
+    def excess(own: Posts) -> tuple[Array, Array, Array]:
         # A page's own effect has taken up each post's share of its residual.
-        squares = (counts - mean) ** 2 / np.maximum(1 - share, 0.5)
-        spread = estimate_dispersion(squares - mean, mean, copies * engaged[page] * (share < 0.5))
-        luck = np.bincount(page, copies * share**2 * (spread + ratio(np.ones(1), mean)), n_pages)
-        return np.where(engaged, luck, _SILENT_VARIANCE)
+        squares = (own.counts - own.mean) ** 2 / np.maximum(1 - share(own), 0.5)
+        is_telling = (counts.take(own.page) > 0) & (share(own) < 0.5)
+        return squares - own.mean, own.mean, own.copies * is_telling
+
+    counts, pulls = posts.sum(lambda own: by_page(own, own.counts, own.pull))
+    spread = estimate_dispersion(posts.map(excess))
+    [luck] = posts.sum(
+        lambda own: by_page(own, share(own) ** 2 * (spread + ratio(np.ones(1), own.mean)))
+    )
+    return np.where(counts > 0, luck, _SILENT_VARIANCE)
 
 
 def _regress(effects: Array, luck: Array, shares: Array) -> tuple[Array, float]:

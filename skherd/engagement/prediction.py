@@ -4,16 +4,21 @@ from typing import NamedTuple
 
 import numpy as np
 from sklearn.base import BaseEstimator
+from sklearn.frozen import FrozenEstimator
+from sklearn.utils.validation import check_is_fitted
 
+from skherd._columns.labels import match_labels
 from skherd._columns.numbers import read_tallies
 from skherd._columns.table import Table
 from skherd._columns.terms import Term
 from skherd._typing import Array
 from skherd.engagement.content import Content, match_content
 from skherd.engagement.controls import match_controls
-from skherd.engagement.exposure import split
+from skherd.engagement.exposure import Exposure
+from skherd.engagement.inputs import unwrap
 from skherd.engagement.model import mixed_rate
 from skherd.engagement.result import EngagementFit, Predictor
+from skherd.reach.regressor import EdgeRankRegressor, predict_bins, roles_of
 
 
 class Prediction(NamedTuple):
@@ -29,40 +34,81 @@ class Prediction(NamedTuple):
         return self.rates * self.total
 
 
-def predict_rates(
-    fit: EngagementFit, table: Table, vectorizer: BaseEstimator | None, impressions: Array
-) -> Prediction:
-    """Predict rows that are expected to get the given ``(n_bins, n_rows)`` impressions."""
-    shares, total, _ = split(impressions, mix=fit.mix)
-    content = match_content(table, fit.layout.content, vectorizer)
-    controls = match_controls(table, fit.layout.controls)
-    pages = [
-        t for t, spec in zip(controls, fit.layout.controls, strict=True) if spec.role == "page"
-    ]
-    rates = []
-    for predictor in (outcome.predictor for outcome in fit.outcomes):
-        eta = _add_up(predictor, content, controls, table.n_rows)
-        if predictor.new_pages is not None and (is_new := pages[0].values < 0).any():
-            eta += is_new * (predictor.new_pages @ shares)
-        rates.append(mixed_rate(shares, predictor.intercept, eta))
-    if fit.reach is not None:
-        predictor, own = fit.reach.predictor, match_controls(table, fit.reach.controls)
-        total *= np.exp(predictor.intercept + _add_up(predictor, content, own, table.n_rows))
-    return Prediction(np.array(rates), total, controls)
+class Forecaster(NamedTuple):
+    """A fit, with the estimators that it predicts through."""
+
+    fit: EngagementFit
+    first_stage: EdgeRankRegressor | FrozenEstimator | None
+    vectorizer: BaseEstimator | None
+    n_jobs: int | None
+
+    def needed(self, *, rates_only: bool = False) -> set[int]:
+        """List the columns that a prediction reads."""
+        layout, stage = self.fit.layout, unwrap(self.first_stage)
+        if stage is not None:
+            return layout.positions() | {*stage.result_.layout.roles.positions()}
+        return layout.positions() | {*([] if rates_only else layout.impressions)}
+
+    def __call__(self, table: Table, *, rates_only: bool = False) -> Prediction:
+        """Predict some rows. For ``rates_only``, their impressions may be unknown."""
+        fit, layout, n_rows = self.fit, self.fit.layout, table.n_rows
+        if self.first_stage is not None:
+            shown = expected_impressions(
+                self.first_stage, len(layout.impressions), self.n_jobs, table
+            )
+        elif rates_only and all(table.column(i).isna().all() for i in layout.impressions):
+            shown = np.zeros((len(layout.impressions), n_rows))
+        else:
+            shown = read_impressions(table, layout.impressions)
+        shares, total = Exposure.of(shown, len(fit.mix)).filled(fit.mix)
+        content = match_content(table, layout.content, self.vectorizer)
+        controls, rates = match_controls(table, layout.controls), []
+        by_role = {spec.role: term for spec, term in zip(layout.controls, controls, strict=True)}
+        for predictor in (outcome.predictor for outcome in fit.outcomes):
+            eta = _add_up(predictor, content, controls, n_rows)
+            if predictor.new_pages is not None and (is_new := by_role["page"].values < 0).any():
+                eta += is_new * (predictor.new_pages @ shares)
+            rates.append(mixed_rate(shares, predictor.intercept, eta))
+        if fit.reach is not None:
+            predictor, own = fit.reach.predictor, match_controls(table, fit.reach.controls)
+            total *= np.exp(predictor.intercept + _add_up(predictor, content, own, n_rows))
+        return Prediction(np.array(rates), total, controls)
+
+    def intervals(self, table: Table, level: float) -> Array:
+        """Return each outcome's predictions and their bounds, as columns."""
+        found, in_reach, columns = self(table), self._unknown_reach(table), []
+        for outcome, mean in zip(self.fit.outcomes, found.counts, strict=True):
+            if outcome.luck is None:
+                raise ValueError("This model holds no measure of its posts' luck. Fit it again.")
+            unknown = in_reach.copy()
+            for term, effects in zip(found.controls, outcome.predictor.controls, strict=True):
+                if term.levels is not None:  # a new level is as uncertain as the known ones differ
+                    unknown += (term.values < 0) * effects.var()
+            columns += [mean, *outcome.luck.interval(mean, unknown, level)]
+        return np.column_stack(columns)
+
+    def _unknown_reach(self, table: Table) -> Array:
+        """Return the variance of log reach that comes of not knowing each row's page."""
+        stage = unwrap(self.first_stage)
+        if stage is None or (page := roles_of(stage, table).page) is None:
+            return np.zeros(table.n_rows)
+        is_new = match_labels(table.column(page), stage.result_.layout.pages, allow_new=True) < 0
+        return is_new * 2 * np.mean([fit.model.new_pages.spread for fit in stage.result_.bins])
 
 
-def intervals(fit: EngagementFit, found: Prediction, in_reach: Array, level: float) -> Array:
-    """Return each outcome's predictions and bounds. ``in_reach`` is a variance of log reach."""
-    columns = []
-    for outcome, mean in zip(fit.outcomes, found.counts, strict=True):
-        if outcome.luck is None:
-            raise ValueError("This model holds no measure of its posts' luck. Fit it again.")
-        unknown = in_reach.copy()
-        for term, effects in zip(found.controls, outcome.predictor.controls, strict=True):
-            if term.levels is not None:  # a new level is as uncertain as the known ones differ
-                unknown += (term.values < 0) * effects.var()
-        columns += [mean, *outcome.luck.interval(mean, unknown, level)]
-    return np.column_stack(columns)
+def expected_impressions(
+    first_stage: EdgeRankRegressor | FrozenEstimator, n_bins: int, n_jobs: int | None, table: Table
+) -> Array:
+    """Return a fitted first stage's ``(n_bins, n_rows)`` impressions."""
+    stage = unwrap(first_stage)
+    assert stage is not None
+    check_is_fitted(stage)
+    if len(stage.gcv_) != n_bins:
+        raise ValueError(
+            f"first_stage has {len(stage.gcv_)} bins, but impressions names {n_bins} columns. "
+            "Name one for each."
+        )
+    return predict_bins(stage, table, stage.n_jobs or n_jobs)
 
 
 def _add_up(predictor: Predictor, content: Content, controls: list[Term], n_rows: int) -> Array:

@@ -9,16 +9,20 @@ taken up part of the content's effect. They are therefore controls here too, and
 in for its spline. The half makes the logarithm of a count nearly unbiased.
 """
 
+from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
+from skherd._clusters import Clusters
 from skherd._columns.terms import Term
 from skherd._core import newton
-from skherd._core.design import Columns, Design
+from skherd._core.design import Design
 from skherd._core.errors import ErrorMethod, TermErrors
 from skherd._core.expansion import Expansion
-from skherd._core.objective import Objective, RowFit
+from skherd._core.objective import Objective, Part, RowFit
+from skherd._core.parts import Parts
 from skherd._core.ridge import Cells, choose_ridge
 from skherd._core.system import Penalty, System
 from skherd._fitting import FitFailed
@@ -37,14 +41,6 @@ class LogRatio(NamedTuple):
     response: Array
     precision: Array
 
-    @classmethod
-    def of(cls, observed: Array, expected: Array, weights: Array | None) -> "LogRatio":
-        """Compare impressions with their expectation."""
-        response, noise = np.log((observed + 0.5) / expected), (_FEW_IMPRESSIONS / expected) ** 2
-        trust = (1 if weights is None else weights) / (1 + noise)
-        variance = np.average((response - np.average(response, weights=trust)) ** 2, weights=trust)
-        return cls(response, 1 / (variance + noise))
-
     def __call__(self, rows: Rows, intercepts: Array, linear: Array) -> RowFit:
         """Evaluate some rows."""
         mean, precision = intercepts + linear, self.precision[rows]
@@ -53,43 +49,58 @@ class LogRatio(NamedTuple):
         return RowFit(mean, np.ones((1, len(mean))), -score * error / 2, score, precision)
 
 
-class ReachProblem(NamedTuple):
-    """The regression's terms, and apart from them the first stage's, which ``specs`` describes.
+class ReachRows(NamedTuple):
+    """The regression's terms, the first stage's among them, and each row's total impressions.
 
     The design's last slope holds the place of ``log(E)``.
     """
 
     design: Design
     first_stage: list[Term]
-    specs: list[ControlSpec]
     observed: Array
+    expected: Array
+    weights: Array | None
+    ways: Sequence[Clusters]
 
-    def take(self, rows: Array) -> "ReachProblem":
-        """Keep the given rows."""
+    def take(self, rows: Array, weights: Array) -> "ReachRows":
+        """Keep the given rows, with new weights."""
         terms = [term._replace(values=term.values[rows]) for term in self.first_stage]
-        return self._replace(
-            design=self.design.take(rows), first_stage=terms, observed=self.observed[rows]
-        )
+        totals = self.observed[rows], self.expected[rows]
+        return ReachRows(self.design.take(rows), terms, *totals, weights, ())
+
+    def log_ratio(self) -> tuple[Array, Array]:
+        """Return the response, and the variance that stands for a small count's bias."""
+        return np.log((self.observed + 0.5) / self.expected), (
+            _FEW_IMPRESSIONS / self.expected
+        ) ** 2
+
+    def weigh(self, values: Array) -> Array:
+        """Multiply a value of each row by the row's weight."""
+        return values if self.weights is None else self.weights * values
+
+
+class ReachProblem(NamedTuple):
+    """The rows, a design laid out as theirs are, and the first stage's terms as controls."""
+
+    rows: Parts[ReachRows]
+    design: Design
+    specs: list[ControlSpec]
 
     def fit(
         self,
-        expected: Array,
-        weights: Array | None,
         ridge: Array,
         cells: Cells | None = None,
         method: ErrorMethod | None = None,
         n_jobs: int | None = None,
     ) -> tuple[ReachFit, TermErrors | None]:
         """Return the fit and its errors. Given ``cells``, the ridge is scaled to suit."""
-        content, slopes, levels = self.design.dense
-        slopes = Columns.of([*slopes.values[:-1], np.log(expected)], len(expected))
-        design = self.design._replace(dense=[content, slopes, levels])
-        model = LogRatio.of(self.observed, expected, weights)
-        clusters = method and method.jackknife.codes
+        design, (weight, total, squares, centre) = self.design, self.rows.sum(_moments)
+        variance = max(squares / weight - (total / weight) ** 2, 0)
+        parts = self.rows.map(partial(_as_part, variance, centre / weight, n_jobs))
 
         def solve(penalty: Penalty) -> tuple[Objective, Array, Expansion]:
-            objective = Objective(model, design, weights, penalty, n_jobs)
-            near = Expansion.of(objective, np.zeros(design.n_coefficients), clusters)
+            objective = Objective(parts, design, penalty)
+            near = Expansion.of(objective, np.zeros(design.n_coefficients))
             if design.can_be_formed:
                 return objective, near.step(), near
             optimum = newton.maximise(objective, near.step(), 1e-6, borrowed=near.system)
@@ -108,26 +119,58 @@ class ReachProblem(NamedTuple):
         errors = method and method(objective, near, coef)[0]
         if errors is not None:
             effects = errors.estimates(effects.coef, effects.bias)
-        predictor = self._predictor(np.nan_to_num(effects.coef), objective.weigh(expected))
+        predictor = self._predictor(np.nan_to_num(effects.coef))
         return ReachFit(effects, predictor, self.specs, objective.penalty.ridge.max()), errors
 
-    def _predictor(self, coef: Array, expected: Array) -> Predictor:
+    def _predictor(self, coef: Array) -> Predictor:
         """Take out of the effects what the first stage's terms already predict of them."""
-        shift = self.design.content_part(coef)
-        offsets = [np.empty(0)] * len(self.first_stage)
-        for i, (_, values, levels) in enumerate(self.first_stage):
-            if levels is None:
-                centred = values - np.average(values, weights=expected)
-                offsets[i] = -ratio((expected * centred) @ shift, expected @ centred**2)[None]
-                shift += offsets[i] * values
-        intercept = shift.max() + np.log(np.average(np.exp(shift - shift.max()), weights=expected))
-        shift -= intercept
-        for i, (_, codes, levels) in enumerate(self.first_stage):
-            if levels is not None:
-                before, after = (
-                    np.bincount(codes, part, len(levels)) + 1e-300
-                    for part in (expected, expected * np.exp(shift))
-                )
-                offsets[i] = np.log(before / after)
-                shift += offsets[i].take(codes)
+        rows, offsets = self.rows, [np.empty(0)] * len(self.specs)
+        shifts = rows.map(lambda own: own.design.content_part(coef)).keep()
+        slopes = [i for i, spec in enumerate(self.specs) if spec.levels is None]
+        for i in slopes:
+            weight, x, xx, y, xy = rows.sum(partial(_line_sums, i), shifts)
+            offsets[i] = -ratio(xy - x * y / weight, xx - x * x / weight)[None]
+            shifts = rows.map(partial(_moved, i, offsets[i]), shifts)
+        highest = max(shifts.collect(np.max))
+        before, after = rows.sum(partial(_level_sums, None, highest), shifts)
+        [intercept] = highest + np.log(after / before)
+        for i in sorted({*range(len(offsets))} - {*slopes}):
+            before, after = rows.sum(partial(_level_sums, i, intercept), shifts)
+            offsets[i] = np.log((before + 1e-300) / (after + 1e-300))
+            shifts = rows.map(partial(_moved, i, offsets[i]), shifts)
         return Predictor(np.array([-intercept]), coef, offsets)
+
+
+def _moments(rows: ReachRows) -> Array:
+    response, noise = rows.log_ratio()
+    trust = rows.weigh(1 / (1 + noise))
+    return np.array(
+        [trust.sum(), *(trust @ x for x in (response, response**2, np.log(rows.expected)))]
+    )
+
+
+def _as_part(variance: float, centre: float, n_jobs: int | None, rows: ReachRows) -> Part[LogRatio]:
+    (response, noise), (content, slopes, levels) = rows.log_ratio(), rows.design.dense
+    # A constant must become exactly zero, and not its mean's rounding error.
+    values = np.vstack([slopes.values[:-1], np.round(np.log(rows.expected) - centre, 10)])
+    design = rows.design._replace(dense=[content, slopes._replace(values=values), levels])
+    return Part(LogRatio(response, 1 / (variance + noise)), design, rows.weights, rows.ways, n_jobs)
+
+
+def _line_sums(term: int, rows: ReachRows, shift: Array) -> Array:
+    x, weight = rows.first_stage[term].values.astype(float), rows.weigh(rows.expected)
+    return np.array([weight.sum(), *(weight @ values for values in (x, x * x, shift, x * shift))])
+
+
+def _level_sums(term: int | None, level: float, rows: ReachRows, shift: Array) -> list[Array]:
+    amounts = [weight := rows.weigh(rows.expected), weight * np.exp(shift - level)]
+    if term is None:
+        return [amount.sum(keepdims=True) for amount in amounts]
+    _, codes, levels = rows.first_stage[term]
+    assert levels is not None
+    return [np.bincount(codes, amount, len(levels)) for amount in amounts]
+
+
+def _moved(term: int, offsets: Array, rows: ReachRows, shift: Array) -> Array:
+    _, values, levels = rows.first_stage[term]
+    return shift + (offsets * values if levels is None else offsets.take(values))

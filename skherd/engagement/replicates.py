@@ -5,56 +5,54 @@ from typing import NamedTuple
 import numpy as np
 
 from skherd._clusters import Clusters
+from skherd._core.parts import Parts
 from skherd._groups import one_row_each
 from skherd._typing import Array
-from skherd.engagement.exposure import Exposure, split
+from skherd.engagement.exposure import Exposure
 from skherd.engagement.outcome import Start
+from skherd.engagement.problem import EngagementProblem
 from skherd.engagement.result import EngagementFit, Predictor
-from skherd.engagement.training import EngagementProblem
 from skherd.reach.problem import FirstStageProblem
 from skherd.reach.regressor import EdgeRankRegressor, refit
 
 
-class FittedRows(NamedTuple):
-    """What replicates need of a fit.
+class Resampler(NamedTuple):
+    """What replicates need of a fit. There is a ``first_stage`` if it is to be refitted."""
 
-    ``exposure`` is None where the first stage gives it anew. ``expected`` holds the first stage's
-    total impressions, which stay as they are if it is frozen.
-    """
-
-    weights: Array | None
-    clusters: Clusters
     problem: EngagementProblem
+    clusters: Clusters
     starts: list[Start]
     first_stage: FirstStageProblem | None
-    exposure: Exposure | None
-    expected: Array | None
 
-    def for_effects_alone(self) -> "FittedRows":
+    @property
+    def weights(self) -> Array:
+        """The rows' weights in the original fit."""
+        weights = self.problem.rows.whole().weights
+        return np.ones(len(self.clusters.codes)) if weights is None else weights
+
+    def for_effects_alone(self) -> "Resampler":
         """Leave out all that the content effects do not depend on."""
-        problem = self.problem._replace(reach=None, pages=None)
+        rows = self.problem.rows.map(lambda own: own._replace(reach=None, post=None))
         return self._replace(
-            problem=problem, first_stage=None if self.exposure else self.first_stage
+            problem=self.problem._replace(rows=rows, reach=None, page=None),
+            first_stage=None if self.problem.reach else self.first_stage,
         )
 
     def refit(
-        self, fit: EngagementFit, stage: EdgeRankRegressor, weights: Array
-    ) -> tuple[EngagementFit, EdgeRankRegressor]:
+        self, fit: EngagementFit, stage: EdgeRankRegressor | None, weights: Array
+    ) -> tuple[EngagementFit, EdgeRankRegressor | None]:
         """Fit both stages to a replicate's weights."""
-        rows = np.flatnonzero(weights)
-        problem, drawn = self.problem.take(rows), weights[rows]
-        exposure = self.exposure and self.exposure.take(rows)
-        total = None if self.expected is None else self.expected[rows]
-        if self.first_stage is not None:
+        drawn = np.flatnonzero(weights)
+        rows = self.problem.rows.whole().take(drawn, weights[drawn])
+        if self.first_stage is not None and stage is not None:
             stage, expected = refit(stage, self.first_stage, weights, with_expected=True)
-            total, exposure = expected.sum(axis=0), exposure or split(expected, drawn)
-        assert exposure is not None
+            if rows.reach is None:
+                rows = rows._replace(exposure=Exposure.of(expected, len(fit.mix)))
+            else:
+                rows = rows._replace(reach=rows.reach._replace(expected=expected.sum(axis=0)))
         one_each = one_row_each(self.clusters.codes)
-        draws = weights[one_each] / (1 if self.weights is None else self.weights[one_each])
-        outcomes, reach = problem.refit(exposure, drawn, self.starts, draws), None
-        if problem.reach is not None and total is not None and fit.reach is not None:
-            reach, _ = problem.reach.fit(total, drawn, fit.reach.alpha * problem.is_shrunk)
-        return fit._replace(outcomes=outcomes, reach=reach, mix=exposure.mix), stage
+        problem = self.problem._replace(n_rows=len(drawn)).with_rows(Parts([rows]))
+        return problem.refit(fit, self.starts, weights[one_each] / self.weights[one_each]), stage
 
     def typical_content(self) -> Array:
         """Return each content term's median over the clusters."""

@@ -1,14 +1,17 @@
 """Maximising one outcome's likelihood, with the dispersion and the bins' penalty that suit it."""
 
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from scipy.special import expit, logit
 
 from skherd._core import newton
+from skherd._core.design import Design
 from skherd._core.expansion import ClusterSums, Expansion
-from skherd._core.objective import Evaluation, Objective
+from skherd._core.objective import Evaluation, Objective, Part
+from skherd._core.parts import Parts
 from skherd._core.ridge import Cells, choose_ridge
 from skherd._core.system import Penalty, System
 from skherd._groups import ratio
@@ -17,6 +20,7 @@ from skherd.engagement.dispersion import estimate_dispersion
 from skherd.engagement.exposure import NO_TRIALS
 from skherd.engagement.model import Engagement
 
+EngagementPart: TypeAlias = Part[Engagement]
 Likelihood: TypeAlias = Objective[Engagement]
 Optimum: TypeAlias = newton.Optimum[Evaluation, System]
 
@@ -26,11 +30,35 @@ LONGEST_FIRST_STEP = 0.5
 # The last step is taken unchecked, so the error that remains is well below each tolerance.
 _TOLERANCE = 1e-8
 _LARGE_DATA_TOLERANCE = 1e-4
-_REPLICATE_TOLERANCE = 1e-3
+REPLICATE_TOLERANCE = 1e-3
 _ROUGH_TOLERANCE = 3e-2
 _LARGE_DATA_ROWS = 200_000
 _SUBSAMPLE_ROWS = 100_000
 _MAX_ROUNDS = 200
+
+
+class Totals(NamedTuple):
+    """An outcome's weighted counts, trials and rows with trials: in all, and by each level."""
+
+    counts: float
+    trials: float
+    n_rows: float
+    level_counts: list[Array]
+    level_trials: list[Array]
+
+    @classmethod
+    def of(cls, part: EngagementPart) -> "Totals":
+        """Add up a part."""
+        counts, trials = part.weigh(part.model.counts), part.weigh(part.model.trials)
+        n_rows = part.weigh(part.model.trials > NO_TRIALS).sum()
+        by_level = part.design.level_totals(counts), part.design.level_totals(trials)
+        return cls(counts.sum(), trials.sum(), n_rows, *by_level)
+
+    def flat_start(self, design: Design) -> Array:
+        """Return the coefficients that give every row the same rate."""
+        coef = np.zeros(design.n_coefficients)
+        coef[: design.n_intercepts] = logit(np.clip(self.counts / self.trials, 1e-12, 0.99))
+        return coef
 
 
 class Tuning(NamedTuple):
@@ -45,71 +73,139 @@ class Solution(NamedTuple):
     """The likelihood as tuned and its optimum. ``sums`` may hold its sums from near there."""
 
     likelihood: Likelihood
+    dispersion: float
     optimum: Optimum
     sums: ClusterSums | None = None
 
 
-def solve(likelihood: Likelihood, tuning: Tuning, clusters: Array | None = None) -> Solution:
-    """Fit from nothing."""
-    coef, is_large = flat_start(likelihood), likelihood.n_rows >= _LARGE_DATA_ROWS
-    if is_large:
-        coef = _rough_fit(likelihood, coef)
-    if tuning.bin_alpha:
-        rate = likelihood(coef).mean
-        likelihood = _with_bin_alpha(likelihood, _pearson_dispersion(likelihood, rate, 1))
-    if tuning.alpha is not None:
-        likelihood, coef = _with_best_ridge(likelihood, tuning, tuning.alpha, coef)
-    if not is_large:
-        return _tune(likelihood, _maximise(likelihood, coef, _TOLERANCE), tuning, _TOLERANCE)
-    near = Expansion.of(likelihood, coef, clusters)
-    coef = near.step(LONGEST_FIRST_STEP)
-    optimum = _maximise(likelihood, coef, _LARGE_DATA_TOLERANCE, near.system)
-    solution = _tune(likelihood, optimum, tuning, _LARGE_DATA_TOLERANCE)
-    return solution if tuning.dispersion else solution._replace(sums=near.sums)
+class Solver(NamedTuple):
+    """Fits an outcome with the given ``totals``, whose table has ``n_rows`` rows."""
+
+    totals: Totals
+    n_rows: int
+    tuning: Tuning
+
+    def solve(self, likelihood: Likelihood, dispersion: float) -> Solution:
+        """Fit from nothing."""
+        coef = self.totals.flat_start(likelihood.design)
+        is_large, tuning = self.n_rows >= _LARGE_DATA_ROWS, self.tuning
+        if is_large and likelihood.design.is_dense_but_for_one:
+            coef = _rough_fit(likelihood, coef)
+        if tuning.bin_alpha:
+            likelihood = self._with_bin_alpha(likelihood, likelihood(coef).means, 1)
+        if tuning.alpha is not None:
+            likelihood, dispersion, (coef, *_), _ = self._with_best_ridge(
+                Solution(likelihood, dispersion, _maximise(likelihood, coef, np.inf)), tuning.alpha
+            )
+        if not is_large:
+            return self.refine(likelihood, dispersion, coef, _TOLERANCE)
+        near = Expansion.of(likelihood, coef)
+        coef = near.step(LONGEST_FIRST_STEP)
+        solution = self.refine(likelihood, dispersion, coef, _LARGE_DATA_TOLERANCE, near.system)
+        return solution if tuning.dispersion else solution._replace(sums=near.sums)
+
+    def refine(
+        self,
+        likelihood: Likelihood,
+        dispersion: float,
+        coef: Array,
+        tolerance: float,
+        borrowed: System | None = None,
+    ) -> Solution:
+        """From near the answer, estimate the coefficients and the settings in turn."""
+        for _ in range(_MAX_ROUNDS):
+            optimum = _maximise(likelihood, coef, tolerance, borrowed)
+            found, means = Solution(likelihood, dispersion, optimum), optimum.point.means
+            if self.tuning.dispersion:
+                dispersion = estimate_dispersion(likelihood.parts.map(_excess, means))
+                likelihood = likelihood.map(partial(_with_dispersion, dispersion))
+            if self.tuning.bin_alpha:
+                n_bins = optimum.system.intercept_degrees_of_freedom()
+                likelihood = self._with_bin_alpha(likelihood, means, n_bins)
+            old = found.dispersion, found.likelihood.penalty.spread
+            new = dispersion, likelihood.penalty.spread
+            if not optimum.converged or np.allclose(old, new, rtol=100 * tolerance, atol=0):
+                return found
+            can_borrow = self.n_rows >= _LARGE_DATA_ROWS and not self.tuning.dispersion
+            borrowed = replace(optimum.system, penalty=likelihood.penalty) if can_borrow else None
+            coef = optimum.coef
+        return found._replace(optimum=optimum._replace(converged=False))
+
+    def _with_bin_alpha(
+        self, likelihood: Likelihood, rates: Parts[Array], n_bins: float
+    ) -> Likelihood:
+        """Noise beyond the model's inflates the likelihood, so the prior is inflated alike."""
+        design, n_levels = likelihood.design, map(np.count_nonzero, self.totals.level_counts)
+        n_terms = n_bins + np.count_nonzero(likelihood.penalty.ridge[design.content] == 0)
+        n_terms += sum(n - 1 for n in n_levels) + sum(c.codes is None for c in design.controls)
+        squares = likelihood.parts.sum(_pearson_statistic, rates)
+        pearson = max(squares / max(self.totals.n_rows - n_terms, 1), 1.0)
+        return likelihood.penalised(spread=pearson / BIN_SPREAD**2)
+
+    def _with_best_ridge(self, last: Solution, cells: Cells) -> Solution:
+        """Choose the ridge, and return a fit near it. Each trial starts from the last."""
+
+        def fit(penalty: Penalty) -> tuple[Likelihood, Array, System]:
+            nonlocal last
+            trial = last.likelihood.penalised(penalty.ridge)
+            last = self.refine(trial, last.dispersion, last.optimum.coef, REPLICATE_TOLERANCE)
+            return last.likelihood, last.optimum.coef, last.optimum.system
+
+        ridge = choose_ridge(last.likelihood.penalty, cells, fit).ridge
+        return last._replace(likelihood=last.likelihood.penalised(ridge))
 
 
-def solve_replicate(
-    likelihood: Likelihood, tuning: Tuning, coef: Array, borrowed: System | None
-) -> Solution:
-    """Fit resampled rows, from near the answer."""
-    optimum = _maximise(likelihood, coef, _REPLICATE_TOLERANCE, borrowed)
-    return _tune(likelihood, optimum, tuning, _REPLICATE_TOLERANCE)
+def _pearson_statistic(part: EngagementPart, rate: Array) -> float:
+    squares = part.model.pearson_residuals(rate) ** 2
+    return float(part.weigh(squares) @ (part.model.trials > NO_TRIALS))
 
 
-def flat_start(likelihood: Likelihood) -> Array:
-    """Return the coefficients that give every row the same rate."""
-    coef, model = np.zeros(likelihood.design.n_coefficients), likelihood.model
-    rate = likelihood.weigh(model.counts).sum() / likelihood.weigh(model.trials).sum()
-    coef[: likelihood.design.n_intercepts] = logit(np.clip(rate, 1e-12, 0.99))
-    return coef
+def _excess(part: EngagementPart, rate: Array) -> tuple[Array, Array, Array | None]:
+    mean = part.model.trials * rate
+    return (part.model.counts - mean) ** 2 - mean * (1 - rate), mean, part.weights
+
+
+def _with_dispersion(dispersion: float, part: EngagementPart) -> EngagementPart:
+    return replace(part, model=part.model._replace(dispersion=dispersion))
 
 
 def _rough_fit(likelihood: Likelihood, coef: Array) -> Array:
     """Come close to the answer on large data, with the fit and the information of a subsample."""
-    model, design = likelihood.model, likelihood.design
-    if design.n_formed > design.n_dense or len(design.absorbed) > 1:
-        return coef
-    # Large rows carry most of the information, so draw in proportion to it, and weight back.
-    size = model.trials / (1 + model.dispersion * expit(coef[0]) * model.trials)
-    cumulative = np.cumsum(likelihood.weigh(size))
-    spacing = cumulative[-1] / _SUBSAMPLE_ROWS
-    drawn = np.searchsorted(cumulative, (np.arange(_SUBSAMPLE_ROWS) + 0.5) * spacing)
-    rows, draws = np.unique(drawn, return_counts=True)
+    design, rate = likelihood.design, expit(coef[0])
+
+    def sizes(part: EngagementPart) -> Array:
+        return part.model.trials / (1 + part.model.dispersion * rate * part.model.trials)
+
+    def subsample(part: EngagementPart) -> EngagementPart:
+        # Large rows carry most of the information, so draw in proportion to it, and weight back.
+        cumulative = np.cumsum(part.weigh(size := sizes(part)))
+        n_draws = int(np.ceil(_SUBSAMPLE_ROWS * cumulative[-1] / total)) or 1
+        spacing = cumulative[-1] / n_draws
+        drawn = np.searchsorted(cumulative, (np.arange(n_draws) + 0.5) * spacing)
+        rows, draws = np.unique(drawn, return_counts=True)
+        weights = draws * spacing / size[rows]
+        return Part(part.model.take(rows), part.design.take(rows), weights, (), part.n_jobs)
+
+    total = likelihood.parts.sum(lambda part: part.weigh(sizes(part)).sum())
     # A slight ridge keeps every term finite, so that the exact fit can name those that are not.
     ridge = np.maximum(likelihood.penalty.ridge, np.arange(len(coef)) >= design.n_intercepts)
-    held = replace(likelihood, penalty=Penalty(ridge, max(likelihood.penalty.spread, 1)))
-    weights = draws * spacing / size[rows]
-    sample = replace(held, model=model.take(rows), design=design.take(rows), weights=weights)
+    held = likelihood.penalised(ridge, max(likelihood.penalty.spread, 1))
+    sample = replace(held, parts=held.parts.map(subsample).keep())
     rough = _maximise(sample, coef, _ROUGH_TOLERANCE)
     if not rough.converged:
         return coef
-    if (levels := design.absorbed_codes) is None:
+    if not design.absorbed:
         return _maximise(held, rough.coef, _ROUGH_TOLERANCE, rough.system).coef
+
+    def by_level(part: EngagementPart, rate: Array) -> list[Array]:
+        levels, n_levels = part.design.absorbed_codes, design.n_coefficients - design.n_formed
+        assert levels is not None
+        amounts = part.model.counts, part.model.trials * rate
+        return [np.bincount(levels, part.weigh(amount), n_levels) for amount in amounts]
+
     # The subsample misses small levels, so match each level's total instead.
-    coef, mean = rough.coef.copy(), model.trials * likelihood(rough.coef).mean
-    found, expected = (np.bincount(levels, likelihood.weigh(x)) + 0.5 for x in (model.counts, mean))
-    coef[design.n_formed :] += np.log(found / expected)
-    return coef
+    found, expected = likelihood.parts.sum(by_level, likelihood(rough.coef).means)
+    return rough.coef + np.pad(np.log((found + 0.5) / (expected + 0.5)), (design.n_formed, 0))
 
 
 def _maximise(
@@ -153,56 +249,3 @@ def _bend(step: Array, system: System) -> Array:
     bent = step.copy()
     bent[widest] -= np.log1p(shares @ np.expm1(moves)) - shares @ moves
     return bent
-
-
-def _tune(likelihood: Likelihood, optimum: Optimum, tuning: Tuning, tolerance: float) -> Solution:
-    """Estimate the settings and the coefficients in turn, until both settle."""
-    for _ in range(_MAX_ROUNDS):
-        tuned, rate = likelihood, optimum.point.mean
-        if tuning.dispersion:
-            counts, mean = likelihood.model.counts, likelihood.model.trials * rate
-            excess = (counts - mean) ** 2 - mean * (1 - rate)
-            dispersion = estimate_dispersion(excess, mean, likelihood.weights)
-            tuned = replace(tuned, model=tuned.model._replace(dispersion=dispersion))
-        if tuning.bin_alpha:
-            n_bins = optimum.system.intercept_degrees_of_freedom()
-            tuned = _with_bin_alpha(tuned, _pearson_dispersion(tuned, rate, n_bins))
-        old, new = ([x.model.dispersion, x.penalty.spread] for x in (likelihood, tuned))
-        if not optimum.converged or np.allclose(old, new, rtol=100 * tolerance, atol=0):
-            return Solution(likelihood, optimum)
-        can_borrow = likelihood.n_rows >= _LARGE_DATA_ROWS and not tuning.dispersion
-        borrowed = replace(optimum.system, penalty=tuned.penalty) if can_borrow else None
-        likelihood, optimum = tuned, _maximise(tuned, optimum.coef, tolerance, borrowed)
-    return Solution(likelihood, optimum._replace(converged=False))
-
-
-def _with_best_ridge(
-    likelihood: Likelihood, tuning: Tuning, cells: Cells, coef: Array
-) -> tuple[Likelihood, Array]:
-    """Choose the ridge, and return a fit near it. Each trial starts from the last."""
-
-    def fit(penalty: Penalty) -> tuple[Likelihood, Array, System]:
-        nonlocal likelihood, coef
-        trial = replace(likelihood, penalty=likelihood.penalty._replace(ridge=penalty.ridge))
-        likelihood, (coef, _, system, _), _ = solve_replicate(trial, tuning, coef, None)
-        return likelihood, coef, system
-
-    ridge = choose_ridge(likelihood.penalty, cells, fit).ridge
-    return replace(likelihood, penalty=likelihood.penalty._replace(ridge=ridge)), coef
-
-
-def _with_bin_alpha(likelihood: Likelihood, pearson: float) -> Likelihood:
-    """Noise beyond the model's inflates the likelihood, so the prior is inflated alike."""
-    return replace(likelihood, penalty=likelihood.penalty._replace(spread=pearson / BIN_SPREAD**2))
-
-
-def _pearson_dispersion(likelihood: Likelihood, rate: Array, n_bins: float) -> float:
-    """Return the Pearson statistic per degree of freedom, and at least one."""
-    design, model = likelihood.design, likelihood.model
-    weights = likelihood.weigh(1.0 * (model.trials > NO_TRIALS))
-    n_terms = n_bins + np.count_nonzero(likelihood.penalty.ridge[design.content] == 0)
-    for control in design.controls:
-        codes = control.codes
-        n_terms += 1 if codes is None else np.count_nonzero(np.bincount(codes, weights)) - 1
-    squares = weights @ model.pearson_residuals(rate) ** 2
-    return max(float(squares / max(weights.sum() - n_terms, 1)), 1.0)

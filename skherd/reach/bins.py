@@ -5,10 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from skherd._core.parts import Parts
 from skherd._groups import is_constant_within, one_row_each
 from skherd._summary import Estimates
 from skherd._typing import Array
-from skherd.reach.calibration import calibrate
+from skherd.reach.calibration import FittedRows, calibrate
+from skherd.reach.errors import ErrorSums
 from skherd.reach.model import COUNT_FAMILIES, BinModel, log_scale, response
 from skherd.reach.new_pages import NewPages
 from skherd.reach.panel import Panel
@@ -16,7 +18,16 @@ from skherd.reach.pygam_solver import p_spline, solve_with_pygam
 from skherd.reach.result import BinFit
 from skherd.reach.separation import finite_levels, fit_separated
 from skherd.reach.smoothing import gcv_score
-from skherd.reach.solver import BinRegression, Solver, UnitBasis, WithinPages, least_squares, solve
+from skherd.reach.solver import (
+    BinRegression,
+    BinRows,
+    Solver,
+    UnitBasis,
+    WithinPages,
+    least_squares,
+    solve,
+    solve_parts,
+)
 from skherd.reach.spline import Smooth, natural_spline
 
 
@@ -29,57 +40,85 @@ class BinSettings(NamedTuple):
     monotonic: bool
     use_pygam: bool
 
-    def smooth(self, panel: Panel, bin_number: int) -> Smooth | None:
+    def smooth(self, panels: Parts[Panel], bin_number: int) -> Smooth | None:
         """Return a bin's spline basis, or ``None`` if page effects absorb its audience."""
-        audience, page = panel.audience(bin_number), panel.units.page
-        if audience is None or is_constant_within(audience, page, one_row_each(page)):
+        found = panels.collect(partial(_audiences, bin_number))
+        distinct, pages, sizes, varies = map(np.hstack, zip(*found, strict=True))
+        if not len(pages) or (
+            not varies.any() and is_constant_within(sizes, pages, one_row_each(pages))
+        ):
             return None
-        return (p_spline if self.use_pygam else natural_spline)(audience, self.n_knots)
+        return (p_spline if self.use_pygam else natural_spline)(distinct, self.n_knots)
 
 
-class Bin(NamedTuple):
-    """One bin's impressions ``y`` in each row, and its audience in each unit."""
+def _audiences(bin_number: int, panel: Panel) -> tuple[Array, Array, Array, bool]:
+    """Return a part's distinct audiences, its pages with one each, and whether any has more."""
+    audience, page = panel.audience(bin_number), panel.units.page
+    if audience is None:
+        return np.empty(0), page[:0], np.empty(0), False
+    units, pages = one_row_each(page), np.flatnonzero(np.bincount(page))
+    varies = not is_constant_within(audience, page, units)
+    return np.unique(audience), pages, audience[units[pages]], varies
+
+
+class BinPart(NamedTuple):
+    """A part in one bin: each row's impressions ``y`` and age, and each unit's audience."""
 
     data: WithinPages
     y: Array
+    age: Array
     audience: Array | None
+
+
+class Bin(NamedTuple):
+    """One bin's parts. ``data`` is any part's, for what they all share."""
+
+    data: WithinPages
+    parts: Parts[BinPart]
     smooth: Smooth | None
     settings: BinSettings
 
-    def basis(self) -> UnitBasis:
-        """Evaluate the spline's basis, which may be empty, at the units."""
-        if self.smooth is None or self.audience is None:
-            n_units, n_pages = len(self.data.unit_weight), len(self.data.page_weight)
-            return UnitBasis(np.empty((n_units, 0)), np.empty((0, 0)), np.empty((n_pages, 0)))
-        return UnitBasis(self.smooth.basis(self.audience), self.smooth.root, np.zeros(1))
+    def rows(self) -> Parts[BinRows]:
+        """Evaluate the spline's basis, which may be empty, and the response."""
+        return self.parts.map(partial(_with_basis, self.smooth, self.settings.family))
 
-    def regress(self) -> BinRegression:
+    def regress(self) -> Parts[BinRegression]:
         """Estimate the coefficients."""
-        data, y, audience, smooth, (family, _, smoothing, monotonic, use_pygam) = self
+        data, parts, smooth, (family, _, smoothing, monotonic, use_pygam) = self
+        rows = self.rows()
         solver: Solver = solve
-        if use_pygam and smooth is not None and audience is not None:
+        if use_pygam and smooth is not None and (audience := parts.whole().audience) is not None:
             solver = partial(solve_with_pygam, smooth.basis, audience, monotonic)
         if family in COUNT_FAMILIES:
             theta = np.inf if family == "poisson" else 1.0
-            return fit_separated(solver, data, self.basis(), y.astype(float), smoothing, theta)
-        return least_squares(solver, data, self.basis(), response(family, y), smoothing)
+            return Parts([fit_separated(solver, *rows.whole(), smoothing, theta)])
+        if solver is solve:
+            root = np.empty((0, 0)) if smooth is None else smooth.root
+            solution, rows = solve_parts(data, root, rows, smoothing)
+        else:
+            solution = solver(*rows.whole(), smoothing, 0.0)
+        return rows.map(partial(least_squares, solution))
 
-    def complete(self, fit: BinRegression, age: Array, errors: tuple[Estimates, Array]) -> BinFit:
-        """Add to a regression its calibration and its model of new pages."""
-        data, y, audience, smooth, (family, _, _, monotonic, _) = self
+    def complete(self, fits: Parts[BinRegression], errors: ErrorSums | None) -> BinFit:
+        """Add to a regression its errors, its calibration and its model of new pages."""
+        (data, parts, smooth, (family, _, _, monotonic, _)), fit = self, fits.first()
+        deviance, null_deviance, impressions, audience = parts.sum(_totals, fits)
         spline, levels = fit.solution.spline, fit.solution.levels
         is_present, calibration, is_calibrated = data.page_weight > 0, None, True
         if family in COUNT_FAMILIES:
-            levels = finite_levels(fit, data, y)
+            levels = finite_levels(fit, data, parts.whole().y)
         else:
-            f, n_ages = log_scale(family, fit.link), data.panel.n_ages
-            calibration, is_calibrated = calibrate(f, y, age, n_ages, data.weights, monotonic)
-        sizes = None if audience is None else (data.unit_mean @ audience)[is_present]
+            fitted = parts.map(partial(_fitted_rows, family), fits)
+            calibration, is_calibrated = calibrate(fitted, data.panel.n_ages, monotonic)
+        sizes = None if audience is None else audience[is_present]
         new_pages = NewPages.fit(levels[is_present], sizes, monotonic, log=family != "gaussian")
 
         pages = np.where(is_present, fit.solution.levels - fit.basis.by_page @ spline.coef, np.nan)
         basis, terms = None if smooth is None else smooth.basis, fit.solution.terms
-        (effects, covariance), limits = errors, np.where(data.identified, fit.limits, np.nan)
+        effects, covariance = Estimates.without_errors(terms), np.nan * spline.inverse
+        if errors is not None:
+            effects, covariance = errors.errors(fit)
+        limits = np.where(data.identified, fit.limits, np.nan)
         std_err = np.where(limits == 0, effects.std_err, np.inf)
         shares = data.page_weight / data.n_rows
         return BinFit(
@@ -88,11 +127,28 @@ class Bin(NamedTuple):
             spline_centre=shares @ fit.basis.by_page,
             spline_covariance=covariance,
             audience=np.nan if sizes is None else float(shares[is_present] @ sizes),
-            impressions=float(np.sum(data.weigh(y), dtype=float) / data.n_rows),
-            gcv=float(gcv_score(fit.deviance, spline.edf, data.n_rows)),
+            impressions=float(impressions / data.n_rows),
+            gcv=float(gcv_score(deviance, spline.edf, data.n_rows)),
             edf=float(spline.edf),
-            r2=float(1 - fit.deviance / fit.null_deviance) if fit.null_deviance > 1e-9 else np.nan,
+            r2=float(1 - deviance / null_deviance) if null_deviance > 1e-9 else np.nan,
             smoothing=float(spline.smoothing),
             theta=fit.theta if fit.theta < np.inf else np.nan,
             converged=bool(fit.solution.converged and is_calibrated),
         )
+
+
+def _with_basis(smooth: Smooth | None, family: str, part: BinPart) -> BinRows:
+    n_units, n_pages = len(part.data.unit_weight), len(part.data.page_weight)
+    basis = UnitBasis(np.empty((n_units, 0)), np.empty((0, 0)), np.empty((n_pages, 0)))
+    if smooth is not None and part.audience is not None:
+        basis = UnitBasis(smooth.basis(part.audience), smooth.root, np.zeros(1))
+    return BinRows(part.data, basis, response(family, part.y))
+
+
+def _totals(part: BinPart, fit: BinRegression) -> tuple[float, float, float, Array | None]:
+    audience = None if part.audience is None else part.data.unit_mean @ part.audience
+    return fit.deviance, fit.null_deviance, np.sum(part.data.weigh(part.y), dtype=float), audience
+
+
+def _fitted_rows(family: str, part: BinPart, fit: BinRegression) -> FittedRows:
+    return FittedRows(log_scale(family, fit.link), part.y, part.age, part.data.weights)

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from skherd._core.newton import SolvedPoint, maximise
+from skherd._core.parts import Parts
 from skherd._groups import blocks, ratio
 from skherd._typing import Array
 
@@ -42,20 +43,32 @@ class Calibration(NamedTuple):
         return place
 
 
-def calibrate(
-    fit: Array, y: Array, age: Array, n_ages: int, weights: Array | None, monotonic: bool
-) -> tuple[Calibration, bool]:
+class FittedRows(NamedTuple):
+    """Each row's fit on the log scale, its impressions, its age and its weight."""
+
+    fit: Array
+    y: Array
+    age: Array
+    weights: Array | None
+
+
+def calibrate(parts: Parts[FittedRows], n_ages: int, monotonic: bool) -> tuple[Calibration, bool]:
     """Estimate the mean of ``y`` given the fit and the age. Also say whether that converged."""
-    low = float(fit.min())
-    width = max(float(fit.max()) - low, 1e-6) * (1 + 1e-9) / _GRID
-    exposure, observed = sums = np.zeros((2, n_ages, _GRID))
-    for rows in blocks(len(fit)):
-        index = ((fit[rows] - low) * (1 / width)).astype(np.intp)
-        index += age[rows] * _GRID
-        for table, part in zip(sums, (np.exp(fit[rows]), y[rows]), strict=True):
-            weighted = part if weights is None else weights[rows] * part
-            table += np.bincount(index, weighted, table.size).reshape(table.shape)
-    observed += _TRACE / exposure.sum() * exposure
+    ends = np.array(parts.collect(lambda part: (part.fit.min(), part.fit.max())))
+    low, width = float(ends.min()), max(float(np.ptp(ends)), 1e-6) * (1 + 1e-9) / _GRID
+
+    def tabulate(part: FittedRows) -> Array:
+        (fit, y, age, weights), sums = part, np.zeros((2, n_ages, _GRID))
+        for rows in blocks(len(fit)):
+            index = ((fit[rows] - low) * (1 / width)).astype(np.intp)
+            index += age[rows] * _GRID
+            for table, amount in zip(sums, (np.exp(fit[rows]), y[rows]), strict=True):
+                weighted = amount if weights is None else weights[rows] * amount
+                table += np.bincount(index, weighted, table.size).reshape(table.shape)
+        return sums
+
+    exposure, observed = parts.sum(tabulate)
+    observed = observed + _TRACE / exposure.sum() * exposure
     middles = low + width * (np.arange(_GRID) + 0.5)
     curve, by_age, converged = _poisson_regression(exposure, observed, exposure * np.exp(-middles))
     if monotonic:

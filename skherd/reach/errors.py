@@ -63,10 +63,26 @@ def _lost_without(data: WithinPages, centred: Array, weight: Array, page: Array)
     return lost_without(np.vstack([white * np.sqrt(weight)[:, None], moves]), data.root)
 
 
-def robust_errors(
-    fit: BinRegression, copies: Array, parts: Iterable[Leverage]
-) -> tuple[Estimates, Array]:
-    """Return the terms' effects with their errors, and the spline's covariance."""
+class ErrorSums(NamedTuple):
+    """What some clusters add to the errors of the terms, and to the scale of the spline's."""
+
+    powers: Array
+    scale: float
+    is_lost: Array
+    n_clusters: float
+
+    def errors(self, fit: BinRegression) -> tuple[Estimates, Array]:
+        """Return the terms' effects with their errors, and the spline's covariance."""
+        (std_err, dof), solution = errors_from_powers(self.powers, self.n_clusters), fit.solution
+        effects = Estimates(solution.terms, np.where(self.is_lost, np.inf, std_err), dof, 0 * dof)
+        # The spline's ends often rest on one page, where a sandwich would be far too narrow. So
+        # the clusters set only the scale of its covariance, and the model sets the shape.
+        spline = solution.spline
+        return effects, spline.inverse * self.scale / max(spline.edf - fit.data.rank, 1)
+
+
+def error_sums(fit: BinRegression, copies: Array, parts: Iterable[Leverage]) -> ErrorSums:
+    """Go through a part's blocks."""
     data, solution = fit.data, fit.solution
     units, cells = data.panel.units, data.panel.cells
     by_cell = cells.total(fit.residual) / copies.take(cells.cluster)
@@ -86,8 +102,4 @@ def robust_errors(
         powers += powers_of_shifts(shifts * part.factors, own)
         scale += own @ np.einsum("ij,ij->i", partialled, spline_shifts)
         is_lost |= part.is_lost
-    std_err, dof = errors_from_powers(powers, copies.sum())
-    # The spline's ends often rest on one page, where a sandwich would be far too narrow. So the
-    # clusters set only the scale of its covariance, and the model sets the shape.
-    covariance = solution.spline.inverse * scale / max(solution.spline.edf - data.rank, 1)
-    return Estimates(solution.terms, np.where(is_lost, np.inf, std_err), dof, 0 * dof), covariance
+    return ErrorSums(powers, scale, is_lost, copies.sum())

@@ -2,7 +2,8 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from typing import NamedTuple, Self
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -29,6 +30,7 @@ from skherd._columns.terms import (
     refuse_ids,
     term_name,
 )
+from skherd._core.parts import Parts
 from skherd._typing import Array, ColumnSpec
 
 ROLES = ("audience", "page", "post_type", "post_age", "covariates")
@@ -105,12 +107,6 @@ class FirstStageColumns(NamedTuple):
             sample.table, self.page, roles.page, roles.post, n_ages, sample.weights
         )
 
-    def with_references(self, impressions: list[Array], clusters: Clusters) -> Self:
-        """Choose the level of each category that the others are compared with."""
-        bins = [y for y in impressions if y.any()]
-        references = [_first_that_serves(term, bins, clusters) for term in self.terms]
-        return self._replace(layout=self.layout._replace(references=references))
-
     def term_names(self) -> list[str]:
         """Name each effect."""
         names = []
@@ -119,21 +115,41 @@ class FirstStageColumns(NamedTuple):
         return names
 
 
-def _first_that_serves(term: Term, bins: list[Array], clusters: Clusters) -> int:
-    """Return the first level that has impressions on more than one cluster, in every bin.
+class FirstStageRows(NamedTuple):
+    """A part's encoded columns, with each bin's impressions."""
+
+    columns: FirstStageColumns
+    impressions: list[Array]
+    weights: Array | None
+    clusters: Clusters
+
+
+def choose_references(parts: Parts[FirstStageRows], layout: FirstStageLayout) -> list[int]:
+    """Pick each category's first level that has impressions on more than one cluster, in every bin.
 
     Failing that, take the one that has in most bins, and then the one shown in most.
     """
-    merits = []
-    for level in range(0 if term.levels is None else len(term.levels)):
-        rows = np.flatnonzero(term.values == level)
-        cluster = clusters.codes.take(rows)
-        shown = [codes for y in bins if len(codes := cluster[y.take(rows) > 0])]
-        n_served = sum(np.ptp(codes) > 0 or clusters.copies[codes[0]] > 1 for codes in shown)
-        if n_served == len(bins):
-            return level
-        merits.append((n_served, len(shown)))
-    return merits.index(max(merits)) if merits else 0
+    n_bins = np.count_nonzero(parts.sum(lambda part: [y.any() for y in part.impressions]))
+
+    def first_that_serves(term: int, n_levels: int) -> int:
+        merits = []
+        for level in range(n_levels):
+            n_clusters = np.array(parts.sum(partial(_count_clusters, term, level)))
+            merits.append((np.count_nonzero(n_clusters > 1), np.count_nonzero(n_clusters)))
+            if merits[-1][0] == n_bins:
+                break
+        return merits.index(max(merits))
+
+    sizes = [0 if levels is None else len(levels) for levels in layout.levels]
+    return [first_that_serves(term, size) if size else 0 for term, size in enumerate(sizes)]
+
+
+def _count_clusters(term: int, level: int, part: FirstStageRows) -> list[int]:
+    """Count, up to two, the clusters on which a level has impressions in each bin."""
+    rows = np.flatnonzero(part.columns.terms[term].values == level)
+    shown = (part.clusters.codes.take(rows[y.take(rows) > 0]) for y in part.impressions)
+    copies = part.clusters.copies
+    return [len(codes) and 1 + int(np.ptp(codes) > 0 or copies[codes[0]] > 1) for codes in shown]
 
 
 def find_roles(table: Table, specs: Mapping[str, ColumnSpec]) -> FirstStageRoles:

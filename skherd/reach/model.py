@@ -25,7 +25,7 @@ _LINK_LIMIT = 60.0
 
 
 def response(family: str, n: Array) -> Array:
-    """Return, as a new array, what a least-squares family fits."""
+    """Return, as a new array, what a family fits."""
     return np.log1p(n, dtype=float) if family == "lognormal" else n.astype(float)
 
 

@@ -9,6 +9,7 @@ from skherd._groups import ratio
 from skherd._typing import Array
 from skherd.reach.solver import (
     BinRegression,
+    BinRows,
     Moments,
     PageResponse,
     UnitBasis,
@@ -28,19 +29,21 @@ class PageSums(NamedTuple):
     basis: UnitBasis
 
     @classmethod
-    def of(cls, data: WithinPages, basis: UnitBasis, y: Array) -> "PageSums":
+    def of(cls, rows: BinRows) -> "PageSums":
         """Take the sums at the original weights. Cells and units must be sorted by page."""
-        panel, response = data.panel, PageResponse.of(data, basis, data.weigh(y))
+        (data, basis, y), panel, response = rows, rows.data.panel, PageResponse.of(rows)
+        means, basis_means, _ = response.totals
+        basis.centre(panel.units.page, basis_means)
         squares = np.bincount(panel.cells.page, panel.cells.total(data.weigh(y * y)))
         cells, units = (
             starmap(slice, pairwise(np.searchsorted(part.page, np.arange(panel.n_pages + 1))))
             for part in (panel.cells, panel.units)
         )
-        by_page = [response.moments(data, basis, *page) for page in zip(cells, units, strict=True)]
+        by_page = [response.moments(rows, means, *page) for page in zip(cells, units, strict=True)]
         return cls(
             data.page_weight,
-            response.means,
-            squares - data.page_weight * response.means**2,
+            means,
+            squares - data.page_weight * means**2,
             Moments(*map(np.array, zip(*by_page, strict=True))),
             UnitBasis(np.empty((0, 0)), basis.root, basis.by_page),
         )

@@ -14,8 +14,9 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from skherd._clusters import Clusters, find_unnamed_posts
-from skherd._columns.sample import Sample, read_sample
+from skherd._clusters import Clusters
+from skherd._columns.sample import read_sample
+from skherd._columns.source import Source, open_source
 from skherd._columns.table import Table
 from skherd._columns.terms import describe_dependence
 from skherd._fitting import (
@@ -24,19 +25,19 @@ from skherd._fitting import (
     check_number,
     check_option,
     fitting,
+    for_each_row,
     read_as_fitted,
 )
 from skherd._metrics import mean_poisson_d2
 from skherd._saving import from_plain, to_plain
-from skherd._threads import threads_for
 from skherd._typing import Array, ColumnSpec, TableLike
 from skherd.reach.bins import BinSettings
+from skherd.reach.fitting import fit_first_stage
 from skherd.reach.inputs import (
     FirstStageColumns,
     FirstStageRoles,
     find_roles,
     match_columns,
-    read_columns,
 )
 from skherd.reach.model import FAMILIES
 from skherd.reach.problem import FirstStageProblem
@@ -177,7 +178,7 @@ class EdgeRankRegressor(RegressorMixin, BaseEstimator):
         ndarray of shape (n_rows,) or (n_rows, n_bins)
             Shaped as ``y`` was.
         """
-        return self._shaped(predict_bins(self, read_as_fitted(self, X), self.n_jobs))
+        return self._predict(X, as_link=False)
 
     def predict_link(self, X: TableLike) -> Array:
         """Return the fit itself: for the default family, the mean of ``log(impressions + 1)``.
@@ -192,7 +193,7 @@ class EdgeRankRegressor(RegressorMixin, BaseEstimator):
         ndarray of shape (n_rows,) or (n_rows, n_bins)
             Shaped as ``y`` was.
         """
-        return self._shaped(predict_bins(self, read_as_fitted(self, X), self.n_jobs, as_link=True))
+        return self._predict(X, as_link=True)
 
     def score(self, X: TableLike, y: TableLike, sample_weight: ArrayLike | None = None) -> float:
         """Return the share of Poisson deviance explained, averaged over bins.
@@ -263,31 +264,32 @@ class EdgeRankRegressor(RegressorMixin, BaseEstimator):
     def _fit(
         self, X: TableLike, y: TableLike, weights: ArrayLike | None, groups: ArrayLike | None = None
     ) -> FirstStageProblem:
-        with fitting(self):
-            sample = read_sample(Table(X), y, weights, groups)
-            columns = read_columns(sample.table, roles_of(self, sample.table), sample.weights)
-            if sample.groups is None:
-                clusters = columns.clusters(sample)
-            else:
-                clusters = Clusters.of(sample.groups, "cluster")
-            check_columns(self, X)
-            problem, _ = fit_encoded(self, sample, columns, clusters, self.n_jobs)
+        with fitting(self), open_source(X, y, weights, groups) as source:
+            problem, _ = fit_source(self, source, roles_of(self, source.header), self.n_jobs)
             # The second stage needs only predictions, so there this waits for summary().
             self.result_.warn_of_unbounded(stacklevel=3)
             self.result_ = self.result_._replace(is_unbounded=None)
             return problem
 
-    def _shaped(self, by_bin: Array) -> Array:
-        return by_bin[0] if self.result_.is_flat else by_bin.T
+    def _predict(self, X: TableLike, as_link: bool) -> Array:
+        def predict(rows: TableLike) -> Array:
+            by_bin = predict_bins(self, read_as_fitted(self, rows), self.n_jobs, as_link=as_link)
+            return by_bin[0] if self.result_.is_flat else by_bin.T
+
+        check_is_fitted(self)
+        return for_each_row(
+            predict, X, None if self.result_.is_flat else pd.Index(self.result_.names)
+        )
 
     def _fit_for_bootstrap(
         self, X: TableLike, y: TableLike, sample_weight: ArrayLike | None, groups: ArrayLike | None
     ) -> Plan:
         problem = self._fit(X, y, sample_weight, groups)
         codes, effects = problem.clusters.to_resample(), self.result_.effects
+        weights = problem.rows.whole().weights
         return Plan(
             partial(self._refit, problem.for_resampling(codes)),
-            np.ones(len(problem.clusters.codes)) if problem.weights is None else problem.weights,
+            np.ones(len(problem.clusters.codes)) if weights is None else weights,
             codes,
             effects.dof,
             np.isinf(effects.std_err),
@@ -323,38 +325,25 @@ def roles_of(stage: EdgeRankRegressor, table: Table) -> FirstStageRoles:
     return find_roles(table, specs)
 
 
-def fit_encoded(
+def fit_source(
     stage: EdgeRankRegressor,
-    sample: Sample,
-    columns: FirstStageColumns,
-    clusters: Clusters,
+    source: Source,
+    roles: FirstStageRoles,
     n_jobs: int | None,
-    *,
-    with_expected: bool = False,
-) -> tuple[FirstStageProblem, Array]:
-    """Fit a stage. Return what `refit` needs, and on request the rows' expected impressions."""
-    counts, n_jobs = sample.counts(), threads_for(sample.table.n_rows, n_jobs)
-    names, shown, settings = list(counts), list(counts.values()), _settings(stage)
-    if len(columns.audiences) not in (0, 1, len(shown)):
-        raise ValueError(
-            f"audience names {len(columns.audiences)} columns, but there are {len(shown)} "
-            f"columns of impressions, {names!r:.200}. Give one for each bin, in "
-            "the same order, or one for all."
-        )
-    columns = columns.with_references(shown, clusters)
-    problem = FirstStageProblem.of(columns, shown, sample.weights, clusters, settings, n_jobs)
-    bins, data, expected, residuals = problem.fit(n_jobs, with_expected=with_expected)
-    if clusters.kind == "row":
-        used, terms = columns.layout.roles.positions(), [term.values for term in columns.terms]
-        residuals = [residual / np.sqrt(sample.all_weights()) for residual in residuals]
-        why = find_unnamed_posts(sample.table, used, terms, shown, residuals)
-        clusters = clusters._replace(why_no_errors=why)
-    is_unbounded = ~np.isfinite([fit.effects.coef for fit in bins]) & data.identified
-    details = sample.is_flat, clusters.why_no_errors, is_unbounded
-    _store(stage, FirstStageFit(columns.layout, columns.term_names(), names, bins, *details))
-    stage.clustered_by_, stage.n_clusters_ = clusters.kind, clusters.n_clusters
-    _warn_of_failures(stage.result_, data, stage.page)
-    return problem._replace(clusters=clusters), expected
+    read: tuple[FirstStageColumns, Clusters] | None = None,
+) -> tuple[FirstStageProblem, Array | None]:
+    """Fit a stage, and return what `refit` needs.
+
+    The second stage has ``read`` the columns and clusters already. It also gets the expected
+    impressions, if the rows are in memory.
+    """
+    check_columns(stage, source.header.data)
+    problem, fitted, result = fit_first_stage(source, roles, _settings(stage), n_jobs, read)
+    _store(stage, result)
+    stage.clustered_by_ = problem.clusters.kind
+    stage.n_clusters_ = problem.rows.sum(lambda part: part.clusters.n_clusters)
+    _warn_of_failures(result, fitted.data, stage.page)
+    return problem, fitted.expected if fitted.expected.size else None
 
 
 def refit(

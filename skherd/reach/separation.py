@@ -18,6 +18,7 @@ from skherd.reach.counts import fit_counts, null_deviance
 from skherd.reach.panel import as_dense
 from skherd.reach.solver import (
     BinRegression,
+    BinRows,
     BinSolution,
     Solver,
     UnitBasis,
@@ -68,7 +69,7 @@ def fit_separated(
     """Fit the rows that are not separated, and then send those that are towards zero."""
     separation = _separate(data, y)
     if separation.cells.all():
-        fit = least_squares(solve, data, basis, y.copy(), smoothing)
+        fit = least_squares(solve(data, basis, y, smoothing, 0), BinRows(data, basis, y.copy()))
     else:
         fit = fit_counts(solver, separation.rest, basis, y, smoothing, theta)
         fit = fit._replace(null_deviance=null_deviance(data, y, fit.theta))

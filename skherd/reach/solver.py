@@ -7,39 +7,66 @@ the page effects (Frisch-Waugh-Lovell). What remains needs only their cross-prod
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
 from skherd._columns.terms import dependent_columns
+from skherd._core.parts import Parts
 from skherd._groups import blocks, cross_product, dot, ratio, summing_matrix
 from skherd._typing import Array, Matrix, Rows
 from skherd.reach.panel import Panel, as_dense
 from skherd.reach.smoothing import Reduced, Smoothed, smooth
 
 _BLOCK = 8192
+_ALL = slice(None)
+
+
+class TermSums(NamedTuple):
+    """Each page's weight and its means of the terms, and the terms' cross-products about those."""
+
+    page_weight: Array
+    page_terms: Array
+    gram: Array
+
+    @classmethod
+    def of(cls, parts: Parts[tuple[Panel, Array]]) -> "TermSums":
+        """Add up panels, given the weight of each cell."""
+
+        def by_page(panel: Panel, weight: Array) -> tuple[Array, Array]:
+            adding = summing_matrix(panel.cells.page, panel.n_pages, weight)
+            return np.bincount(panel.cells.page, weight, panel.n_pages), as_dense(
+                adding @ panel.terms
+            )
+
+        def gram(panel: Panel, weight: Array) -> Array:
+            total = np.zeros((panel.terms.shape[1],) * 2)
+            for cells in blocks(len(weight), _BLOCK):
+                centred = panel.terms[cells] - means.take(panel.cells.page[cells], axis=0)
+                total += cross_product(centred, centred, weight[cells])
+            return total
+
+        page_weight, totals = parts.sum(lambda own: by_page(*own))
+        means = ratio(totals, page_weight[:, None])
+        return cls(page_weight, means, parts.sum(lambda own: gram(*own)))
 
 
 class WithinPages:
-    """The terms less their pages' means, at given weights. Bins with equal weights share it.
+    """A part's terms less their pages' means, at given weights. Bins with equal weights share it.
 
-    ``root @ root.T`` is ``inverse``, which inverts ``gram`` but for the ``dependent`` terms.
+    ``sums`` are those of all parts, if there are others. ``root @ root.T`` is ``inverse``, which
+    inverts ``gram`` but for the ``dependent`` terms.
     """
 
-    def __init__(self, panel: Panel, weights: Array | None) -> None:
+    def __init__(self, panel: Panel, weights: Array | None, sums: TermSums | None = None) -> None:
         self.panel, self.weights = panel, weights
         self.unit_weight, self.cell_weight = panel.units.total(weights), panel.cells.total(weights)
-        self.page_weight = np.bincount(panel.cells.page, self.cell_weight, panel.n_pages)
-        self.unit_mean = self._averaging(panel.units.page, self.unit_weight)
-        self.page_terms = as_dense(
-            self._averaging(panel.cells.page, self.cell_weight) @ panel.terms
-        )
-
-        self.gram = gram = np.zeros((panel.terms.shape[1],) * 2)
-        for cells in blocks(len(self.cell_weight), _BLOCK):
-            centred = self.centred(cells)
-            gram += cross_product(centred, centred, self.cell_weight[cells])
+        sums = sums or TermSums.of(Parts([(panel, self.cell_weight)]))
+        self.page_weight, self.page_terms, self.gram = sums
+        gram, shares = self.gram, ratio(self.unit_weight, self.page_weight.take(panel.units.page))
+        self.unit_mean = summing_matrix(panel.units.page, panel.n_pages, shares)
         raw = gram.diagonal() + self.page_weight @ self.page_terms**2
         self.dependent = dependent_columns(gram, gram.diagonal() + 1e-12 * raw)
         self.kept = kept = [j for j in range(len(gram)) if j not in self.dependent]
@@ -48,9 +75,6 @@ class WithinPages:
         self.inverse = self.root @ self.root.T
         self.n_rows = self.page_weight.sum()
         self.rank = len(kept) + int(np.count_nonzero(self.page_weight))
-
-    def _averaging(self, page: Array, weight: Array) -> sparse.csc_array:
-        return summing_matrix(page, self.panel.n_pages, ratio(weight, self.page_weight.take(page)))
 
     def reweighted(self, factors: Array) -> "WithinPages":
         """Multiply the weights, but count the rows and the degrees of freedom as before."""
@@ -96,15 +120,23 @@ class UnitBasis:
     root: Array
     by_page: Array
 
-    def centre(self, data: WithinPages) -> None:
-        """Move each page's weighted mean from one part to the other, in place.
+    def centre(self, page: Array, means: Array) -> "UnitBasis":
+        """Move each page's mean from one part to the other, in place.
 
         Centring the basis itself, not its cross-products, keeps slow growth above rounding error.
         """
-        means, page = data.unit_mean @ self.within, data.panel.units.page
         self.by_page = self.by_page + means
         for units in blocks(len(page), _BLOCK):
             self.within[units] -= means.take(page[units], axis=0)
+        return self
+
+
+class BinRows(NamedTuple):
+    """A part's terms, its spline basis and its response, in one bin."""
+
+    data: WithinPages
+    basis: UnitBasis
+    y: Array
 
 
 class BinSolution(NamedTuple):
@@ -149,27 +181,31 @@ class Moments(NamedTuple):
 
 
 class PageResponse(NamedTuple):
-    """A response's page means, and its weighted sums about them in each cell and unit."""
+    """A response's weighted sums in each cell and unit.
 
-    means: Array
+    ``totals`` is what the part adds to the pages' means of it and of the basis, and to its squares.
+    """
+
     by_cell: Array
     by_unit: Array
+    totals: tuple[Array, Array, float]
 
     @classmethod
-    def of(cls, data: WithinPages, basis: UnitBasis, weighted: Array) -> "PageResponse":
-        """Pass over the rows, and centre the basis, if there is one, at the same weights."""
-        panel, by_unit = data.panel, np.zeros(len(basis.within))
+    def of(cls, rows: BinRows) -> "PageResponse":
+        """Pass over the rows."""
+        (data, basis, y), panel, weighted = rows, rows.data.panel, rows.data.weigh(rows.y)
         by_cell = panel.cells.total(weighted)
+        by_unit = panel.units.total(weighted) if basis.within.size else np.zeros(len(basis.within))
         means = ratio(np.bincount(panel.cells.page, by_cell, panel.n_pages), data.page_weight)
-        if basis.within.size:
-            basis.centre(data)
-            by_unit = panel.units.total(weighted)
-        return cls(means, by_cell - data.cell_weight * means.take(panel.cells.page), by_unit)
+        return cls(by_cell, by_unit, (means, data.unit_mean @ basis.within, dot(weighted, y)))
 
-    def moments(self, data: WithinPages, basis: UnitBasis, cells: slice, units: slice) -> Moments:
-        """Sum over a block of whole pages. One centred side is enough in each product."""
-        X, B = data.panel.terms[cells], basis.within[units]
-        Xy = self.by_cell[cells] @ X
+    def moments(
+        self, rows: BinRows, means: Array, cells: slice = _ALL, units: slice = _ALL
+    ) -> Moments:
+        """Sum over rows whose basis is centred. One centred side is enough in each product."""
+        data, B = rows.data, rows.basis.within[units]
+        at_means = data.cell_weight[cells] * means.take(data.panel.cells.page[cells])
+        Xy = (self.by_cell[cells] - at_means) @ data.panel.terms[cells]
         if not B.shape[1]:
             return Moments(Xy, np.empty(0), np.empty((0, 0)), np.empty((len(Xy), 0)))
         X = data.unit_terms[units]
@@ -184,12 +220,22 @@ Solver = Callable[[WithinPages, UnitBasis, Array, float | None, float], BinSolut
 def solve(
     data: WithinPages, basis: UnitBasis, y: Array, smoothing: float | None, offset: float
 ) -> BinSolution:
-    """Fit one response. ``offset`` turns its sum of squares into a deviance, for GCV."""
-    weighted = data.weigh(y)
-    response = PageResponse.of(data, basis, weighted)
-    yy = dot(weighted, y) - data.page_weight @ response.means**2 + offset
-    moments = response.moments(data, basis, slice(None), slice(None))
-    return solve_moments(data, response.means, yy, moments, basis.root, smoothing)
+    """Fit one response in memory. ``offset`` turns its sum of squares into a deviance, for GCV."""
+    return solve_parts(data, basis.root, Parts([BinRows(data, basis, y)]), smoothing, offset)[0]
+
+
+def solve_parts(
+    data: WithinPages, root: Array, rows: Parts[BinRows], smoothing: float | None, offset: float = 0
+) -> tuple[BinSolution, Parts[BinRows]]:
+    """Fit one response, given any part's ``data``. Also return the rows with the basis centred."""
+    responses = rows.map(PageResponse.of)
+    means, basis_means, yy = responses.sum(attrgetter("totals"))
+    rows = rows.map(
+        lambda own: own._replace(basis=own.basis.centre(own.data.panel.units.page, basis_means))
+    )
+    moments = responses.sum(lambda response, own: response.moments(own, means), rows)
+    yy += offset - data.page_weight @ means**2
+    return solve_moments(data, means, yy, moments, root, smoothing), rows
 
 
 def solve_moments(
@@ -207,12 +253,11 @@ def solve_moments(
     return BinSolution(means - data.page_terms @ terms, terms, spline, on_terms)
 
 
-def least_squares(
-    solver: Solver, data: WithinPages, basis: UnitBasis, y: Array, smoothing: float | None
-) -> BinRegression:
-    """Fit a least-squares family's response, whose memory the residuals then take over."""
-    solution = solver(data, basis, y, smoothing, 0.0)
+def least_squares(solution: BinSolution, rows: BinRows) -> BinRegression:
+    """Apply a least-squares fit to a part, whose response gives its memory to the residuals."""
+    data, basis, y = rows
     link, weighted = solution.link(data.panel, basis), data.weigh(y)
-    spread = dot(weighted, y) - weighted.sum() ** 2 / data.n_rows
+    mean = data.page_weight @ (solution.levels + data.page_terms @ solution.terms) / data.n_rows
+    spread = dot(weighted, y) - mean * (2 * weighted.sum() - mean * data.cell_weight.sum())
     residual = data.weigh(error := np.subtract(y, link, out=y))
     return BinRegression(solution, data, basis, link, residual, dot(residual, error), spread)

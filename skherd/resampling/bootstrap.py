@@ -16,7 +16,8 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils.metadata_routing import get_routing_for_object
 
 from skherd._clusters import row_copies
-from skherd._fitting import FitFailed, check_number, check_option
+from skherd._columns.table import refuse_lazy
+from skherd._fitting import FitFailed, check_level, check_number, check_option
 from skherd._threads import single_threaded_blas
 from skherd._typing import Array, Seed, TableLike
 from skherd.resampling.dependence import trace
@@ -82,8 +83,8 @@ def bootstrap(
     """
     check_number("n_resamples", n_resamples, minimum=2, integer=True)
     check_option("progress", progress, ["auto", True, False])
-    if not 0 < confidence_level < 1:
-        raise ValueError(f"confidence_level must lie between 0 and 1, not {confidence_level!r}.")
+    check_level("confidence_level", confidence_level)
+    refuse_lazy(X, "X")
     whole = clone(estimator)
     final = _final_step(whole)
     X = _fit_earlier_steps(whole, X, y, sample_weight)

@@ -1,0 +1,211 @@
+"""The steps of a fit, from the caller's table to the result."""
+
+from collections.abc import Mapping
+from functools import partial
+from operator import attrgetter
+from typing import Any, NamedTuple
+
+import numpy as np
+from sklearn.base import BaseEstimator, clone
+from sklearn.frozen import FrozenEstimator
+
+from skherd._clusters import Clusters
+from skherd._columns.sample import Sample
+from skherd._columns.source import Source
+from skherd._core.design import Design
+from skherd._core.parts import Parts
+from skherd._core.ridge import count_terms
+from skherd._typing import Array
+from skherd.engagement import inputs
+from skherd.engagement.diagnostics import object_to_rows, warn_of_excess, warn_of_ids
+from skherd.engagement.exposure import Exposure
+from skherd.engagement.luck import Luck
+from skherd.engagement.outcome import Fitted, Start
+from skherd.engagement.prediction import Forecaster, expected_impressions, read_impressions
+from skherd.engagement.problem import EncodedRows, EngagementProblem, Settings
+from skherd.engagement.reach_effect import ReachProblem, ReachRows
+from skherd.engagement.replicates import Resampler
+from skherd.engagement.result import EngagementFit, Layout
+from skherd.engagement.terms import Outcomes, Terms, read_posts, read_terms
+from skherd.engagement.text import Texts
+from skherd.reach.regressor import EdgeRankRegressor, fit_source
+
+_LUCK_ROWS = 20_000
+
+
+class Learnt(NamedTuple):
+    """All that a fit gives its estimator."""
+
+    result: EngagementFit
+    terms: list[str]
+    first_stage: EdgeRankRegressor | FrozenEstimator | None
+    vectorizer: BaseEstimator | None
+    clustered_by: str
+    n_clusters: int
+    resampler: Resampler
+
+
+def fit_engagement(source: Source, specs: Mapping[str, Any], *, pool: bool = False) -> Learnt:
+    """Fit both stages, given the estimator's parameters. ``pool`` puts all bins in one."""
+    exposure, n_jobs = specs["exposure"], specs["n_jobs"]
+    has_stage = inputs.fits_first_stage(inputs.unwrap(specs["first_stage"]), exposure)
+    stage = clone(specs["first_stage"], safe=False)
+    roles = inputs.find_roles(source.header, inputs.unwrap(stage), specs)
+    stage = stage if has_stage else None
+    _refuse_what_needs_memory(source, roles)
+
+    sample = roles.outline(source)
+    first = inputs.read_first_stage(sample, roles, has_stage)
+    texts = Texts.read(sample.table.column(roles.text[0])) if roles.text else None
+    first_clusters, clusters = inputs.read_clusters(sample, roles, first, texts)
+    outline = Outcomes.of(sample, clusters)
+    columns = range(len(source.header.names)) if clusters.kind == "row" else roles.positions()
+    parts = source.parts([*columns, roles.first.post], clusters.together).map(
+        lambda part: outline if part is sample else _in_part(clusters, part)
+    )
+    terms = read_terms(outline, parts, roles, first, texts, specs)
+
+    first_problem, expected = None, None
+    if isinstance(stage, EdgeRankRegressor):
+        shown = source.with_outcomes(roles.impressions)
+        first_problem, expected = fit_source(
+            stage, shown, roles.first, stage.n_jobs or n_jobs, (first, first_clusters)
+        )
+    is_pooled, has_reach = pool or exposure == "pooled", has_stage and exposure == "auto"
+    encoder = _Encoder(
+        roles,
+        outline,
+        terms,
+        terms.design(1 if is_pooled else len(roles.impressions)),
+        terms.reach_design() if has_reach else None,
+        partial(expected_impressions, stage, len(roles.impressions), n_jobs) if stage else None,
+        expected,
+    )
+    added = [None if i in roles.controls else role for i, _, role in terms.controls.specs()]
+    problem = EngagementProblem(
+        Parts([]),
+        source.n_rows,
+        encoder.design,
+        np.empty(0),
+        list(outline.counts),
+        terms.content.names(sample.table, terms.vectorizer),
+        terms.content.spec,
+        added.index("page") if "page" in added else None,
+        encoder.reach and ReachProblem(Parts([]), encoder.reach, terms.first_stage.specs()),
+        Settings(
+            specs["dispersion"], specs["bin_alpha"], specs["alpha"] or (texts and "auto") or 0
+        ),
+    )
+    if problem.leaves_out_groups:
+        source.require_memory("Several controls of over 1,000 levels", "Keep one such control")
+    problem = problem.with_rows(parts.map(encoder.encode).keep())
+    warn_of_excess(problem.rows)
+    outcomes, reach, correlations = problem.fit(not clusters.why_no_errors, n_jobs)
+
+    clusters = _diagnose(encoder, parts, outcomes)
+    layout = Layout(
+        "observed" if exposure == "auto" and not has_stage else exposure,
+        roles.impressions,
+        terms.content.spec,
+        terms.controls.specs(),
+        problem.outcomes,
+        sample.is_flat,
+    )
+    fits = [outcome.fit for outcome in outcomes]
+    result = EngagementFit(layout, fits, reach, problem.mix, clusters.why_no_errors, correlations)
+    if not pool:
+        forecaster = Forecaster(result, stage, terms.vectorizer, n_jobs)
+        result = _with_luck(forecaster, parts, problem, outcomes)
+    n_clusters = problem.rows.sum(lambda own: min(way.n_clusters for way in own.ways))
+    starts = [Start(own.coef, own.near.sums) for own in outcomes]
+    resampler = Resampler(problem, clusters, starts, first_problem)
+    return Learnt(
+        result, problem.terms, stage, terms.vectorizer, clusters.kind, n_clusters, resampler
+    )
+
+
+def _refuse_what_needs_memory(source: Source, roles: inputs.Roles) -> None:
+    if roles.text:
+        source.require_memory("text=", "Code the text into columns of content")
+    if len(roles.cluster) > 1:
+        source.require_memory("Clustering by two columns", "Name the second as a control")
+
+
+def _in_part(clusters: Clusters, part: Sample) -> Outcomes:
+    return Outcomes.of(part, clusters.in_part(part.table, part.weights))
+
+
+class _Encoder(NamedTuple):
+    """Encodes a part as the outline was. ``expected`` is the first stage's, if it is at hand."""
+
+    roles: inputs.Roles
+    outline: Outcomes
+    terms: Terms
+    design: Design
+    reach: Design | None
+    predict_stage: partial[Array] | None
+    expected: Array | None
+
+    def terms_of(self, part: Outcomes) -> Terms:
+        return self.terms if part is self.outline else self.terms.in_part(part.sample.table)
+
+    def encode(self, part: Outcomes) -> EncodedRows:
+        (table, _, _, weights, _), ways = part.sample, part.clusters.ways()
+        terms, design, reach = self.terms_of(part), self.design, self.reach
+        if part is not self.outline:
+            design = terms.design(design.n_intercepts, design)
+            reach = reach and terms.reach_design(reach)
+        expected = self.expected
+        if expected is None and self.predict_stage is not None:
+            expected = self.predict_stage(table)
+        shown = expected
+        if shown is None or reach is not None:
+            shown = read_impressions(table, self.roles.impressions)
+        exposure, reach_rows = Exposure.of(shown, design.n_intercepts), None
+        if reach is not None and expected is not None:
+            own = list(terms.first_stage.terms.values())
+            reach_rows = ReachRows(reach, own, exposure.total, expected.sum(axis=0), weights, ways)
+        post = read_posts(table, self.roles.first.post)
+        return EncodedRows(design, part.counts, exposure, weights, ways, post, reach_rows)
+
+
+def _diagnose(encoder: _Encoder, parts: Parts[Outcomes], outcomes: list[Fitted]) -> Clusters:
+    """Look for misread columns in the first part. Return the clusters, with any objection."""
+    part, clusters = parts.first(), encoder.outline.clusters
+    table, content = part.sample.table, encoder.terms_of(part).content
+    fits = [(outcome.likelihood.parts.first(), outcome.rates.first()) for outcome in outcomes]
+    warn_of_ids(table, content, fits, part.clusters)
+    if clusters.kind != "row":
+        return clusters
+    return clusters._replace(
+        why_no_errors=object_to_rows(table, encoder.roles.positions(), content, fits)
+    )
+
+
+def _with_luck(
+    forecaster: Forecaster, parts: Parts[Outcomes], problem: EngagementProblem, fits: list[Fitted]
+) -> EngagementFit:
+    """Measure how far some thousands of the rows fell from their predictions."""
+    share = min(_LUCK_ROWS / problem.n_rows, 1)
+
+    def compare(part: Outcomes, encoded: EncodedRows, *rates: Array) -> Array:
+        n_rows = part.sample.table.n_rows
+        rows = np.sort(np.random.default_rng(0).choice(n_rows, int(np.ceil(share * n_rows)), False))
+        if forecaster.first_stage is None:
+            means = np.array([rate[rows] for rate in rates]) * encoded.exposure.total[rows]
+        else:
+            means = forecaster(part.sample.table.take(rows)).counts
+        counts = [own[rows] for own in part.counts.values()]
+        return np.vstack([part.sample.all_weights()[rows], *counts, means])
+
+    def count_posts(part: EncodedRows) -> float:
+        if part.post is not None:
+            return part.post.max() + 1
+        return len(part.exposure.total) if part.weights is None else part.weights.clip(1).sum()
+
+    found = np.hstack(parts.collect(compare, problem.rows, *map(attrgetter("rates"), fits)))
+    n_posts, outcomes = problem.rows.sum(count_posts), []
+    for fitted, counts, mean in zip(fits, *np.split(found[1:], 2), strict=True):
+        n_terms = min(count_terms(fitted.near.system), 0.8 * n_posts)
+        outcomes.append(fitted.fit._replace(luck=Luck.of(counts, mean, found[0], n_posts, n_terms)))
+    return forecaster.fit._replace(outcomes=outcomes)

@@ -1,0 +1,93 @@
+"""The steps of a fit, from the caller's table to the result."""
+
+import numpy as np
+
+from skherd._clusters import Clusters, find_unnamed_posts
+from skherd._columns.sample import Sample
+from skherd._columns.source import Source
+from skherd._threads import map_threads, threads_for
+from skherd._typing import Array
+from skherd.reach.bins import BinSettings
+from skherd.reach.inputs import (
+    FirstStageColumns,
+    FirstStageRoles,
+    FirstStageRows,
+    choose_references,
+    match_columns,
+    read_columns,
+)
+from skherd.reach.model import COUNT_FAMILIES
+from skherd.reach.panel import build_panel
+from skherd.reach.problem import FirstStageProblem, FittedBins, PanelRows
+from skherd.reach.pygam_solver import check_size
+from skherd.reach.result import FirstStageFit
+
+
+def fit_first_stage(
+    source: Source,
+    roles: FirstStageRoles,
+    settings: BinSettings,
+    n_jobs: int | None,
+    read: tuple[FirstStageColumns, Clusters] | None,
+) -> tuple[FirstStageProblem, FittedBins, FirstStageFit]:
+    """Fit every bin. The columns and the clusters may have been ``read`` already."""
+    if settings.family in COUNT_FAMILIES or settings.use_pygam:
+        source.require_memory("A count family, or pyGAM,", "Use the default family and solver")
+    labels = roles.page, roles.post_type, roles.post_age
+    sample = source.outline(labels, roles.covariates, [*roles.audience, roles.post])
+    columns, clusters = read or _read(sample, roles)
+    names, layout = [column.name for column in sample.y], columns.layout
+    if len(roles.audience) not in (0, 1, len(names)):
+        raise ValueError(
+            f"audience names {len(roles.audience)} columns, but there are {len(names)} columns of "
+            f"impressions, {names!r:.200}. Give one for each bin, in the same order, or one for "
+            "all."
+        )
+
+    def encode(part: Sample) -> FirstStageRows:
+        shown = list(part.counts().values())
+        if part is sample:
+            return FirstStageRows(columns, shown, part.weights, clusters)
+        own = clusters.in_part(part.table, part.weights)
+        return FirstStageRows(match_columns(part.table, layout), shown, part.weights, own)
+
+    def group(part: FirstStageRows) -> PanelRows:
+        panel = build_panel(part.columns._replace(layout=layout), part.clusters.codes, n_jobs)
+        return PanelRows(panel, *part[1:])
+
+    used = range(len(source.header.names)) if clusters.kind == "row" else roles.positions()
+    samples = source.parts(used, clusters.together)
+    n_jobs = None if samples.is_lazy else threads_for(source.n_rows, n_jobs)
+    encoded = samples.map(encode).keep()
+    layout = layout._replace(references=choose_references(encoded, layout))
+    if settings.use_pygam:
+        check_size(source.n_rows, len(layout.pages) + sum(layout.widths) + settings.n_knots)
+    rows = encoded.map(group).keep()
+    panels = rows.map(lambda part: part.panel)
+    smooths = map_threads(lambda d: settings.smooth(panels, d), range(len(names)), n_jobs)
+    problem = FirstStageProblem(rows, clusters, settings, smooths)
+    fitted = problem.fit(n_jobs, with_expected=read is not None and not rows.is_lazy)
+
+    if clusters.kind == "row":
+        why = _object_to_rows(samples.first(), encoded.first(), fitted.residuals)
+        problem = problem._replace(clusters=clusters._replace(why_no_errors=why))
+    is_unbounded = ~np.isfinite([fit.effects.coef for fit in fitted.bins]) & fitted.data.identified
+    terms, why = columns._replace(layout=layout).term_names(), problem.clusters.why_no_errors
+    result = FirstStageFit(layout, terms, names, fitted.bins, sample.is_flat, why, is_unbounded)
+    return problem, fitted, result
+
+
+def _read(sample: Sample, roles: FirstStageRoles) -> tuple[FirstStageColumns, Clusters]:
+    columns = read_columns(sample.table, roles, sample.weights)
+    if sample.groups is None:
+        return columns, columns.clusters(sample)
+    return columns, Clusters.of(sample.groups, "cluster")
+
+
+def _object_to_rows(sample: Sample, part: FirstStageRows, residuals: list[Array]) -> str | None:
+    used, terms = (
+        part.columns.layout.roles.positions(),
+        [term.values for term in part.columns.terms],
+    )
+    residuals = [residual / np.sqrt(sample.all_weights()) for residual in residuals]
+    return find_unnamed_posts(sample.table, used, terms, part.impressions, residuals)
