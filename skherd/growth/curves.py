@@ -117,7 +117,7 @@ class Classic:
         """Return ``a``, ``q`` and ``s``."""
         return np.exp(coef[0]), coef[1] / self.scales.span, coef[2] / self.scales.largest
 
-    def carried_on(self, coef: Array) -> Array:
+    def carried_on(self, coef: Array, rng: np.random.Generator) -> Array:
         """Return the coefficients for ages beyond the data: the same."""
         return coef
 
@@ -217,11 +217,12 @@ class Fading:
         mean = parts[0] + parts[1] + parts[2] + parts[3]
         return mean, mean, [Slopes(part, basis[:, :-1]) for part in parts]
 
-    def carried_on(self, coef: Array) -> Array:
-        """Return the coefficients for ages beyond the data, where a thread cannot speed up.
+    def carried_on(self, coef: Array, rng: np.random.Generator) -> Array:
+        """Return the coefficients for ages beyond the data, where a thread cannot explode.
 
         Per unit of age, ``own`` may stay level, and the others fall at least as ``1 / age``. They
-        would still make ``X`` outgrow age if ``(recent + hot) / 2 + total`` were above one.
+        would make ``X`` outgrow ``age ** 2`` if ``(recent + hot) / 3 + total / 2`` were above one.
+        A thread can end abruptly, though, so one draw in three falls by a further power of age.
         """
         heights, last = coef.reshape(4, self.n_knots, -1).copy(), self.n_seen - 1
         slopes = np.diff(heights[:, last - 1 :], axis=1)
@@ -229,7 +230,9 @@ class Fading:
         beyond = heights[:, last:]
         beyond -= slopes.clip(0).cumsum(axis=1)
         _, recent, hot, total = np.exp(beyond)
-        beyond[1:] -= np.log(np.maximum((recent + hot) / 2 + total, 1))
+        beyond[1:] -= np.log(np.maximum((recent + hot) / 3 + total / 2, 1))
+        past = np.arange(self.n_knots) - self.scales.log_age(np.array(self.scales.span))
+        heights -= np.outer(past, rng.normal(-1.3, 3, coef.shape[1]).clip(0))
         return heights.reshape(coef.shape)
 
     def prior_draws(self, white: Array) -> Array:

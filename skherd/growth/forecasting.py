@@ -90,7 +90,7 @@ def continue_threads(
     """Yield blocks of threads, each as its state now and after each further step."""
     model, now = fit.model, present.steps
     coef = model.split(draw_coefficients(fit, n_draws, rng).astype(_FLOAT))
-    later = replace(coef, growth=model.law.carried_on(coef.growth))
+    later = replace(coef, growth=model.law.carried_on(coef.growth, rng))
     if isinstance(model.law, Classic) and (now.seen.max() - 1) * model.law.rates(fit.coef)[2] > 1:
         warnings.warn(
             "Some threads have outgrown the fitted market, so the classic model expects no more "
