@@ -4,6 +4,7 @@ One pass then serves the last Newton step, the jackknife, and every replicate's 
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -11,6 +12,7 @@ import numpy as np
 
 from skherd._core.design import Design
 from skherd._core.objective import BLOCK_ROWS, Objective, Part
+from skherd._core.parts import Parts
 from skherd._core.system import Penalty, System
 from skherd._groups import (
     dot,
@@ -25,6 +27,7 @@ from skherd._threads import map_threads
 from skherd._typing import Array, Rows
 
 _LARGE_CLUSTER = 50
+_NEAR = 0.03  # in log odds; over this distance, the errors move by a fraction of a percent
 
 
 class WholeClusters(NamedTuple):
@@ -78,16 +81,17 @@ class ClusterSums(NamedTuple):
         )
 
     @classmethod
-    def of(cls, rows: Part, coef: Array, clusters: Array) -> "ClusterSums":
-        """Take the sums."""
+    def of(cls, rows: Part, coef: Array, clusters: Array) -> tuple["ClusterSums", Array]:
+        """Take the sums. Also return each row's mean."""
         design, wide_part = rows.design, rows.wide_part(coef)
         p, codes, n_clusters = design.n_dense, design.absorbed_codes, int(clusters.max()) + 1
         gradients, informations = np.empty((n_clusters, p)), np.empty((n_clusters, p, p))
         levels, owner = np.zeros((len(coef) - p, p + 2)), np.zeros(len(coef) - p, dtype=np.intp)
+        mean = np.empty(len(clusters))
 
         def add_up(part: WholeClusters) -> None:
-            jacobian, residual, scale = rows.block(part.rows, coef, wide_part).least_squares()
-            members = clusters[part.rows]
+            block, members = rows.block(part.rows, coef, wide_part), clusters[part.rows]
+            (jacobian, residual, scale), mean[part.rows] = block.least_squares(), block.fit.mean
             for start, stop in pairwise(part.edges):
                 own, g = jacobian[:, start:stop], members[start]
                 gradients[g], informations[g] = dot(own, residual[start:stop]), dot(own, own.T)
@@ -104,7 +108,7 @@ class ClusterSums(NamedTuple):
                 informations[g] -= cross[mine].T @ means[mine]
 
         map_threads(add_up, list(whole_clusters(clusters)), rows.n_jobs)
-        return cls(coef, gradients, informations, levels, owner)
+        return cls(coef, gradients, informations, levels, owner), mean
 
     def linearise(
         self, design: Design, penalty: Penalty, draws: Array | None = None
@@ -129,13 +133,16 @@ class Expansion(NamedTuple):
     sums: ClusterSums | None
 
     @classmethod
-    def of(cls, objective: Objective, coef: Array) -> "Expansion":
-        """Pass over the rows once."""
+    def of(cls, objective: Objective, coef: Array) -> tuple["Expansion", Parts[Array]]:
+        """Pass over the rows once. Also return each row's mean."""
         if not objective.parts.is_lazy and len((rows := objective.parts.whole()).ways) == 1:
             clusters = rows.ways[0].codes
             if ClusterSums.suit(rows.design, clusters):
-                return cls.of_sums(objective, ClusterSums.of(rows, coef, clusters))
-        return cls(coef, *objective.linearise(coef), None)
+                sums, mean = ClusterSums.of(rows, coef, clusters)
+                return cls.of_sums(objective, sums), Parts([mean])
+        _, gradient, system, means = objective(coef, with_system=True)
+        assert system is not None
+        return cls(coef, gradient, system, None), means
 
     @classmethod
     def of_sums(
@@ -143,6 +150,18 @@ class Expansion(NamedTuple):
     ) -> "Expansion":
         """Add up sums that are at hand, with each cluster counted ``draws`` times."""
         return cls(sums.coef, *sums.linearise(objective.design, objective.penalty, draws), sums)
+
+    def penalised(self, penalty: Penalty) -> "Expansion":
+        """Change the penalty."""
+        n = self.system.design.n_intercepts
+        gradient = (
+            self.gradient + self.system.penalty.pull(self.coef, n) - penalty.pull(self.coef, n)
+        )
+        return self._replace(gradient=gradient, system=replace(self.system, penalty=penalty))
+
+    def is_near(self, coef: Array) -> bool:
+        """Tell whether errors worked out here would hold at ``coef`` too."""
+        return bool(np.abs((coef - self.coef) * self.system.design.sizes).max() < _NEAR)
 
     def step(self, longest: float = np.inf) -> Array:
         """Return where one Newton step ends."""

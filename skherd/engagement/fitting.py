@@ -30,7 +30,7 @@ from skherd.engagement.terms import Outcomes, Terms, read_posts, read_terms
 from skherd.engagement.text import Texts
 from skherd.reach.regressor import EdgeRankRegressor, fit_source
 
-_LUCK_ROWS = 20_000
+_LUCK_ROWS = 10_000
 
 
 class Learnt(NamedTuple):

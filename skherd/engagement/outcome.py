@@ -28,7 +28,6 @@ from skherd.engagement.solver import (
     Tuning,
 )
 
-_NEAR = 0.03  # in log odds; over this distance, the errors move by a fraction of a percent
 _WEAK_PRIOR = 2.5  # the standard deviation that keeps predictions of an infinite effect finite
 
 
@@ -71,11 +70,10 @@ class Outcome(NamedTuple):
         totals, likelihood, solver = self._prepare(tuning)
         solution = solver.solve(likelihood, self.dispersion)
         likelihood, (coef, point, _, converged) = _unseparated(solution, totals), solution.optimum
-        sums = solution.sums if likelihood is solution.likelihood else None
-        if sums is not None and np.abs((coef - sums.coef) * likelihood.design.sizes).max() < _NEAR:
-            near = Expansion.of_sums(likelihood, sums)
-        else:
-            near = Expansion.of(likelihood, coef)
+        near = solution.near if likelihood is solution.likelihood else None
+        if near is None or not near.is_near(coef):
+            near, _ = Expansion.of(likelihood, coef)
+        near = near.penalised(likelihood.penalty)
         is_lost = _unidentified(near.system)
         if is_lost.any():
             flat = replace(self.likelihood, penalty=likelihood.penalty)

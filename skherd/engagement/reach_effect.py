@@ -100,7 +100,7 @@ class ReachProblem(NamedTuple):
 
         def solve(penalty: Penalty) -> tuple[Objective, Array, Expansion]:
             objective = Objective(parts, design, penalty)
-            near = Expansion.of(objective, np.zeros(design.n_coefficients))
+            near, _ = Expansion.of(objective, np.zeros(design.n_coefficients))
             if design.can_be_formed:
                 return objective, near.step(), near
             optimum = newton.maximise(objective, near.step(), 1e-6, borrowed=near.system)

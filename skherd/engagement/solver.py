@@ -9,7 +9,7 @@ from scipy.special import expit, logit
 
 from skherd._core import newton
 from skherd._core.design import Design
-from skherd._core.expansion import ClusterSums, Expansion
+from skherd._core.expansion import Expansion
 from skherd._core.objective import Evaluation, Objective, Part
 from skherd._core.parts import Parts
 from skherd._core.ridge import Cells, choose_ridge
@@ -34,6 +34,7 @@ REPLICATE_TOLERANCE = 1e-3
 _ROUGH_TOLERANCE = 3e-2
 _LARGE_DATA_ROWS = 200_000
 _SUBSAMPLE_ROWS = 100_000
+_FULL_STEPS = 2
 _MAX_ROUNDS = 200
 
 
@@ -70,12 +71,12 @@ class Tuning(NamedTuple):
 
 
 class Solution(NamedTuple):
-    """The likelihood as tuned and its optimum. ``sums`` may hold its sums from near there."""
+    """The likelihood as tuned and its optimum. ``near`` may be an expansion close by."""
 
     likelihood: Likelihood
     dispersion: float
     optimum: Optimum
-    sums: ClusterSums | None = None
+    near: Expansion | None = None
 
 
 class Solver(NamedTuple):
@@ -91,18 +92,23 @@ class Solver(NamedTuple):
         is_large, tuning = self.n_rows >= _LARGE_DATA_ROWS, self.tuning
         if is_large and likelihood.design.is_dense_but_for_one:
             coef = _rough_fit(likelihood, coef)
-        if tuning.bin_alpha:
+        if tuning.bin_alpha and (tuning.alpha or not is_large):
             likelihood = self._with_bin_alpha(likelihood, likelihood(coef).means, 1)
         if tuning.alpha is not None:
-            likelihood, dispersion, (coef, *_), _ = self._with_best_ridge(
-                Solution(likelihood, dispersion, _maximise(likelihood, coef, np.inf)), tuning.alpha
-            )
+            likelihood, dispersion, coef = self._with_best_ridge(likelihood, dispersion, coef)
         if not is_large:
             return self.refine(likelihood, dispersion, coef, _TOLERANCE)
-        near = Expansion.of(likelihood, coef)
-        coef = near.step(LONGEST_FIRST_STEP)
+        # The pass that gives these steps their information then serves the jackknife too.
+        for _ in range(_FULL_STEPS):
+            near, means = Expansion.of(likelihood, coef)
+            if tuning.bin_alpha:
+                likelihood = self._with_bin_alpha(likelihood, means, 1)
+            near = near.penalised(likelihood.penalty)
+            coef = near.coef + _bend(near.step(LONGEST_FIRST_STEP) - near.coef, near.system)
+            if near.is_near(coef) or tuning.dispersion:
+                break
         solution = self.refine(likelihood, dispersion, coef, _LARGE_DATA_TOLERANCE, near.system)
-        return solution if tuning.dispersion else solution._replace(sums=near.sums)
+        return solution if tuning.dispersion else solution._replace(near=near)
 
     def refine(
         self,
@@ -142,17 +148,22 @@ class Solver(NamedTuple):
         pearson = max(squares / max(self.totals.n_rows - n_terms, 1), 1.0)
         return likelihood.penalised(spread=pearson / BIN_SPREAD**2)
 
-    def _with_best_ridge(self, last: Solution, cells: Cells) -> Solution:
+    def _with_best_ridge(
+        self, likelihood: Likelihood, dispersion: float, coef: Array
+    ) -> tuple[Likelihood, float, Array]:
         """Choose the ridge, and return a fit near it. Each trial starts from the last."""
 
         def fit(penalty: Penalty) -> tuple[Likelihood, Array, System]:
-            nonlocal last
-            trial = last.likelihood.penalised(penalty.ridge)
-            last = self.refine(trial, last.dispersion, last.optimum.coef, REPLICATE_TOLERANCE)
-            return last.likelihood, last.optimum.coef, last.optimum.system
+            nonlocal likelihood, dispersion, coef
+            trial = likelihood.penalised(penalty.ridge)
+            likelihood, dispersion, (coef, _, system, _), _ = self.refine(
+                trial, dispersion, coef, REPLICATE_TOLERANCE
+            )
+            return likelihood, coef, system
 
-        ridge = choose_ridge(last.likelihood.penalty, cells, fit).ridge
-        return last._replace(likelihood=last.likelihood.penalised(ridge))
+        assert self.tuning.alpha is not None
+        ridge = choose_ridge(likelihood.penalty, self.tuning.alpha, fit).ridge
+        return likelihood.penalised(ridge), dispersion, coef
 
 
 def _pearson_statistic(part: EngagementPart, rate: Array) -> float:
@@ -195,7 +206,7 @@ def _rough_fit(likelihood: Likelihood, coef: Array) -> Array:
     if not rough.converged:
         return coef
     if not design.absorbed:
-        return _maximise(held, rough.coef, _ROUGH_TOLERANCE, rough.system).coef
+        return _maximise(held, rough.coef, _ROUGH_TOLERANCE / 3, rough.system).coef
 
     def by_level(part: EngagementPart, rate: Array) -> list[Array]:
         levels, n_levels = part.design.absorbed_codes, design.n_coefficients - design.n_formed
