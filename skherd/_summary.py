@@ -79,7 +79,7 @@ def jackknife_errors(shifts: Array, copies: Array) -> tuple[Array, Array]:
 def powers_of_shifts(shifts: Array, copies: Array) -> Array:
     """Sum the shifts' second and fourth powers, which add up over blocks of clusters."""
     squares = shifts * shifts
-    return np.array([copies @ squares, copies @ (squares * squares)])
+    return np.array([copies @ squares, np.einsum("g,gj,gj->j", copies, squares, squares)])
 
 
 def errors_from_powers(powers: Array, n_clusters: float) -> tuple[Array, Array]:

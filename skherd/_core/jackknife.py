@@ -81,7 +81,8 @@ def jackknife(
         sums, root = near.sums, leave.root
         gradients = sums.gradients - sums.informations @ (coef - sums.coef)[: len(root)]
         solved = leave.by_sums(gradients @ root, root.T @ sums.informations @ root)
-        return [Parts([leave.collect([solved], objective.parts.whole().ways[0])])]
+        copies = objective.parts.whole().ways[0].copies
+        return [Parts([Shifts(solved[:, :, 0], copies, leave.is_lost(solved))])]
     found = objective.parts.map(lambda part: [leave.by_rows(part, coef, way) for way in part.ways])
     n_ways = 1 if objective.parts.is_lazy else len(found.whole())
     return [found.map(itemgetter(i)).keep() for i in range(n_ways)]
@@ -107,6 +108,8 @@ class _LeaveOut:
     def by_rows(self, rows: Part, coef: Array, clusters: Clusters) -> Shifts:
         design, wide_part = rows.design, rows.wide_part(coef)
 
+        shifts = np.empty((len(clusters.copies), len(self.targets)))
+
         def leave_out(part: WholeClusters) -> Array:
             jacobian, residual, scale = rows.block(part.rows, coef, wide_part).least_squares()
             if clusters.kind == "row":  # leave out one copy of a weighted row
@@ -118,15 +121,16 @@ class _LeaveOut:
                 white += formed @ self.root[design.n_dense :] * scale[:, None]
             if (levels := design.absorbed_codes) is not None:
                 self._absorb(levels[part.rows], clusters.codes[part.rows], white, residual, scale)
-            return self._by_size(part.edges, white, residual)
+            solved = self._by_size(part.edges, white, residual)
+            first = clusters.codes[part.rows][0]
+            shifts[first : first + len(solved)] = solved[:, :, 0]
+            return self.is_lost(solved)
 
-        parts = list(whole_clusters(clusters.codes))
-        return self.collect(map_threads(leave_out, parts, rows.n_jobs), clusters)
+        is_lost = map_threads(leave_out, list(whole_clusters(clusters.codes)), rows.n_jobs)
+        return Shifts(shifts, clusters.copies, np.any(is_lost, axis=0))
 
-    def collect(self, solved: list[Array], clusters: Clusters) -> Shifts:
-        probes = np.max([np.abs(part[:, :, 1]).max(axis=0) for part in solved], axis=0)
-        is_lost = probes > 1e6 * np.linalg.norm(self.targets, axis=1)
-        return Shifts(np.vstack([part[:, :, 0] for part in solved]), clusters.copies, is_lost)
+    def is_lost(self, solved: Array) -> Array:
+        return np.abs(solved[:, :, 1]).max(axis=0) > 1e6 * np.linalg.norm(self.targets, axis=1)
 
     def _by_size(self, edges: Array, white: Array, residual: Array) -> Array:
         """Solve for all clusters of one size at once."""

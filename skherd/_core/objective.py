@@ -205,6 +205,8 @@ class Objective(Generic[ModelType]):
             by_row = found.whole()[1].information
             system = IterativeSystem(design, self.penalty, dense, cross, diagonal, None, by_row)
         pull = self.penalty.pull(coef, design.n_intercepts)
+        if with_system and found.is_lazy:  # so that using the means does not redo the system
+            found = self.parts.map(lambda part: part.evaluate(coef, False))
         means = found.map(lambda own: own[1].mean)
         return Evaluation(value - pull @ coef / 2, gradient - pull, system, means)
 

@@ -1,19 +1,19 @@
 """Parts that are tasks on Dask's local scheduler, or on the active client."""
 
-import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
 import dask
-import joblib
 from dask.base import get_scheduler
 from dask.delayed import Delayed, delayed
 from tqdm.auto import tqdm
 
 from skherd._core.parts import Item, Parts, Result, add
+from skherd._dask.storage import StoredPart, write
 from skherd._threads import single_threaded_blas
 
 _FAN_IN = 4
@@ -54,9 +54,9 @@ class DaskParts(Parts[Item]):
         """Store the parts on the cluster, which rebuilds any that it loses, or else on disk."""
         if hasattr(get_scheduler(), "__self__"):  # the method of a client
             return DaskParts(dask.persist(*self.items), self.workspace)
-        folder = self.workspace.folder
-        paths = self.collect(lambda item: joblib.dump(item, folder / uuid.uuid4().hex)[0])
-        return DaskParts([delayed(joblib.load)(path, "r") for path in paths], self.workspace)
+        stored = self.collect(partial(write, folder=self.workspace.folder))
+        tasks = [delayed(StoredPart.read)(StoredPart(*place)) for place in stored]
+        return DaskParts(tasks, self.workspace)
 
     def collect(self, function: Callable[..., Result], *others: Parts[Any]) -> list[Result]:
         """Pass over the data."""

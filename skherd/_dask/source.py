@@ -1,8 +1,10 @@
 """The arguments of ``fit``, when they are on Dask."""
 
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+import copy
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
+from typing import Any
 
 import dask.dataframe as dd
 import numpy as np
@@ -35,7 +37,10 @@ def open_dask(X: object, y: object, sample_weight: object) -> Iterator[Source]:
 
 
 class DaskSource(Source):
-    """Reads only the columns that are asked for, a partition at a time."""
+    """Reads only the columns that are asked for, a partition at a time.
+
+    ``found`` keeps the first outline, and the parts for each way of keeping rows together.
+    """
 
     def __init__(
         self,
@@ -46,12 +51,14 @@ class DaskSource(Source):
     ) -> None:
         self.X, self.weights, self.workspace, self.n_rows = X, weights, workspace, 0
         self.header = Table(dd.dispatch.meta_nonempty(dd.dispatch.make_meta(X)))
-        is_flat = isinstance(y, dd.Series)
-        names = [y.name or "y"] if is_flat else list(y.columns)
-        self.others = {f"y[{i}]": y if is_flat else y[name] for i, name in enumerate(names)}
+        self.is_flat = isinstance(y, dd.Series)
+        names = [y.name or "y"] if isinstance(y, dd.Series) else list(y.columns)
+        self.outcomes: dict[Hashable, Hashable] = {f"y[{i}]": name for i, name in enumerate(names)}
+        y = y.to_frame() if isinstance(y, dd.Series) else y
+        self.others = {"y": y.rename(columns=dict(zip(y.columns, self.outcomes, strict=True)))}
         if weights is not None:
             self.others["sample_weight"] = weights
-        self.to_sample = partial(_to_sample, self.header.names, names, is_flat)
+        self.found: dict[tuple[int, ...] | None, Any] = {}
 
     def outline(
         self,
@@ -60,35 +67,46 @@ class DaskSource(Source):
         others: Iterable[int | None] = (),
     ) -> Sample:
         """Pass over the data. The rows' weights add up to the number of all rows."""
-        names, numbers = self._names(labels), self._names(terms)
-        frame, pick = (
-            self._frame(names + numbers + self._names(others)),
-            partial(_telling_rows, names, numbers),
-        )
-        found = DaskParts[pd.DataFrame](frame.to_delayed(), self.workspace).collect(
-            lambda part: (pick(part), len(part))
-        )
-        self.n_rows = sum(size for _, size in found)
-        rows = pd.concat([rows for rows, size in found if size] or [found[0][0]])
-        # Partitions know only their own categories, and joining those gives plain values.
-        categories = [name for name, dtype in frame.dtypes.items() if dtype == "category"]
-        rows = pick(rows.astype(dict.fromkeys(categories, "category")))
-        return self.to_sample(rows.assign(sample_weight=self.n_rows / max(len(rows), 1)))
+        if None not in self.found:
+            self.found[None] = self._outline(*map(self._names, (labels, terms, others)))
+        rows, self.n_rows = self.found[None]
+        return self._reader()(rows.assign(sample_weight=self.n_rows / max(len(rows), 1)))
 
     def parts(
         self, columns: Iterable[int | None], together: Sequence[int] = ()
     ) -> DaskParts[Sample]:
         """Shuffle the rows as far as is needed."""
-        frame = self._frame(self._names([*columns, *together]))
-        return whole_groups(frame, self._names(together), self.workspace).map(self.to_sample)
+        names, known = self._names([*columns, *together]), self.found.get(tuple(together))
+        if known is None or not {*names} <= {*known[0]}:
+            names = [*names, *(name for name in self.outcomes if name in self.header.positions)]
+            parts = whole_groups(self._frame(names), self._names(together), self.workspace)
+            known = self.found[tuple(together)] = names, parts
+        return known[1].map(self._reader())
 
     def with_outcomes(self, positions: list[int]) -> Source:
-        """Return the same rows, with some of their columns as y."""
-        return DaskSource(self.X, self.X[self._names(positions)], self.weights, self.workspace)
+        """Return the same rows, with some of their columns as y. It shares all that was found."""
+        other = copy.copy(self)
+        other.is_flat, other.outcomes = False, {name: name for name in self._names(positions)}
+        return other
 
     def require_memory(self, feature: str, cure: str) -> None:
         """Refuse the feature."""
         raise ValueError(f"{feature} cannot run on Dask. {cure}, or call .compute() on the frame.")
+
+    def _outline(
+        self, labels: list[Hashable], terms: list[Hashable], others: list[Hashable]
+    ) -> tuple[pd.DataFrame, int]:
+        frame, pick = self._frame(labels + terms + others), partial(_telling_rows, labels, terms)
+        found = DaskParts[pd.DataFrame](frame.to_delayed(), self.workspace).collect(
+            lambda part: (pick(part), len(part))
+        )
+        rows = pd.concat([rows for rows, size in found if size] or [found[0][0]])
+        # Partitions know only their own categories, and joining those gives plain values.
+        categories = [name for name, dtype in frame.dtypes.items() if dtype == "category"]
+        return pick(rows.astype(dict.fromkeys(categories, "category"))), sum(n for _, n in found)
+
+    def _reader(self) -> Callable[[pd.DataFrame], Sample]:
+        return partial(_to_sample, self.header.names, self.outcomes, self.is_flat)
 
     def _names(self, positions: Iterable[int | None]) -> list[Hashable]:
         return [self.header.names[i] for i in dict.fromkeys(positions) if i is not None]
@@ -101,11 +119,12 @@ class DaskSource(Source):
 
 
 def _to_sample(
-    columns: list[Hashable], outcomes: list[Hashable], is_flat: bool, rows: pd.DataFrame
+    columns: list[Hashable], outcomes: dict[Hashable, Hashable], is_flat: bool, rows: pd.DataFrame
 ) -> Sample:
-    y = rows[[f"y[{i}]" for i in range(len(outcomes))]].set_axis(outcomes, axis=1)
-    weights = rows.get("sample_weight")
-    return read_sample(Table(rows, columns), y[outcomes[0]] if is_flat else y, weights)
+    y = pd.DataFrame({name: rows[column] for column, name in outcomes.items()}, copy=False)
+    return read_sample(
+        Table(rows, columns), y.iloc[:, 0] if is_flat else y, rows.get("sample_weight")
+    )
 
 
 def _telling_rows(

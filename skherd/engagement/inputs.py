@@ -32,7 +32,7 @@ class Roles(NamedTuple):
         """Return rows that show all the levels of the terms."""
         first = self.first
         labels = [first.page, first.post_type, first.post_age, *self.controls]
-        others = [*first.audience, first.post, *self.cluster]
+        others = [*first.audience, *self.impressions, first.post, *self.cluster]
         return source.outline(labels, [*self.content, *first.covariates], others)
 
 

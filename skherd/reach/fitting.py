@@ -63,13 +63,14 @@ def fit_first_stage(
     if settings.use_pygam:
         check_size(source.n_rows, len(layout.pages) + sum(layout.widths) + settings.n_knots)
     rows = encoded.map(group).keep()
+    del encoded  # which frees what it keeps on disk
     panels = rows.map(lambda part: part.panel)
     smooths = map_threads(lambda d: settings.smooth(panels, d), range(len(names)), n_jobs)
     problem = FirstStageProblem(rows, clusters, settings, smooths)
     fitted = problem.fit(n_jobs, with_expected=read is not None and not rows.is_lazy)
 
     if clusters.kind == "row":
-        why = _object_to_rows(samples.first(), encoded.first(), fitted.residuals)
+        why = _object_to_rows(first := samples.first(), encode(first), fitted.residuals)
         problem = problem._replace(clusters=clusters._replace(why_no_errors=why))
     is_unbounded = ~np.isfinite([fit.effects.coef for fit in fitted.bins]) & fitted.data.identified
     terms, why = columns._replace(layout=layout).term_names(), problem.clusters.why_no_errors

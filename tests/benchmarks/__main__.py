@@ -3,7 +3,7 @@
 import sys
 from importlib import import_module
 
-PARTS = ["ratios", "scaling", "threads", "interfaces"]
+PARTS = ["ratios", "scaling", "threads", "interfaces", "large_feed"]
 
 if __name__ == "__main__":
     for part in sys.argv[1:2] or PARTS:

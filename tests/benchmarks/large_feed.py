@@ -54,4 +54,6 @@ def main(arguments):
     in_memory, _ = timed(lambda: model.fit(feed.frame, feed.frame["likes"]), repeats=2)
     header("rows", "size in memory", "peak memory", "time", "cost per row, against memory's")
     cost = seconds / n_rows / (in_memory / len(feed.frame))
-    row(f"{n_rows:,}", f"{size / 1e9:.1f} GB", f"{peak / 1e9:.2f} GB", show(seconds), f"{cost:.1f}x")
+    row(
+        f"{n_rows:,}", f"{size / 1e9:.1f} GB", f"{peak / 1e9:.2f} GB", show(seconds), f"{cost:.1f}x"
+    )

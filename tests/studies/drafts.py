@@ -71,7 +71,7 @@ def main():
     header("trained on", "covers later posts", "covers posts of new pages")
     for name in WORLDS:
         row(
-            name, *("" if np.isnan(share) else percent(share) for share in simulated(name, 200, -1))
+            name, *("" if np.isnan(share) else percent(share) for share in simulated(name, 100, -1))
         )
     row("the real cosmetics page", percent(cosmetics_page(fetch_facebook_metrics().frame)), "")
     header("vectorizer", "pairs in order")
