@@ -152,6 +152,12 @@ class Posterior:
         # The likelihood need not be concave in the dispersion. Cross terms have a mean of zero.
         sizes, axes = np.linalg.eigh(of_alpha)
         information = prior.precision + block_diag(of_mean, axes * np.abs(sizes) @ axes.T)
+        if np.isinf(prior.low).all():
+            # In a curve's logarithm, the true curvature also holds the likelihood's gradient.
+            # Without it, steps overshoot on curves that add little to the rate.
+            curves = np.arange(len(self.model.law.sizes()))
+            of_data = gradient - prior.precision @ (prior.mean - coef)
+            information[curves, curves] += np.abs(of_data[curves])
         system = BoundedSystem(information, coef, prior) if with_information else None
         value = likelihood + float(prior.log_density(coef[:, None])[0])
         return Evaluation(value, gradient, system, likelihood)
