@@ -232,7 +232,7 @@ class Fading:
         _, recent, hot, total = np.exp(beyond)
         beyond[1:] -= np.log(np.maximum((recent + hot) / 3 + total / 2, 1))
         past = np.arange(self.n_knots) - self.scales.log_age(np.array(self.scales.span))
-        heights -= np.outer(past, rng.normal(-1.3, 3, coef.shape[1]).clip(0))
+        heights -= np.outer(past, np.maximum(rng.normal(-1.3, 3, coef.shape[1]), 0))
         return heights.reshape(coef.shape)
 
     def prior_draws(self, white: Array) -> Array:
