@@ -10,7 +10,9 @@ import pandas as pd
 from skherd._dask.parts import DaskParts, Workspace
 from skherd._typing import Array
 
+POSITION = "skherd: position"
 _TARGET = "skherd: target"
+_ROW_BITS = 32
 
 
 def side_by_side(columns: dict[str, dd.DataFrame | dd.Series]) -> dd.DataFrame:
@@ -36,6 +38,17 @@ def side_by_side(columns: dict[str, dd.DataFrame | dd.Series]) -> dd.DataFrame:
     return dd.map_partitions(
         join, *columns.values(), meta=meta, align_dataframes=False, enforce_metadata=False
     )
+
+
+def with_positions(frame: dd.DataFrame) -> dd.DataFrame:
+    """Add the column `POSITION`, which rises with the rows, so that their order can be restored."""
+
+    def number(part: pd.DataFrame, partition_info: dict[str, int] | None = None) -> pd.DataFrame:
+        first = (partition_info or {}).get("number", 0) << _ROW_BITS
+        return part.assign(**{POSITION: first + np.arange(len(part))})
+
+    meta = number(dd.dispatch.make_meta(frame))
+    return frame.map_partitions(number, meta=meta, enforce_metadata=False)
 
 
 def whole_groups(

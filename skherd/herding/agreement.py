@@ -26,15 +26,15 @@ from skherd._groups import (
 )
 from skherd._typing import Array
 from skherd.herding.counts import Log, Packing, count_alike, find_visible, sort_log
+from skherd.herding.pooling import IN_MEMORY
 from skherd.herding.shared import (
     MAX_COLUMNS,
-    Cells,
     Curve,
     SharedShifts,
     Strata,
+    ThreadCells,
     calendar,
     position_bins,
-    ranks,
 )
 
 _N_STAGES = 10
@@ -233,7 +233,7 @@ def _rows_to_test(log: Log, baseline: Array) -> Array:
     return rows.take(np.sort(firsts[turn == visit % np.bincount(visit).take(visit)]))
 
 
-def _factors(log: Log, baselines: Strata) -> Iterator[Cells | Curve]:
+def _factors(log: Log, baselines: Strata) -> Iterator[ThreadCells | Curve]:
     """Yield each event's position, its stage of the thread, its age, its date and its person."""
     earlier = find_visible(log, None)
     levels = [
@@ -242,11 +242,11 @@ def _factors(log: Log, baselines: Strata) -> Iterator[Cells | Curve]:
     ]
     if log.time is not None:
         age = log.time - log.time.take(earlier.start)
-        levels.append(2 * _N_STAGES * ranks(age) // len(age))
-        yield from calendar(ranks(log.time), log.group, baselines)
+        levels.append(2 * _N_STAGES * IN_MEMORY.ranks(age) // len(age))
+        yield from calendar(IN_MEMORY.ranks(log.time), log.group, baselines, len(age))
     if log.person is not None:
         levels.append(log.person)
-    yield from (Cells.cross(level, log.group) for level in levels)
+    yield from (ThreadCells.cross(log.group, level) for level in levels)
 
 
 class _Shuffle:

@@ -1,6 +1,5 @@
 """From a moment that is linear in w to an estimate, an interval and a p-value."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -9,6 +8,7 @@ from scipy.special import chdtrc, ndtri, stdtr
 
 from skherd._groups import dot, ratio
 from skherd._typing import Array
+from skherd.herding.pooling import Tally
 
 # Below zero, people avoid what they see.
 GRID = np.arange(-500, 501) / 500
@@ -23,19 +23,36 @@ class Variance(NamedTuple):
     dof: float
 
 
-def _sum_of_squares(outcome: Array, seen: Array) -> Array:
-    squares = dot(outcome, outcome) - 2 * GRID * dot(outcome, seen) + GRID**2 * dot(seen, seen)
-    return np.maximum(squares, 0)
+class MomentSums(NamedTuple):
+    """Sums of the terms (outcome, seen, leverage), which add up over parts of the log.
+
+    ``alone`` holds the events' cross-products, and ``threads`` those of each thread's sums. The
+    clusters that may span parts keep their sums: ``nested`` ones hold whole threads, and
+    ``crossed`` ones do not.
+    """
+
+    total: Array
+    alone: Array
+    squared_leverage: float
+    threads: Array
+    nested: list[Tally]
+    crossed: list[Tally]
 
 
-def clustered(outcome: Array, seen: Array, leverage: Array, cluster: Array) -> Variance:
+def _sum_of_squares(products: Array) -> Array:
+    """Return the sum of ``(outcome - w * seen)**2``, from the cross-products of the two."""
+    return np.maximum(products[0, 0] - 2 * GRID * products[0, 1] + GRID**2 * products[1, 1], 0)
+
+
+def clustered(products: Array, total: Array) -> Variance:
     """Estimate the variance from how the clusters' sums differ. One cluster gives zero."""
-    share = np.bincount(cluster, leverage) / leverage.sum()
-    concentration = dot(share, share)
+    concentration = products[2, 2] / total[2] ** 2
     if concentration > 1 - 1e-9:
         return Variance(np.zeros_like(GRID), 1.0)
-    sums = (np.bincount(cluster, terms) - share * terms.sum() for terms in (outcome, seen))
-    return Variance(_sum_of_squares(*sums) / (1 - concentration), max(1 / concentration - 1, 1))
+    # Each cluster is expected to hold the same share of the total as of the leverage.
+    centre = np.column_stack([np.eye(2), -total[:2] / total[2]])
+    squares = _sum_of_squares(centre @ products @ centre.T)
+    return Variance(squares / (1 - concentration), max(1 / concentration - 1, 1))
 
 
 @dataclass(frozen=True)
@@ -47,31 +64,23 @@ class Evidence:
     chi_square: Array
 
     @classmethod
-    def from_terms(
-        cls,
-        outcome: Array,
-        seen: Array,
-        leverage: Array,
-        inflation: Array,
-        nested: Sequence[Array],
-        crossed: Sequence[Array],
-    ) -> "Evidence":
+    def from_sums(cls, sums: MomentSums) -> "Evidence":
         """Test that the terms ``outcome - w * seen`` have mean zero.
 
         They are martingale differences, so the sum of their squares is a variance even in one
         thread. What clusters show beyond that is added: the largest excess among the ``nested``
         clusterings, and that of each ``crossed`` one. The degrees of freedom are Satterthwaite's.
         """
-        root = np.sqrt(inflation)
-        variance = alone = _sum_of_squares(root * outcome, root * seen)
-        noise = alone**2 * dot(leverage, leverage) / leverage.sum() ** 2
-        for clusterings in [nested, *([cluster] for cluster in crossed)]:
-            parts = [clustered(outcome, seen, leverage, cluster) for cluster in clusterings]
+        level, slope, leverage = sums.total
+        variance = alone = _sum_of_squares(sums.alone)
+        noise = alone**2 * sums.squared_leverage / leverage**2
+        nested = [sums.threads, *(dot(tally.sums.T, tally.sums) for tally in sums.nested)]
+        for clusterings in [nested, *([dot(tally.sums.T, tally.sums)] for tally in sums.crossed)]:
+            parts = [clustered(products, sums.total) for products in clusterings]
             excess = np.maximum([part.value - alone for part in parts], 0)
             dof = np.array([part.dof for part in parts]).take(excess.argmax(axis=0))
             variance = variance + excess.max(axis=0)
             noise = noise + excess.max(axis=0) ** 2 / dof
-        level, slope = outcome.sum(), seen.sum()
         t = ratio(np.abs(level - GRID * slope), np.sqrt(variance))
         tail = stdtr(np.maximum(ratio(variance**2, noise), 1), -t)
         estimate = float(np.clip(level / slope, -1, 1))

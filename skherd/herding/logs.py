@@ -1,8 +1,9 @@
 """Reading an event log's columns."""
 
 import warnings
+from collections.abc import Hashable
 from numbers import Integral
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -15,7 +16,7 @@ from skherd._columns.labels import (
     read_labels,
 )
 from skherd._columns.numbers import read_numbers, read_times
-from skherd._columns.table import Table, as_column, check_length, check_same_order
+from skherd._columns.table import Table, as_column, check_length, check_same_order, refuse_lazy
 from skherd._columns.terms import refuse_ids
 from skherd._typing import Array
 from skherd.herding.counts import Log
@@ -53,25 +54,58 @@ def read_persons(column: pd.Series) -> Labels:
     return Labels(np.where(codes < 0, len(levels) + np.cumsum(codes < 0) - 1, codes), levels)
 
 
+class ReadLog(NamedTuple):
+    """An encoded log, and each event's baseline. ``name`` is that of the column of choices."""
+
+    log: Log
+    classes: Array
+    baseline: Array
+    name: Hashable
+
+
 def read_arguments(
     choices: Any, group: Any, time: Any, baseline: Any, person: Any = None, *, numeric: bool = False
 ) -> tuple[Log, Array, Array]:
-    """Read a log given as columns. Return it, the classes and each event's baseline.
+    """Read a whole log given as columns. Return it, the classes and each event's baseline."""
+    log, classes, baselines, name = read_log(choices, group, time, baseline, person, numeric)
+    check_choices(name, classes, len(log.choice), numeric)
+    return log, classes, baselines
 
-    With ``numeric``, the classes are the distinct numbers.
-    """
+
+def read_log(
+    choices: Any, group: Any, time: Any, baseline: Any, person: Any, numeric: bool
+) -> ReadLog:
+    """Read a log, or a part of one. With ``numeric``, the classes are the distinct numbers."""
     roles = {"group": group, "time": time, "baseline": baseline, "person": person}
+    for name, values in ({"choices": choices} | roles).items():
+        refuse_lazy(values, name)
     check_same_order({"choices": choices} | roles)
     column = as_column(choices, "choices")
-    read = _read_values if numeric else _read_options
-    if not len(column) or not len((labels := read(column)).levels):
-        raise ValueError(f"Column {column.name!r} holds no choices. Check the filter that made it.")
-    (codes, classes), n_rows = labels, len(column)
+    if not (n_rows := len(column)):
+        check_choices(column.name, np.zeros(0), 0, numeric)
+    codes, classes = _read_values(column) if numeric else read_labels(column, allow_blank=True)
     groups = _read_key(0 if group is None else group, "group", n_rows)
     times = None if time is None else read_times(as_column(time, "time", n_rows))[0]
     persons = None if person is None else read_persons(as_column(person, "person", n_rows)).codes
     baselines = groups if baseline is None else _read_key(baseline, "baseline", n_rows)
-    return Log(codes, groups, times, persons), classes, baselines
+    return ReadLog(Log(codes, groups, times, persons), classes, baselines, column.name)
+
+
+def check_choices(name: Hashable, classes: Array, n_rows: int, numeric: bool) -> None:
+    """Refuse a log without choices, and labels that hardly ever repeat."""
+    if not len(classes):
+        raise ValueError(f"Column {name!r} holds no choices. Check the filter that made it.")
+    if not numeric:
+        cure = "If it is free text, code it into options first. For numbers, pass numeric=True."
+        check_level_count(name, classes, max(100, int(0.9 * n_rows)), cure)
+
+
+def join_levels(name: Hashable, levels: list[Array]) -> Array:
+    """Return the sorted labels that any of some parts has."""
+    found = [pd.Series(own, name=name) for own in levels if len(own)]
+    if len(found) > 1:
+        return read_labels(pd.concat(found)).levels
+    return max(levels, key=len)
 
 
 def warn_of_lone_events(stacklevel: int) -> None:
@@ -81,14 +115,6 @@ def warn_of_lone_events(stacklevel: int) -> None:
         "measure. Pass the thread as group, not the event's id.",
         stacklevel=stacklevel + 1,
     )
-
-
-def _read_options(column: pd.Series) -> Labels:
-    choices = read_labels(column, allow_blank=True)
-    if len(choices.levels) > max(100, 0.9 * len(column)):
-        cure = "If it is free text, code it into options first. For numbers, pass numeric=True."
-        check_level_count(column.name, choices.levels, max(100, int(0.9 * len(column))), cure)
-    return choices
 
 
 def _read_values(column: pd.Series) -> Labels:

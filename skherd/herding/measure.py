@@ -1,20 +1,30 @@
 """How much people copy: a lower and an upper answer."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from skherd._columns.labels import Labels, read_labels
-from skherd._columns.table import as_column, check_same_order
+from skherd._core.parts import Parts
 from skherd._fitting import check_number, check_option
-from skherd._groups import ratio, stable_order
+from skherd._groups import dot, ratio, stable_order
 from skherd._summary import summary_table
 from skherd._threads import single_threaded_blas
 from skherd._typing import Array
-from skherd.herding.counts import sort_log
-from skherd.herding.inversion import Evidence
-from skherd.herding.logs import read_arguments, warn_of_lone_events
-from skherd.herding.moments import AcrossThreads, Events, Terms, WithinThreads
+from skherd.herding.inversion import Evidence, MomentSums
+from skherd.herding.logs import warn_of_lone_events
+from skherd.herding.moments import (
+    AcrossThreads,
+    Dates,
+    Events,
+    MomentTerms,
+    WithinThreads,
+    baseline_taste,
+    residual,
+)
+from skherd.herding.pooling import Pool, Tally, map_pooled, sum_present
+from skherd.herding.threads import Coding, Threads, open_threads
 
 TERMS = ["at_least", "at_most"]
 _UNKNOWN = [np.nan] * 5
@@ -39,6 +49,8 @@ def measure_herding(
     tastes the threads have, but misses lock-in that no order reveals. ``at_most`` uses how far the
     threads of one baseline drift apart. It finds that lock-in too, but also counts any real
     difference between those threads as copying.
+
+    The columns may all come from one Dask frame, and ``group`` is then needed.
 
     Parameters
     ----------
@@ -88,74 +100,110 @@ def measure_herding(
     """
     check_number("window", window, minimum=1, integer=True, other=[None])
     check_option("numeric", numeric, [False, True])
-    check_same_order({"choices": choices, "group": group, "time": time, "by": by})
-    log, classes, baselines = read_arguments(
-        choices, group, time, 0 if baseline is None else baseline, person, numeric=numeric
-    )
-    column = None if by is None else as_column(by, "by", len(log.choice))
-    conditions = Labels.single(len(log.choice)) if column is None else read_labels(column)
-
-    rows = np.flatnonzero(log.choice >= 0)
-    order, log = sort_log(log.take(rows))
-    rows = rows if order is None else rows.take(order)
-    values = classes if numeric else None
-    events = Events(log, values, baselines.take(rows), conditions.codes.take(rows), window)
-    if not len(events.rows):
+    columns = {"choices": choices, "group": group, "time": time, "baseline": baseline}
+    with open_threads(columns | {"person": person, "by": by}, numeric) as threads:
+        coding = Coding.of(threads, numeric)
+        events = threads.map(partial(_find_events, coding=coding, window=window))
+        n_levels, has_time = len(coding.conditions), time is not None
+        dates: Parts[Dates | None] = threads.map(lambda _: None)
+        if has_time:
+            dates = map_pooled(_find_dates, min(n_levels, 2), events).keep()
+        n_steps = AcrossThreads.n_steps(has_time, person is not None)
+        sums = {
+            "at_least": sum_present(map_pooled(_within, WithinThreads.N_STEPS, events, dates)),
+            "at_most": sum_present(map_pooled(_across, n_steps, events, dates)),
+        }
+    if sums["at_least"] is None:
         warn_of_lone_events(stacklevel=3)
-    within = WithinThreads(events).terms() if len(events.rows) else None
-    across = AcrossThreads(events).terms() if len(events.rows) else None
-    n_levels = len(conditions.levels)
-    evidence = {
-        "at_least": _weigh(within, events, n_levels, [log.group]),
-        "at_most": _weigh(across, events, n_levels, [log.group, events.baseline]),
-    }
+    evidence = {term: _weigh(sums[term], n_levels) for term in TERMS}
 
     table = [_share_row(term, evidence[term][k]) for k in range(n_levels) for term in TERMS]
-    if column is None:
+    if by is None:
         return summary_table(np.array(table), pd.Index(TERMS, name="term"))
     table += [
         _difference_row(term, evidence[term][k], evidence[term][0])
         for k in range(1, n_levels)
         for term in TERMS
     ]
-    first, *later = pd.Index(conditions.levels).tolist()
+    first, *later = pd.Index(coding.conditions).tolist()
     labels = [first, *later, *(f"{level} - {first}" for level in later)]
     index = pd.MultiIndex(
         [pd.Index(labels, dtype=object), TERMS],
         np.divmod(np.arange(len(table)), len(TERMS)),
-        names=[column.name, "term"],
+        names=[coding.condition_name, "term"],
     )
     return summary_table(np.array(table), index)
 
 
-def _weigh(
-    terms: Terms | None, events: Events, n_levels: int, nested: list[Array]
-) -> list[Evidence | None]:
-    """Return each condition's evidence, or ``None`` where what events saw does not vary."""
-    if terms is None:
-        return [None] * n_levels
-    condition = events.condition.take(terms.rows)
-    ends = np.cumsum(np.bincount(condition, minlength=n_levels))
-    crossed = [] if events.log.person is None else [events.log.person]
+def _find_events(threads: Threads, coding: Coding, window: int | None) -> Events | None:
+    return Events(threads, coding, window) if len(threads.log.choice) else None
+
+
+def _find_dates(pool: Pool, events: Events | None) -> Dates | None:
+    return events.dates(pool) if events is not None and len(events.rows) else None
+
+
+def _within(pool: Pool, events: Events | None, dates: Dates | None) -> list[MomentSums] | None:
+    if events is None:
+        return None
+    if len(events.rows):
+        return _add_up(WithinThreads(events, dates, pool).terms(), events, pool, [])
+    # Threads in which nobody could copy still tell how much tastes differ.
+    pool.wait_for(3, (residual(events, column, np.zeros(1), pool) for column in events.columns()))
+    return None
+
+
+def _across(pool: Pool, events: Events | None, dates: Dates | None) -> list[MomentSums] | None:
+    if events is None:
+        return None
+    if len(events.rows):
+        return _add_up(AcrossThreads(events, dates, pool).terms(), events, pool, [events.baseline])
+    if events.log.time is not None:
+        for k, column in enumerate(events.columns()):
+            baseline_taste(events, k, column, pool)
+    return None
+
+
+def _add_up(
+    terms: MomentTerms, events: Events, pool: Pool, nested: list[Array]
+) -> list[MomentSums]:
+    """Return each condition's sums."""
+    rows, strata = terms.rows, terms.strata
+    crossed = [] if events.person is None else [events.person]
+    clusters = [pool.levels(keys.take(rows)) for keys in [*nested, *crossed]]
+    thread, values = events.log.group.take(rows), (terms.outcome, terms.seen, terms.leverage)
     # A stratum's mean takes up one of its degrees of freedom.
-    inflation = ratio(terms.strata.size, terms.strata.size - 1).take(terms.strata.of_event)
-    evidence: list[Evidence | None] = []
-    for part in np.split(stable_order(condition), ends[:-1]):
-        rows, seen, leverage = (a.take(part) for a in (terms.rows, terms.seen, terms.leverage))
-        if abs(seen.sum()) <= 1e-9 * np.sqrt(leverage.sum()):
-            evidence.append(None)
-            continue
-        evidence.append(
-            Evidence.from_terms(
-                terms.outcome.take(part),
-                seen,
-                leverage,
-                inflation.take(part),
-                [cluster.take(rows) for cluster in nested],
-                [cluster.take(rows) for cluster in crossed],
-            )
+    inflation = ratio(strata.size, strata.size - 1).take(strata.of_event)
+
+    def sums_of(part: Array | slice) -> MomentSums:
+        outcome, seen, leverage = own = [a[part] for a in values]
+
+        def by_cluster(codes: Array, size: int) -> Array:
+            return np.column_stack([np.bincount(codes[part], a, size) for a in own])
+
+        tallies = [Tally(keys, by_cluster(codes, len(keys))) for codes, keys in clusters]
+        threads, inflated = by_cluster(thread, 0), [inflation[part] * a for a in (outcome, seen)]
+        alone = np.array([[dot(a, outcome), dot(a, seen)] for a in inflated])
+        squares = dot(leverage, leverage), dot(threads.T, threads)
+        return MomentSums(
+            threads.sum(axis=0), alone, *squares, tallies[: len(nested)], tallies[len(nested) :]
         )
-    return evidence
+
+    if events.n_conditions == 1:
+        return [sums_of(slice(None))]
+    condition = events.condition.take(rows)
+    ends = np.cumsum(np.bincount(condition, minlength=events.n_conditions))
+    return list(map(sums_of, np.split(stable_order(condition), ends[:-1])))
+
+
+def _weigh(sums: list[MomentSums] | None, n_levels: int) -> list[Evidence | None]:
+    """Return each condition's evidence, or ``None`` where what events saw does not vary."""
+    if sums is None:
+        return [None] * n_levels
+    return [
+        Evidence.from_sums(own) if abs(own.total[1]) > 1e-9 * np.sqrt(own.total[2]) else None
+        for own in sums
+    ]
 
 
 def _share_row(term: str, evidence: Evidence | None) -> list[float]:

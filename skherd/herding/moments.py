@@ -9,26 +9,29 @@ An instrument h that is known before the event, and adds up to zero over events 
     E[sum of h (y - w s)] = 0.
 
 `WithinThreads` and `AcrossThreads` each build such an h. Labels are one column of y per class.
+Each works on a part of the log that holds whole threads, and takes its other sums from a `Pool`.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from skherd._groups import distinct_rows, dot, ratio, run_starts, stable_order, start_of_run
+from skherd._groups import dot, is_sorted, ratio, run_starts, stable_order, start_of_run
 from skherd._typing import Array
-from skherd.herding.counts import Log, Visible, find_visible
+from skherd.herding.counts import Visible, find_visible
+from skherd.herding.pooling import Pool
 from skherd.herding.shared import (
     MAX_COLUMNS,
-    Cells,
     Curve,
     SharedShifts,
     Strata,
+    ThreadCells,
     calendar,
     position_bins,
-    ranks,
 )
+from skherd.herding.threads import Coding, Threads
 
 # These two set only how precise the estimate is.
 _PRIOR_EVENTS = 5
@@ -47,7 +50,7 @@ class Column(NamedTuple):
     origin: float
 
 
-class Terms(NamedTuple):
+class MomentTerms(NamedTuple):
     """Each event's part of the moment, ``outcome - w * seen``, with its stratum's mean removed.
 
     ``leverage`` is its squared instrument.
@@ -60,15 +63,24 @@ class Terms(NamedTuple):
     leverage: Array
 
     @classmethod
-    def zeros(cls, rows: Array, strata: Strata) -> "Terms":
+    def zeros(cls, rows: Array, strata: Strata) -> "MomentTerms":
         """Start the sums over classes."""
         return cls(rows, strata, *np.zeros((3, len(rows))))
 
-    def add(self, h: Array, column: Column) -> None:
-        """Add one class."""
-        self.outcome[:] += h * self.strata.centre(column.y.take(self.rows))
-        self.seen[:] += h * self.strata.centre(column.seen.take(self.rows))
+    def add(self, h: Array, column: Column) -> tuple[Array, Array]:
+        """Add one class. Return its choices and what was seen of it, less their strata's means."""
+        y, seen = (self.strata.centre(part.take(self.rows)) for part in (column.y, column.seen))
+        self.outcome[:] += h * y
+        self.seen[:] += h * seen
         self.leverage[:] += h * h
+        return y, seen
+
+
+class Dates(NamedTuple):
+    """Each event's rank in the calendar, among the whole log's events that could copy."""
+
+    rank: Array
+    n_events: int
 
 
 class Events:
@@ -78,10 +90,11 @@ class Events:
     them, since their later ones also follow from that first.
     """
 
-    def __init__(
-        self, log: Log, values: Array | None, baseline: Array, condition: Array, window: int | None
-    ) -> None:
-        self.log, self.values, self.baseline, self.condition = log, values, baseline, condition
+    def __init__(self, threads: Threads, coding: Coding, window: int | None) -> None:
+        self.log = log = threads.log
+        self.baseline, self.person = threads.baseline, threads.person
+        self.condition, self.n_conditions = coding.condition(threads), len(coding.conditions)
+        self.n_columns = min(len(coding.classes), MAX_COLUMNS)
         self.earlier = find_visible(log, None)
         self.visible = self.earlier if window is None else find_visible(log, window)
         self.position, self.n_seen = self.earlier.size, self.visible.size
@@ -93,12 +106,9 @@ class Events:
             self.is_newcomer = self.earlier.among_equals(log.person, log.person)[1].size == 0
         self.rows = np.flatnonzero((self.n_seen > 0) & self.is_newcomer)
         self.lone: Column | None = None
-        if values is not None:
-            y = ratio(values - values[0], np.ptp(values)).take(log.choice)
-            # A single thread has no other origin than its first number.
-            self.lone = self._column(y, y[self.position == 0].mean())
-        elif log.choice.max() < 2:
-            self.lone = self._column(log.choice.astype(float), 0.5)
+        self.choice = coding.choice(threads)
+        if coding.is_numeric or len(coding.classes) <= 2:
+            self.lone = self._column(self.choice.astype(float, copy=False), coding.origin)
 
     def columns(self) -> Iterator[Column]:
         """Yield an indicator for each class, or the lone column of two classes or of numbers.
@@ -109,10 +119,9 @@ class Events:
         if self.lone is not None:
             yield self.lone
             return
-        folded = self.log.choice % MAX_COLUMNS
-        used = np.flatnonzero(np.bincount(folded))
-        for k in used:
-            yield self._column((folded == k).astype(float), 1 / len(used))
+        folded = self.choice % MAX_COLUMNS
+        for k in range(self.n_columns):
+            yield self._column((folded == k).astype(float), 1 / self.n_columns)
 
     def _column(self, y: Array, origin: float) -> Column:
         earlier = self.earlier.sum(y)
@@ -122,19 +131,31 @@ class Events:
             seen = seen - own.sum(y.take(order))
         return Column(y, ratio(seen, self.n_seen), ratio(earlier, self.position), origin)
 
-    def cells(self, level: Array, rows: Array) -> Cells:
+    def cells(self, level: Array, rows: Array, pool: Pool) -> ThreadCells:
         """Cross the threads of some rows with their levels, apart for each condition."""
-        level = distinct_rows(self.condition.take(rows), [level])[0]
-        return Cells.cross(level, self.log.group.take(rows))
+        keys = [level] if self.n_conditions == 1 else [self.condition.take(rows), level]
+        return ThreadCells.cross(self.log.group.take(rows), *keys, pool=pool)
 
-    def calendar(self, rows: Array, strata: Strata) -> list[Cells | Curve]:
-        """Follow some rows through the calendar, if there is one, apart for each condition."""
-        if self.log.time is None:
+    def dates(self, pool: Pool) -> Dates:
+        """Rank the events that could copy by condition, and then by time."""
+        assert self.log.time is not None
+        with pool.step(1):
+            n_events, rank = pool.total(len(self.rows)), pool.ranks(self.log.time.take(self.rows))
+        if self.n_conditions > 1:
+            with pool.step(2):
+                rank = pool.ranks(self.condition.take(self.rows) * n_events + rank)
+        of_event = np.zeros(len(self.position), dtype=np.intp)
+        of_event[self.rows] = rank
+        return Dates(of_event, n_events)
+
+    def calendar(
+        self, dates: Dates | None, rows: Array, strata: Strata, pool: Pool
+    ) -> list[ThreadCells | Curve]:
+        """Follow some rows through the calendar, if there is one."""
+        if dates is None:
             return []
-        rank = ranks(self.log.time.take(rows))
-        if self.condition.any():
-            rank = ranks(self.condition.take(rows) * len(rows) + rank)
-        return calendar(rank, self.log.group.take(rows), strata)
+        rank, thread = dates.rank.take(rows), self.log.group.take(rows)
+        return calendar(rank, thread, strata, dates.n_events, pool)
 
 
 class WithinThreads:
@@ -144,13 +165,16 @@ class WithinThreads:
     of each u gives h.
     """
 
-    def __init__(self, events: Events) -> None:
-        self.events, log = events, events.log
-        rows = events.rows
-        tastes = Strata.of(*(c.take(rows) for c in (log.group, events.baseline, events.condition)))
-        order = stable_order(tastes.of_event)
-        self.rows = rows = rows.take(order)
-        self.strata = strata = Strata(tastes.of_event.take(order), tastes.size)
+    N_STEPS = 5
+
+    def __init__(self, events: Events, dates: Dates | None, pool: Pool) -> None:
+        self.events, self.dates, self.pool, log = events, dates, pool, events.log
+        rows, keys = events.rows, [c for c in (events.baseline, events.condition) if c.any()]
+        strata = Strata.of(*(c.take(rows) for c in (log.group, *keys)))
+        if not is_sorted(strata.of_event):
+            order = stable_order(strata.of_event)
+            rows, strata = rows.take(order), strata._replace(of_event=strata.of_event.take(order))
+        self.rows, self.strata = rows, strata
         position = events.position.take(rows)
 
         start = start_of_run(run_starts(strata.of_event))
@@ -161,7 +185,7 @@ class WithinThreads:
         # s differs from its later values only as far as later events displace those that it saw.
         self.weight = n_later / (n_later + 2 * events.n_seen.take(rows))
         self.shrinkage = _PRIOR_EVENTS / (_PRIOR_EVENTS + position)
-        self.positions = events.cells(position_bins(position), rows)
+        self.positions = events.cells(position_bins(position), rows, pool)
 
     def instrument(self, column: Column) -> Array:
         """Return h, from z: how far what an event saw lies from the best guess at the taste."""
@@ -171,56 +195,81 @@ class WithinThreads:
         z = self.weight * (z - self.positions.mean_of_others(z))
         return z - self.earlier.sum(z * self.per_later)
 
-    def terms(self) -> Terms:
+    def terms(self) -> MomentTerms:
         """Return the moment's terms, less the part of them that shared shifts explain."""
-        terms, kept = Terms.zeros(self.rows, self.strata), []
+        events, pool = self.events, self.pool
+        pool.wait_for(1, self._instrumented())
+        terms, kept = MomentTerms.zeros(self.rows, self.strata), []
         for column, h in self._instrumented():
             terms.add(h, column)
-            kept = [] if self.events.lone is None else [(column, h)]
-        condition = self.events.condition
-        sums = (
-            np.bincount(condition.take(self.rows), part, minlength=condition.max() + 1)
-            for part in (terms.outcome, terms.seen)
-        )
-        first_guess = np.clip(ratio(*sums), 0, 0.9).take(condition)
+            kept = [] if events.lone is None else [(column, h)]
+        condition = events.condition.take(self.rows)
+        sums = [np.bincount(condition, a, events.n_conditions) for a in (terms.outcome, terms.seen)]
+        with pool.step(2):
+            first_guess = np.clip(ratio(*pool.total(sums)), 0, 0.9).take(events.condition)
+        pool.wait_for(2)
         shared = self._shared(kept or self._instrumented(), first_guess)
         return terms._replace(outcome=terms.outcome - shared)
 
     def _instrumented(self) -> Iterator[tuple[Column, Array]]:
-        return ((column, self.instrument(column)) for column in self.events.columns())
-
-    def _factors(self) -> Iterator[Cells | Curve]:
-        events, rows, log = self.events, self.rows, self.events.log
-        yield self.positions
-        yield from events.calendar(rows, self.strata)
-        if log.person is not None:
-            yield events.cells(log.person.take(rows), rows)
+        for k, column in enumerate(self.events.columns()):
+            with self.pool.step(1, topic=k):
+                h = self.instrument(column)
+            yield column, h
 
     def _shared(self, columns: Iterable[tuple[Column, Array]], copying: Array) -> Array:
-        events, rows, factors = self.events, self.rows, list(self._factors())
-        shifts = SharedShifts(factors, self.strata, lone=events.lone is not None)
-        own_share = np.where(events.n_seen > 0, 1 - copying, 1) * events.is_newcomer
-        h_moves, h_taste = np.zeros((len(factors), len(rows))), np.zeros(len(rows))
-        for column, h in columns:
-            u = column.y - copying * column.seen
-            taste = _likely_taste(u, own_share, events.log.group).take(rows)
-            taste = taste * (1 - taste) if shifts.lone else taste
-            h_moves += h * shifts.add(self.strata.centre(u.take(rows)), taste)
-            h_taste += h * taste
-        trust, mean_shift = shifts.solve()
+        events, rows, pool = self.events, self.rows, self.pool
+        pool.wait_for(3, (residual(events, column, copying, pool) for column in events.columns()))
+        with pool.step(3):
+            factors = [self.positions, *events.calendar(self.dates, rows, self.strata, pool)]
+        if events.person is not None:
+            factors.append(events.cells(events.person.take(rows), rows, pool))
+        with pool.step(4):
+            shifts = SharedShifts(factors, self.strata, pool, lone=events.lone is not None)
+            h_moves, h_taste = np.zeros((len(factors), len(rows))), np.zeros(len(rows))
+            for column, h in columns:
+                u, taste = residual(events, column, copying, pool)
+                taste = taste.take(rows)
+                taste = taste * (1 - taste) if shifts.lone else taste
+                h_moves += h * shifts.add(self.strata.centre(u.take(rows)), taste)
+                h_taste += h * taste
+        with pool.step(5):
+            trust, mean_shift = shifts.solve()
+        pool.wait_for(5)
         return dot(trust, h_moves) - mean_shift * h_taste
 
 
-def _likely_taste(u: Array, own_share: Array, thread: Array) -> Array:
-    """Fit ``u = own_share * p`` in each thread, and shrink p as far as chance explains it."""
-    size, sums = np.bincount(thread, own_share**2), np.bincount(thread, own_share * u)
-    counted, n_threads = own_share > 0, np.count_nonzero(size)
-    mean, explained = sums.sum() / size.sum(), ratio(sums**2, size).sum()
-    noise = (dot(u * counted, u) - explained) / max(np.count_nonzero(counted) - n_threads, 1)
-    spread = max(explained - mean * sums.sum() - noise * n_threads, 0) / size.sum()
+def residual(events: Events, column: Column, copying: Array, pool: Pool) -> tuple[Array, Array]:
+    """Return each event's ``u = y - copying * seen``, and its thread's likely taste."""
+    own_share = np.where(events.n_seen > 0, 1 - copying, 1) * events.is_newcomer
+    u = column.y - copying * column.seen
+    with pool.step(2):
+        return u, _likely_taste(u, own_share, events.log.group, lambda sums: sums, pool)
+
+
+def baseline_taste(events: Events, k: int, column: Column, pool: Pool) -> Array:
+    """Return the likely taste of each event's baseline, for column ``k``."""
+    level, keys = pool.levels(events.baseline)
+    with pool.step(1, topic=k):
+        return _likely_taste(column.y, np.ones(len(level)), level, partial(pool.by_key, keys), pool)
+
+
+def _likely_taste(
+    u: Array, own_share: Array, level: Array, pooled: Callable[[Array], Array], pool: Pool
+) -> Array:
+    """Fit ``u = own_share * p`` at each level, and shrink p as far as chance explains it."""
+    own_size, own_sums = np.bincount(level, own_share**2), np.bincount(level, own_share * u)
+    size, sums, counted = pooled(own_size), pooled(own_sums), own_share > 0
+    totals = np.count_nonzero(counted), own_size.sum(), own_sums.sum(), dot(u * counted, u)
+    # A level that spans parts counts in each by its share.
+    shares = ratio(own_size, size).sum(), dot(own_sums, ratio(sums, size))
+    with pool.next_step():
+        n_events, weight, total, squares, n_levels, explained = pool.total(totals + shares)
+    mean, noise = total / weight, (squares - explained) / max(n_events - n_levels, 1)
+    spread = max(explained - mean * total - noise * n_levels, 0) / weight
     taste = mean + ratio(spread * (sums - size * mean), spread * size + max(noise, 0))
     # The bounds keep the weight of a rare class's events from growing without bound.
-    return np.clip(taste, max(mean, 0) / 10, 1 - max(1 - mean, 0) / 10).take(thread)
+    return np.clip(taste, max(mean, 0) / 10, 1 - max(1 - mean, 0) / 10).take(level)
 
 
 class AcrossThreads:
@@ -230,17 +279,25 @@ class AcrossThreads:
     the estimate above the mean weight where that grows with N, as in the global model.
     """
 
-    def __init__(self, events: Events) -> None:
-        self.events, log = events, events.log
+    def __init__(self, events: Events, dates: Dates | None, pool: Pool) -> None:
+        self.events, self.dates, self.pool = events, dates, pool
         self.rows = rows = events.rows
-        place = position_bins(events.position.take(rows))
-        self.strata = Strata.of(events.baseline.take(rows), events.condition.take(rows), place)
-        self.cells = cells = Cells.cross(self.strata.of_event, log.group.take(rows))
-        self.n_seen = events.n_seen.take(rows)
-        weight = cells.sum(self.n_seen)
-        self.total = cells.in_all_threads(weight)
-        self.others_share = (cells.in_other_threads(weight) / self.total).take(cells.of_event)
-        self.persons = None if log.person is None else events.cells(log.person.take(rows), rows)
+        thread = events.log.group.take(rows)
+        place, self.n_seen = position_bins(events.position.take(rows)), events.n_seen.take(rows)
+        keys = [c.take(rows) for c in (events.baseline, events.condition)]
+        with pool.step(1):
+            self.strata = strata = Strata.of(*keys, place, pool=pool)
+            self.cells = cells = ThreadCells.within(thread, strata.of_event, strata.pooled)
+            weight = cells.sum(self.n_seen)
+            self.total = cells.in_all_threads(weight)
+        self.others_share = ((self.total - weight) / self.total).take(cells.of_event)
+        person = events.person
+        self.persons = None if person is None else events.cells(person.take(rows), rows, pool)
+
+    @staticmethod
+    def n_steps(has_time: bool, has_person: bool) -> int:
+        """Count the steps in which the pool is asked."""
+        return 5 if has_time else 3 if has_person else 1
 
     def instrument(self, column: Column) -> Array:
         """Return h: how far what an event saw lies from what the other threads' events saw."""
@@ -250,31 +307,43 @@ class AcrossThreads:
         if self.persons is None:
             return h
         # Taking a person's mean elsewhere from h is the same as taking it from u.
-        h -= self.persons.mean_of_others(h, _RIDGE_EVENTS)
-        return self.strata.centre(h) * (self.others_share > 0)
+        with self.pool.step(2):
+            h -= self.persons.mean_of_others(h, _RIDGE_EVENTS)
+        with self.pool.step(3):
+            return self.strata.centre(h) * (self.others_share > 0)
 
-    def terms(self) -> Terms:
+    def terms(self) -> MomentTerms:
         """Return the moment's terms, less the part of them that the calendar explains.
 
         Threads that ran at different dates differ by that alone. The same linear fit is taken from
         y and from s, and so from u, whatever w is. The slow curve is taken in full: a trust learnt
         from its noisy fit would leave a part of the trend in. The periods' trust is learnt from y.
         """
-        events, rows, strata = self.events, self.rows, self.strata
-        terms, factors = Terms.zeros(rows, strata), events.calendar(rows, strata)
-        fits = [SharedShifts(factors, strata, lone=events.lone is not None) for _ in "ys"]
+        events, rows, strata, pool = self.events, self.rows, self.strata, self.pool
+        with pool.step(1):
+            factors = events.calendar(self.dates, rows, strata, pool)
+        terms = MomentTerms.zeros(rows, strata)
+        fits = [SharedShifts(factors, strata, pool, lone=events.lone is not None) for _ in "ys"]
         h_moves, h_taste = np.zeros((2, len(factors), len(rows))), np.zeros(len(rows))
-        for column in events.columns():
-            terms.add(h := self.instrument(column), column)
+        for k, column in enumerate(events.columns()):
+            with pool.step(1):
+                h = self.instrument(column)
+                centred = terms.add(h, column)
             if not factors:
                 continue
-            taste = _likely_taste(column.y, np.ones(len(column.y)), events.baseline).take(rows)
+            taste = baseline_taste(events, k, column, pool).take(rows)
+            if not pool.knows(2):
+                continue
             taste = taste if events.lone is None else taste * (1 - taste)
             h_taste += h * taste
-            for moves, fit, values in zip(h_moves, fits, (column.y, column.seen), strict=True):
-                moves += h * fit.add(strata.centre(values.take(rows)), taste)
+            with pool.step(3):
+                for moves, fit, values in zip(h_moves, fits, centred, strict=True):
+                    moves += h * fit.add(values, taste)
         if factors:
-            trust = fits[0].solve(n_sure=1)[0]
+            pool.wait_for(4)
+            with pool.step(5):
+                trust = fits[0].solve(n_sure=1)[0]
             for part, moves, fit in zip((terms.outcome, terms.seen), h_moves, fits, strict=True):
                 part -= dot(trust, moves - ratio(fit.shift_sum, fit.taste_sum) * h_taste)
+        pool.wait_for(self.n_steps(bool(factors), self.persons is not None))
         return terms

@@ -1,21 +1,16 @@
 """What threads can share without any copying: a place in the thread, a date, a person."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 from scipy.optimize import nnls
 
-from skherd._groups import (
-    distinct_rows,
-    dot,
-    ratio,
-    run_starts,
-    start_of_run,
-    unsort,
-)
+from skherd._groups import distinct_rows, dot, ratio
 from skherd._typing import Array
+from skherd.herding.pooling import IN_MEMORY, Pool
 
 MAX_COLUMNS = 64
 _MAX_KNOTS = 32
@@ -27,24 +22,28 @@ def position_bins(n_earlier: Array) -> Array:
     return (8 * np.log1p(n_earlier)).astype(np.intp)
 
 
-def ranks(values: Array) -> Array:
-    """Count the values that are smaller than each."""
-    order = np.argsort(values)
-    return unsort(start_of_run(run_starts(values.take(order))), order)
+class ThreadCells(NamedTuple):
+    """The events that one thread has at one level of something that threads share.
 
-
-class Cells(NamedTuple):
-    """The events that one thread has at one level of something that threads share."""
+    ``pooled`` adds the other parts' share to a sum for each level.
+    """
 
     of_event: Array
     level: Array
     size: Array
+    pooled: Callable[[Array], Array]
 
     @classmethod
-    def cross(cls, level: Array, thread: Array) -> "Cells":
-        """Cross each event's level with its thread."""
+    def cross(cls, thread: Array, *keys: Array, pool: Pool = IN_MEMORY) -> "ThreadCells":
+        """Cross each event's thread with its level, which is a combination of keys."""
+        level, known_as = pool.levels(*keys)
+        return cls.within(thread, level, partial(pool.by_key, known_as))
+
+    @classmethod
+    def within(cls, thread: Array, level: Array, pooled: Callable[[Array], Array]) -> "ThreadCells":
+        """Cross threads with levels that are encoded already."""
         of_event, rows = distinct_rows(thread, [level])
-        return cls(of_event, level.take(rows), np.bincount(of_event))
+        return cls(of_event, level.take(rows), np.bincount(of_event), pooled)
 
     def sum(self, values: Array) -> Array:
         """Add up the events of each cell."""
@@ -52,7 +51,7 @@ class Cells(NamedTuple):
 
     def in_all_threads(self, sums: Array) -> Array:
         """Give each cell the sum over its level."""
-        return np.bincount(self.level, sums).take(self.level)
+        return self.pooled(np.bincount(self.level, sums)).take(self.level)
 
     def in_other_threads(self, sums: Array) -> Array:
         """Give each cell the sum over the other cells of its level."""
@@ -77,16 +76,18 @@ class Strata(NamedTuple):
 
     of_event: Array
     size: Array
+    pooled: Callable[[Array], Array]
 
     @classmethod
-    def of(cls, first: Array, *others: Array) -> "Strata":
-        """Cross some codes."""
-        of_event = distinct_rows(first, others)[0]
-        return cls(of_event, np.bincount(of_event))
+    def of(cls, *keys: Array, pool: Pool = IN_MEMORY) -> "Strata":
+        """Cross some keys."""
+        of_event, known_as = pool.levels(*keys)
+        pooled = partial(pool.by_key, known_as)
+        return cls(of_event, pooled(np.bincount(of_event)), pooled)
 
     def mean(self, values: Array) -> Array:
         """Give each event the mean of its stratum."""
-        return (np.bincount(self.of_event, values) / self.size).take(self.of_event)
+        return (self.pooled(np.bincount(self.of_event, values)) / self.size).take(self.of_event)
 
     def centre(self, values: Array) -> Array:
         """Subtract the mean of each stratum."""
@@ -100,17 +101,20 @@ class Curve:
     centred basis and S = X'r, thread g gets the coefficients (X'X)^-1 (S - S_g).
     """
 
-    def __init__(self, rank: Array, thread: Array, strata: Strata) -> None:
-        n_knots = min(int(np.cbrt(len(rank))) + 2, _MAX_KNOTS)
-        place = rank * ((n_knots - 1) / len(rank))
+    def __init__(self, rank: Array, thread: Array, strata: Strata, pool: Pool, n: int) -> None:
+        self.pool, self.n_events = pool, n
+        n_knots = min(int(np.cbrt(n)) + 2, _MAX_KNOTS)
+        place = rank * ((n_knots - 1) / n)
         knot = place.astype(np.intp)
         # Each event lies between two knots, which its basis weighs by 1 - up and up.
         self.up, self.n_knots, self.slot = place - knot, n_knots, thread * n_knots + knot
         sums = self._by_knot(strata.of_event * n_knots + knot, np.ones(len(rank)))
-        self.means = sums / strata.size[:, None]
+        self.means = strata.pooled(sums) / strata.size[:, None]
         beside = np.diag(np.bincount(knot, self.up * (1 - self.up), n_knots - 1), 1)
         beside += beside.T
         products = beside + np.diag(sums.sum(axis=0) - beside.sum(axis=0)) - dot(sums.T, self.means)
+        with pool.next_step():
+            products = pool.total(products)
         # A ridge of one event fixes the level, which centring removes.
         self.inverse = np.linalg.inv(products + np.eye(n_knots))
         self.pairs, rows = distinct_rows(thread, [strata.of_event])
@@ -126,15 +130,19 @@ class Curve:
         """Give each event the line's height over the mean taste. Its thread counts by ``own``."""
         totals = sparse.coo_array((np.bincount(self.pairs, residual), self.pair_places))
         scores = self._by_knot(self.slot, residual) - totals @ self.means
-        coef = dot(scores.sum(axis=0) - (1 - own) * scores, ratio(self.inverse, taste.mean()))
+        score, taste_sum = self.pool.total((scores.sum(axis=0), taste.sum()))
+        coef = dot(score - (1 - own) * scores, ratio(self.inverse, taste_sum / self.n_events))
         below, above = coef.take(self.slot), coef.take(self.slot + 1)
         return below + self.up * (above - below)
 
 
-def calendar(rank: Array, thread: Array, strata: Strata) -> list[Cells | Curve]:
+def calendar(
+    rank: Array, thread: Array, strata: Strata, n_events: int, pool: Pool = IN_MEMORY
+) -> list[ThreadCells | Curve]:
     """Follow the calendar, given as ranks, by a slow curve and by long and short periods."""
-    sizes = [int(np.sqrt(len(rank))) + 2 * _SHORT_PERIOD, _SHORT_PERIOD]
-    return [Curve(rank, thread, strata), *(Cells.cross(rank // size, thread) for size in sizes)]
+    sizes = [int(np.sqrt(n_events)) + 2 * _SHORT_PERIOD, _SHORT_PERIOD]
+    periods = [ThreadCells.cross(thread, rank // size, pool=pool) for size in sizes]
+    return [Curve(rank, thread, strata, pool, n_events), *periods]
 
 
 class SharedShifts:
@@ -149,8 +157,15 @@ class SharedShifts:
     variance as its taste, and has no sum to subtract.
     """
 
-    def __init__(self, factors: Sequence[Cells | Curve], strata: Strata, *, lone: bool) -> None:
-        self.factors, self.strata, self.lone = factors, strata, lone
+    def __init__(
+        self,
+        factors: Sequence[ThreadCells | Curve],
+        strata: Strata,
+        pool: Pool = IN_MEMORY,
+        *,
+        lone: bool,
+    ) -> None:
+        self.factors, self.strata, self.pool, self.lone = factors, strata, pool, lone
         n_factors, n_events = len(factors), len(strata.of_event)
         self.score, self.products = np.zeros(n_factors), np.zeros((n_factors, n_factors))
         self.taste_sum, self.shift_sum = np.zeros(n_events), np.zeros((n_factors, n_events))
@@ -159,7 +174,9 @@ class SharedShifts:
         """Return each factor's shift for one class. The event's thread counts by ``own``."""
         shifts = np.empty(self.shift_sum.shape)
         for shift, factor in zip(shifts, self.factors, strict=True):
-            shift[:] = self.strata.centre(factor.shift(residual, taste, own))
+            raw = factor.shift(residual, taste, own)
+            with self.pool.next_step():
+                np.subtract(raw, self.strata.mean(raw), out=shift)
         return shifts
 
     def add(self, residual: Array, taste: Array) -> Array:
@@ -180,8 +197,9 @@ class SharedShifts:
         """
         mean_shift = ratio(self.shift_sum, self.taste_sum)
         information = self.products - dot(mean_shift, self.shift_sum.T)
+        information, score = self.pool.total((information, self.score))
         # The ridge is a prior spread of 3 in trust, and keeps equal factors apart.
-        root = np.linalg.cholesky((information + np.eye(len(self.score)) / 9)[n_sure:, n_sure:])
-        score = (self.score - information[:, :n_sure].sum(axis=1))[n_sure:]
+        root = np.linalg.cholesky((information + np.eye(len(score)) / 9)[n_sure:, n_sure:])
+        score = (score - information[:, :n_sure].sum(axis=1))[n_sure:]
         trust = np.r_[np.ones(n_sure), nnls(root.T, np.linalg.solve(root, score))[0]]
         return trust, dot(trust, mean_shift)
