@@ -12,7 +12,7 @@ from skherd._typing import Array
 
 POSITION = "skherd: position"
 _TARGET = "skherd: target"
-_ROW_BITS = 32
+ROW_BITS = 32
 
 
 def side_by_side(columns: dict[str, dd.DataFrame | dd.Series]) -> dd.DataFrame:
@@ -44,7 +44,7 @@ def with_positions(frame: dd.DataFrame) -> dd.DataFrame:
     """Add the column `POSITION`, which rises with the rows, so that their order can be restored."""
 
     def number(part: pd.DataFrame, partition_info: dict[str, int] | None = None) -> pd.DataFrame:
-        first = (partition_info or {}).get("number", 0) << _ROW_BITS
+        first = (partition_info or {}).get("number", 0) << ROW_BITS
         return part.assign(**{POSITION: first + np.arange(len(part))})
 
     meta = number(dd.dispatch.make_meta(frame))
@@ -60,12 +60,8 @@ def whole_groups(
     """
     columns = list(together)
 
-    def keys(part: pd.DataFrame) -> Array:
-        # Partitions may store one label as different kinds of number, which would hash apart.
-        return pd.util.hash_pandas_object(part[columns].apply(_as_one_kind), index=False).to_numpy()
-
     def count(part: pd.DataFrame) -> pd.Series:
-        return pd.Series(keys(part) if columns and len(part) else np.zeros(len(part), np.uint64))
+        return group_keys(part, columns)
 
     narrow = DaskParts[pd.DataFrame](frame[columns or frame.columns[:1]].to_delayed(), workspace)
     sizes = narrow.collect(lambda part: count(part).value_counts(sort=False))
@@ -90,6 +86,15 @@ def whole_groups(
     if not tasks:
         raise ValueError("The table has no rows. Check the filter that made it.")
     return DaskParts(tasks, workspace)
+
+
+def group_keys(part: pd.DataFrame, columns: list[Hashable]) -> pd.Series:
+    """Hash each row's labels, alike in every partition."""
+    if not (columns and len(part)):
+        return pd.Series(np.zeros(len(part), np.uint64))
+    # Partitions may store one label as different kinds of number, which would hash apart.
+    hashed = pd.util.hash_pandas_object(part[columns].apply(_as_one_kind), index=False)
+    return hashed.reset_index(drop=True)
 
 
 def map_rows(

@@ -22,7 +22,7 @@ _MAX_FRACTIONS = 2000  # enough to show that a column of fractions is no categor
 
 
 @contextmanager
-def open_dask(X: object, y: object, sample_weight: object) -> Iterator[Source]:
+def open_dask(X: object, y: object, sample_weight: object) -> Iterator["DaskSource"]:
     """Make a source, and clear away what it stored."""
     if not isinstance(X, dd.DataFrame):
         raise TypeError("X must be a Dask frame, not a series or an array. Call .to_frame().")
@@ -82,6 +82,12 @@ class DaskSource(Source):
             parts = whole_groups(self._frame(names), self._names(together), self.workspace)
             known = self.found[tuple(together)] = names, parts
         return known[1].map(self._reader())
+
+    def partitions(self) -> DaskParts[Sample | None]:
+        """Return all columns, split as they are, without a pass. An empty partition is ``None``."""
+        read, frame = self.to_sample, self._frame(self.header.names)
+        parts = DaskParts[pd.DataFrame](frame.to_delayed(), self.workspace)
+        return parts.map(lambda rows: read(rows) if len(rows) else None)
 
     def with_outcomes(self, positions: list[int]) -> Source:
         """Return the same rows, with some of their columns as y. It shares all that was found."""

@@ -15,7 +15,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from skherd._columns.labels import match_labels, plain_array
 from skherd._columns.sample import Sample, read_sample
-from skherd._columns.table import Table
+from skherd._columns.table import Table, is_dask
 from skherd._columns.terms import level_names, read_term
 from skherd._fitting import (
     FitFailed,
@@ -23,6 +23,7 @@ from skherd._fitting import (
     check_number,
     check_option,
     fitting,
+    for_each_row,
     read_as_fitted,
 )
 from skherd._groups import is_constant_within, one_row_each
@@ -31,7 +32,7 @@ from skherd._saving import from_plain, to_plain
 from skherd._summary import summary_table
 from skherd._typing import Array, ColumnSpec, Seed, TableLike
 from skherd.herding.covariates import RateDesign, build_design, warn_of_ids
-from skherd.herding.inputs import choice_column, read_counted
+from skherd.herding.inputs import CountedChoices, choice_column, read_counted, warn_of_stray_columns
 from skherd.herding.intervals import find_intervals
 from skherd.herding.model import MODELS, States, collapse, probability
 from skherd.herding.pairing import own_and_total
@@ -66,6 +67,8 @@ class HerdingClassifier(ClassifierMixin, BaseEstimator):
     X holds one count column per class, as `EarlierChoices` makes them. The classifier predicts.
     Whether people copy, and how much, is for `herding_test` and `measure_herding` to say, since
     threads with tastes of their own also make history a good predictor.
+
+    X and y may be on Dask, in the same partitions. Predictions are then lazy frames or series.
 
     Parameters
     ----------
@@ -140,7 +143,10 @@ class HerdingClassifier(ClassifierMixin, BaseEstimator):
         self
             The fitted classifier.
         """
-        self._fit(X, y, sample_weight)
+        if is_dask(X):
+            self._fit_lazily(X, y, sample_weight)
+        else:
+            self._fit(X, y, sample_weight)
         return self
 
     def predict_proba(self, X: TableLike) -> Array:
@@ -156,9 +162,13 @@ class HerdingClassifier(ClassifierMixin, BaseEstimator):
         ndarray of shape (n_rows, n_classes)
             In the order of ``classes_``.
         """
-        table, fit = self._read_new(X), self.result_
-        counts = fit.read_counts(table)
-        return probability(fit.model, fit.base_rates(table), fit.strength, counts, counts.sum(0)).T
+        if not is_dask(X):
+            table = self._read_new(X)
+            return self.result_.chances(table)
+        check_is_fitted(self)
+        check_columns(self, X, reset=False)
+        fit = self.result_
+        return for_each_row(lambda part: fit.chances(Table(part)), X, pd.Index(self.classes_))
 
     def predict_log_proba(self, X: TableLike) -> Array:
         """Return the logarithm of the chance of each class.
@@ -188,8 +198,10 @@ class HerdingClassifier(ClassifierMixin, BaseEstimator):
         ndarray of shape (n_rows,)
             One of ``classes_`` for each row.
         """
-        likeliest = self.predict_proba(X).argmax(axis=1)
-        return self.classes_[likeliest]
+        chances: Any = self.predict_proba(X)
+        if not is_dask(X):
+            return self.classes_[chances.argmax(axis=1)]
+        return chances.map_partitions(_likeliest, meta=(None, chances.columns.dtype))
 
     def score(self, X: TableLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         """Return the mean log-likelihood per event.
@@ -311,21 +323,32 @@ class HerdingClassifier(ClassifierMixin, BaseEstimator):
             table = Table(X)
             check_columns(self, X)
             sample = read_sample(table, y, sample_weight, groups)
-            events = self._read_events(sample)
-            if not self._solve(events, sample.weights):
-                warnings.warn(self._not_converged(), ConvergenceWarning, stacklevel=3)
-            return sample, events
+            covariates = table.select(self.covariates, "covariates")
+            counted = read_counted(sample, covariates, self.classes)
+            warn_of_stray_columns(counted, sample.table.n_rows)
+            return sample, self._fit_counted(counted, sample.table, covariates, sample.weights)
 
-    def _read_events(self, sample: Sample) -> _CountedRows:
-        table, weights = sample.table, sample.weights
-        covariates = table.select(self.covariates, "covariates")
-        self.classes_, counts, choice, own, totals = read_counted(sample, covariates, self.classes)
+    def _fit_lazily(self, X: TableLike, y: ArrayLike, sample_weight: ArrayLike | None) -> None:
+        from skherd.herding.lazy import distinct_events
+
+        with fitting(self):
+            check_option("model", self.model, MODELS)
+            check_columns(self, X)
+            self._fit_counted(*distinct_events(X, y, sample_weight, self.covariates, self.classes))
+
+    def _fit_counted(
+        self, counted: CountedChoices, table: Table, covariates: list[int], weights: Array | None
+    ) -> _CountedRows:
+        self.classes_, counts, choice, own, totals, _ = counted
         terms = [read_term(table.column(i), weights, table.n_rows) for i in covariates]
         design, pattern = build_design(terms, choice, weights, len(counts))
         for term in terms:
             warn_of_ids(term, choice, weights)
         states, state_of_row = collapse(self.model, choice, own, totals, pattern)
-        return _CountedRows(states, state_of_row, weights, design, counts, covariates)
+        events = _CountedRows(states, state_of_row, weights, design, counts, covariates)
+        if not self._solve(events, weights):
+            warnings.warn(self._not_converged(), ConvergenceWarning, stacklevel=4)
+        return events
 
     def _solve(
         self, events: _CountedRows, weights: Array | None, copies: Array | None = None
@@ -402,3 +425,7 @@ class HerdingClassifier(ClassifierMixin, BaseEstimator):
     def _statistics(self) -> pd.Series:
         index = pd.Index(["history_weight", *level_names("base_rate", self.classes_)], name="term")
         return pd.Series([self.history_weight_, *self.base_rates_], index=index)
+
+
+def _likeliest(chances: pd.DataFrame) -> pd.Series:
+    return pd.Series(chances.columns.take(chances.to_numpy().argmax(axis=1)), chances.index)

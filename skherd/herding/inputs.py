@@ -12,7 +12,6 @@ from sklearn.exceptions import DataConversionWarning
 from skherd._columns.labels import Labels, locate, read_labels
 from skherd._columns.numbers import read_counts, refuse
 from skherd._columns.sample import Sample
-from skherd._columns.table import Table
 from skherd._groups import ratio
 from skherd._typing import Array
 from skherd.herding.logs import MAX_CLASSES, read_classes
@@ -20,34 +19,45 @@ from skherd.herding.pairing import Pairing, own_and_total
 
 
 class CountedChoices(NamedTuple):
-    """The classes with their columns' positions, and each row's choice, own count and total."""
+    """The classes with their columns' positions, and each row's choice, own count and total.
+
+    ``unclaimed`` adds up, for each class that nobody chose, its share of each row's counts.
+    """
 
     classes: Array
     positions: list[int]
     choice: Array
     own: Array
     totals: Array
+    unclaimed: Array
 
 
 def read_counted(
-    sample: Sample, covariates: list[int], classes: ArrayLike | None
+    sample: Sample, covariates: list[int], classes: ArrayLike | None, *, is_part: bool = False
 ) -> CountedChoices:
-    """Read all columns but the covariates as counts, and y as the choice."""
+    """Read all columns but the covariates as counts, and y as the choice.
+
+    A part of the rows is not asked whether y was recoded, since other parts might disagree.
+    """
     table, y = sample.table, choice_column(sample)
-    choices = _read_choices(y)
+    choices = _read_choices(y, np.inf if is_part else len(y))
     positions = [i for i in range(len(table.names)) if i not in covariates]
     for column in map(table.column, positions):
         if infer_dtype(column) in ("string", "categorical"):
             cure = "Pass the output of EarlierChoices, and list its kept columns in covariates."
             refuse(column, column.notna().to_numpy(), "labels where counts are needed", cure)
     given = None if classes is None else read_classes(classes)
-    known, order = Pairing(table, positions, choices, given).decide()
+    pairing = Pairing(table, positions, choices, given)
+    known, order = pairing.by_name() if is_part else pairing.decide()
     positions = [positions[i] for i in order]
     choice = locate(y.name, choices.levels, known).take(choices.codes)
-    counted = CountedChoices(known, positions, choice, *own_and_total(table, positions, choice))
-    if classes is None:
-        _warn_of_stray_columns(table, counted)
-    return counted
+    own, totals = own_and_total(table, positions, choice)
+    unclaimed = np.zeros(len(known))
+    for k in (
+        np.flatnonzero(np.bincount(choice, minlength=len(known)) == 0) if given is None else ()
+    ):
+        unclaimed[k] = ratio(read_counts(table.column(positions[k])), totals).sum()
+    return CountedChoices(known, positions, choice, own, totals, unclaimed)
 
 
 def choice_column(sample: Sample) -> pd.Series:
@@ -60,13 +70,13 @@ def choice_column(sample: Sample) -> pd.Series:
     return sample.y[0]
 
 
-def _read_choices(y: pd.Series) -> Labels:
+def _read_choices(y: pd.Series, n_rows: float) -> Labels:
     codes, labels = read_labels(y, allow_blank=True)
     if codes.min() < 0:
         cure = "Count on the whole log, then fit on the rows that made a choice: y.notna()."
         refuse(y, codes < 0, "a blank (NaN)", cure)
     is_plain_float = labels.dtype.kind == "f" and not isinstance(y.dtype, pd.CategoricalDtype)
-    if len(labels) > (min(MAX_CLASSES, len(y) / 2) if is_plain_float else MAX_CLASSES):
+    if len(labels) > (min(MAX_CLASSES, n_rows / 2) if is_plain_float else MAX_CLASSES):
         raise ValueError(
             f"Column {y.name!r} looks continuous, with values such as {labels[-1]!s:.60}. "
             f"It must hold the class chosen, one of at most {MAX_CLASSES:,}."
@@ -74,16 +84,13 @@ def _read_choices(y: pd.Series) -> Labels:
     return Labels(codes, labels)
 
 
-def _warn_of_stray_columns(table: Table, counted: CountedChoices) -> None:
+def warn_of_stray_columns(counted: CountedChoices, n_rows: int) -> None:
     """Warn of a column that is large although nobody chose it: it is probably no count."""
-    chosen = np.bincount(counted.choice, minlength=len(counted.classes))
-    for k in np.flatnonzero(chosen == 0):
-        counts = read_counts(table.column(counted.positions[k]))
-        shares = ratio(counts, counted.totals)
-        if shares.sum() > 20 and shares.mean() > 0.1:
+    for k in np.flatnonzero(counted.unclaimed > max(20, 0.1 * n_rows)):
+        if k not in counted.choice:
             warnings.warn(
                 f"Column {str(counted.classes[k])!r} is read as the counts of a class that nobody "
-                f"chose, yet it reaches {counts.max():g}. If it is no count, drop it or list it "
-                "in covariates; if it is one, pass classes=.",
+                f"chose, yet it holds {counted.unclaimed[k] / n_rows:.0%} of them. If it is no "
+                "count, drop it or list it in covariates; if it is one, pass classes=.",
                 stacklevel=2,
             )

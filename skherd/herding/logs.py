@@ -28,16 +28,16 @@ MAX_COUNTS = 10**9
 def read_choices(column: pd.Series) -> Labels:
     """Encode choices, and refuse a column that would make too many classes."""
     choices = read_labels(column, allow_blank=True)
-    check_class_count(column, choices.levels)
+    check_class_count(column.name, choices.levels, len(column))
     if len(choices.levels) > 100:
         refuse_ids(column.name, choices.levels, len(column))
     return choices
 
 
-def check_class_count(column: pd.Series, classes: Array) -> None:
+def check_class_count(name: Hashable, classes: Array, n_rows: int) -> None:
     """Refuse more classes than there is room to count for these rows."""
     cure = "If it is free text, code it into options first; otherwise merge its rare values."
-    check_level_count(column.name, classes, min(MAX_CLASSES, MAX_COUNTS // len(column)), cure)
+    check_level_count(name, classes, min(MAX_CLASSES, MAX_COUNTS // n_rows), cure)
 
 
 def read_classes(classes: Any) -> Array:

@@ -75,6 +75,10 @@ class Pairing:
             self._verify(best)
         return best
 
+    def by_name(self) -> _Reading:
+        """Return the reading in which y holds the columns' own labels, or refuse."""
+        return self._plain(self._spellings()) or self._refuse_mismatch()
+
     def _spellings(self) -> list[Array]:
         """Return the labels that the columns may stand for."""
         if self.given is None:

@@ -10,7 +10,7 @@ from skherd._columns.numbers import read_counts, read_numbers
 from skherd._columns.table import Table
 from skherd._saving import to_plain
 from skherd._typing import Array
-from skherd.herding.model import softmax
+from skherd.herding.model import probability, softmax
 
 
 class CovariateFit(NamedTuple):
@@ -46,6 +46,11 @@ class HerdingFit(NamedTuple):
     def read_counts(self, table: Table) -> Array:
         """Return a table's ``(n_classes, n_rows)`` counts."""
         return np.array([read_counts(table.column(i)) for i in self.counts], dtype=float)
+
+    def chances(self, table: Table) -> Array:
+        """Return a table's ``(n_rows, n_classes)`` chances."""
+        counts, rates = self.read_counts(table), self.base_rates(table)
+        return probability(self.model, rates, self.strength, counts, counts.sum(axis=0)).T
 
     def base_rates(self, table: Table) -> Array:
         """Return a table's ``(n_classes, n_rows)`` base rates."""

@@ -1,6 +1,9 @@
 """The transformer from an event log to counts of earlier choices."""
 
 import warnings
+from collections.abc import Callable
+from copy import copy
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -13,7 +16,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from skherd._columns.labels import Labels, locate, read_labels
 from skherd._columns.numbers import read_times, refuse
-from skherd._columns.table import Table
+from skherd._columns.table import Table, is_dask
 from skherd._columns.terms import term_name
 from skherd._fitting import check_columns, check_number, fitting, read_as_fitted
 from skherd._groups import distinct_rows, is_sorted
@@ -53,7 +56,8 @@ class LabelledLog(NamedTuple):
 class EarlierChoices(TransformerMixin, BaseEstimator):
     """Count, for each event, the strictly earlier events of its group that chose each class.
 
-    Rows come back in the order given, and a data frame gives a data frame.
+    Rows come back in the order given, and a data frame gives a data frame. A Dask frame gives a
+    lazy one with the same partitions, and needs ``group``.
 
     Parameters
     ----------
@@ -88,6 +92,7 @@ class EarlierChoices(TransformerMixin, BaseEstimator):
     With ``time``, ``transform`` also counts the events seen in ``fit``, except at a (group, time)
     that the new table holds itself. The fitted transformer therefore stores each event's group,
     time, person and choice. Without ``time``, each table stands alone and no event is stored.
+    After a fit on Dask it stores the lazy frame instead, whose files must stay in place.
 
     Examples
     --------
@@ -135,7 +140,10 @@ class EarlierChoices(TransformerMixin, BaseEstimator):
         self
             The fitted transformer.
         """
-        self._fit(X)
+        if is_dask(X):
+            self._fit_lazily(X)
+        else:
+            self._fit(X)
         return self
 
     def fit_transform(self, X: TableLike, y: object = None) -> TableLike:
@@ -153,6 +161,8 @@ class EarlierChoices(TransformerMixin, BaseEstimator):
         table
             One column per class, then the kept columns.
         """
+        if is_dask(X):
+            return self.fit(X)._transform_lazily(X)
         table, log = self._fit(X)
         return self._count(table, log)
 
@@ -169,12 +179,15 @@ class EarlierChoices(TransformerMixin, BaseEstimator):
         table
             One column per class, then the kept columns.
         """
-        table = read_as_fitted(self, X)
-        column = table.column(self.columns_.choice)
-        log = self._read(table, column, read_choices(column))
-        if self._history_ is not None:
-            log = _after_history(log, self._history_, self.columns_, table.names)
-        return self._count(table, log)
+        if is_dask(X):
+            return self._transform_lazily(X)
+        table, earlier = read_as_fitted(self, X), None
+        if hasattr(self, "_lazy_history_"):
+            from skherd.herding.lazy import rows_of_groups
+
+            first = self.columns_.group[0]
+            earlier = rows_of_groups(self._lazy_history_, first, table.column(first))
+        return self._count(table, self._with_history(table, earlier, read_choices))
 
     def set_output(self, *, transform: str | None = None) -> Self:
         """Choose the library of the output.
@@ -241,19 +254,9 @@ class EarlierChoices(TransformerMixin, BaseEstimator):
 
     def _fit(self, X: TableLike) -> tuple[Table, LabelledLog]:
         with fitting(self):
-            check_number("window", self.window, minimum=1, integer=True, other=[None])
             table = Table(X)
-            check_columns(self, X)
-            if (choice := table.select_one(self.choice, "choice")) is None:
-                raise ValueError("choice must name the column of choices, not None.")
-            self.columns_ = LogColumns(
-                choice,
-                table.select_one(self.time, "time"),
-                table.select(self.group, "group"),
-                table.select_one(self.person, "person"),
-                table.select(self.keep, "keep"),
-            )
-            column = table.column(choice)
+            self._find_columns(table, X)
+            column = table.column(self.columns_.choice)
             choices = read_choices(column)
             self.classes_ = choices.levels if self.classes is None else read_classes(self.classes)
             self._check_output(column)
@@ -263,6 +266,74 @@ class EarlierChoices(TransformerMixin, BaseEstimator):
             log = self._read(table, column, choices)
             self._history_ = None if log.time is None else log._replace(time=log.time.copy())
             return table, log
+
+    def _fit_lazily(self, X: Any) -> None:
+        from skherd.herding.lazy import find_classes, header_of, require_group
+
+        with fitting(self):
+            header = header_of(X)
+            self._find_columns(header, X)
+            require_group(bool(self.columns_.group))
+            column = header.column(self.columns_.choice)
+            given = self.classes
+            self.classes_ = find_classes(X[column.name]) if given is None else read_classes(given)
+            self._check_output(column)
+            self._history_ = None
+            if self.columns_.time is not None:
+                self._lazy_history_ = X
+
+    def _transform_lazily(self, X: Any) -> TableLike:
+        from skherd.herding.lazy import count_by_thread, require_group
+
+        check_is_fitted(self)
+        check_columns(self, X, reset=False)
+        require_group(bool(self.columns_.group))
+        if self._output_library() != "default":
+            raise ValueError(
+                "set_output would load the Dask frame whole. Use transform='default', and call "
+                ".compute() on the result if it fits in memory."
+            )
+        # The tasks get a copy, which a later fit leaves as it is.
+        twin, names = copy(self), list(X.columns)
+        history = vars(twin).pop("_lazy_history_", None)
+
+        def count(rows: pd.DataFrame, earlier: pd.DataFrame) -> Array:
+            read = partial(read_labels, allow_blank=True)
+            past = Table(earlier, names) if len(earlier) else None
+            log = twin._with_history(Table(rows, names), past, read)
+            return count_earlier(log.encoded(), len(twin.classes_), twin.window)[:, -len(rows) :].T
+
+        choice, time, group, person, keep = self.columns_
+        roles = [choice, time, person]
+        return count_by_thread(count, X, history, group, roles, keep, self.get_feature_names_out())
+
+    def _find_columns(self, table: Table, X: TableLike) -> None:
+        check_number("window", self.window, minimum=1, integer=True, other=[None])
+        check_columns(self, X)
+        if (choice := table.select_one(self.choice, "choice")) is None:
+            raise ValueError("choice must name the column of choices, not None.")
+        self.columns_ = LogColumns(
+            choice,
+            table.select_one(self.time, "time"),
+            table.select(self.group, "group"),
+            table.select_one(self.person, "person"),
+            table.select(self.keep, "keep"),
+        )
+
+    def _with_history(
+        self, table: Table, earlier: Table | None, encode: Callable[[pd.Series], Labels]
+    ) -> LabelledLog:
+        """Read a table, after the ``earlier`` rows or else after the remembered events."""
+
+        def read(rows: Table) -> LabelledLog:
+            column = rows.column(self.columns_.choice)
+            return self._read(rows, column, encode(column))
+
+        log, history = read(table), self._history_ if earlier is None else read(earlier)
+        return log if history is None else _after_history(log, history, self.columns_, table.names)
+
+    def _output_library(self) -> str:
+        return getattr(self, "_library", get_config()["transform_output"])
 
     def _check_output(self, column: pd.Series) -> None:
         if len(self.classes_) == 0:
@@ -277,7 +348,7 @@ class EarlierChoices(TransformerMixin, BaseEstimator):
             raise ValueError(f"Column {name!r} in keep has the name of a class. Rename it.")
 
     def _read(self, table: Table, column: pd.Series, choices: Labels) -> LabelledLog:
-        check_class_count(column, self.classes_)
+        check_class_count(column.name, self.classes_, len(column))
         codes = choices.codes
         if choices.levels is not self.classes_:
             positions = locate(column.name, choices.levels, self.classes_)
@@ -303,9 +374,8 @@ class EarlierChoices(TransformerMixin, BaseEstimator):
 
     def _count(self, table: Table, log: LabelledLog) -> TableLike:
         counts = count_earlier(log.encoded(), len(self.classes_), self.window)[:, -table.n_rows :]
-        library = getattr(self, "_library", get_config()["transform_output"])
         names = self.get_feature_names_out().tolist()
-        return assemble(table, counts, self.columns_.keep, names, library)
+        return assemble(table, counts, self.columns_.keep, names, self._output_library())
 
 
 def _after_history(
