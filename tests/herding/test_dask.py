@@ -145,15 +145,15 @@ def pipeline():
 
 
 def test_a_pipeline_reads_parquet_and_predicts_lazily(log, tmp_path):
-    split(log, "shuffled")[1].to_parquet(tmp_path)
+    split(log, "shuffled")[1].to_parquet(tmp_path, write_index=False)
     frame = dd.read_parquet(tmp_path)
     table = frame.compute()
     lazy, expected = (pipeline().fit(part, part["choice"]) for part in (frame, table))
     with dask.config.set(scheduler=lambda *_, **__: pytest.fail("This should be lazy.")):
         labels, logs = lazy.predict(frame), lazy.predict_log_proba(frame)
     assert_allclose(logs.compute(), expected.predict_log_proba(table), atol=1e-5)
-    beside = frame[["thread"]].assign(guess=labels).compute()
-    assert beside["guess"].tolist() == expected.predict(table).tolist()
+    assert labels.compute().tolist() == expected.predict(table).tolist()
+    assert labels.index.compute().equals(table.index)
 
 
 def test_what_needs_all_rows_is_refused_at_once(log):
