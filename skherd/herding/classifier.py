@@ -328,7 +328,7 @@ class HerdingClassifier(ClassifierMixin, BaseEstimator):
             warn_of_stray_columns(counted, sample.table.n_rows)
             return sample, self._fit_counted(counted, sample.table, covariates, sample.weights)
 
-    def _fit_lazily(self, X: TableLike, y: ArrayLike, sample_weight: ArrayLike | None) -> None:
+    def _fit_lazily(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None) -> None:
         from skherd.herding.lazy import distinct_events
 
         with fitting(self):

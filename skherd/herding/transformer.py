@@ -295,7 +295,7 @@ class EarlierChoices(TransformerMixin, BaseEstimator):
             )
         # The tasks get a copy, which a later fit leaves as it is.
         twin, names = copy(self), list(X.columns)
-        history = vars(twin).pop("_lazy_history_", None)
+        history = twin.__dict__.pop("_lazy_history_", None)
 
         def count(rows: pd.DataFrame, earlier: pd.DataFrame) -> Array:
             read = partial(read_labels, allow_blank=True)
