@@ -93,7 +93,7 @@ def test_earlier_choices_feed_the_classifier_in_any_container(log, output):
         counter.fit_transform(log), log["choice"]
     )
     assert pipeline.fit(log, log["choice"]).score(log, log["choice"]) == pytest.approx(
-        expected.log_likelihood_ / 600
+        expected.score(counter.transform(log), log["choice"])
     )
 
 
