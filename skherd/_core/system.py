@@ -101,7 +101,8 @@ class System:
     def level_means(self) -> Array | sparse.csr_array:
         """``D^-1 C``: each formed column's weighted mean, within each absorbed level."""
         if len(self.design.absorbed) <= 1:
-            return sparse.diags_array(ratio(np.ones(1), self.level_weights)) @ self._level_cross
+            means = self._level_cross * ratio(np.ones(1), self.level_weights)[:, None]
+            return means.tocsr() if sparse.issparse(means) else means
         columns = sparse.csr_array(self._level_cross).toarray().T
         return np.column_stack([self._solve_levels(column) for column in columns])
 
@@ -115,9 +116,10 @@ class System:
             matrix = np.block([[matrix, cross.T], [cross, own.toarray()]])
         matrix += np.diag(self.penalty.ridge[: len(matrix)])
         matrix[first, first] += self.penalty.on_intercepts(design.n_intercepts)
-        # In this form, an error in the means costs only its square.
         means, cross = self.level_means, self._level_cross
-        absorbed = cross.T @ means + means.T @ (cross - self._level_block @ means)
+        absorbed = cross.T @ means
+        if len(design.absorbed) > 1:  # with this term, an error in the means costs only its square
+            absorbed += means.T @ (cross - self._level_block @ means)
         return Inverse.of(matrix - absorbed, matrix.diagonal())
 
     def unseen_part(self, direction: Array) -> Array:
@@ -157,8 +159,6 @@ class System:
 
     @cached_property
     def _level_block(self) -> sparse.csr_array:
-        if len(self.design.absorbed) <= 1:
-            return sparse.diags_array(self.level_weights, format="csr")
         levels = slice(self.design.n_formed - self.design.n_dense, None)
         return self._wide(levels, levels)
 

@@ -17,7 +17,7 @@ def write(item: object, folder: Path) -> tuple[Path, list[slice]]:
     path, buffers, spans = folder / uuid.uuid4().hex, list[pickle.PickleBuffer](), []
     head = pickle.dumps(item, protocol=5, buffer_callback=buffers.append)
     with path.open("wb") as file:
-        for data in (head, *(buffer.raw() for buffer in buffers)):
+        for data in (memoryview(head), *(buffer.raw() for buffer in buffers)):
             file.write(bytes(-file.tell() % _ALIGNMENT))
             spans.append(slice(file.tell(), file.tell() + file.write(data)))
     return path, spans

@@ -336,7 +336,7 @@ class SelectionCorrectedEngagement(RegressorMixin, BaseEstimator):
         if X is not None:
             uncorrected = self._without_bins(X, y, sample_weight).summary()
             names = ["uncorrected", "uncorrected_low", "uncorrected_high"]
-            table = table.join(tables.ratios(uncorrected, names))
+            table = table.assign(**tables.ratios(uncorrected.reindex(table.index), names))
         if self.reference_:
             table["reference"] = layout.content.reference_of_terms() * len(layout.outcomes)
         return table

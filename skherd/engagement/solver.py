@@ -119,8 +119,11 @@ class Solver(NamedTuple):
         borrowed: System | None = None,
     ) -> Solution:
         """From near the answer, estimate the coefficients and the settings in turn."""
+        is_tuned = self.tuning.dispersion or self.tuning.bin_alpha
+        # While the settings still move, an exact fit would be wasted.
+        rough = REPLICATE_TOLERANCE if is_tuned and borrowed is None else 0
         for _ in range(_MAX_ROUNDS):
-            optimum = _maximise(likelihood, coef, tolerance, borrowed)
+            optimum = _maximise(likelihood, coef, max(tolerance, rough), borrowed)
             found, means = Solution(likelihood, dispersion, optimum), optimum.point.means
             if self.tuning.dispersion:
                 dispersion = estimate_dispersion(likelihood.parts.map(_excess, means))
@@ -130,8 +133,10 @@ class Solver(NamedTuple):
                 likelihood = self._with_bin_alpha(likelihood, means, n_bins)
             old = found.dispersion, found.likelihood.penalty.spread
             new = dispersion, likelihood.penalty.spread
-            if not optimum.converged or np.allclose(old, new, rtol=100 * tolerance, atol=0):
+            change = np.max(ratio(np.abs(np.subtract(new, old)), np.maximum(new, old)))
+            if not optimum.converged or (change <= 100 * tolerance and rough <= tolerance):
                 return found
+            rough = min(rough, change**2 / 10)
             can_borrow = self.n_rows >= _LARGE_DATA_ROWS and not self.tuning.dispersion
             borrowed = replace(optimum.system, penalty=likelihood.penalty) if can_borrow else None
             coef = optimum.coef

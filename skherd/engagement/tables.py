@@ -7,6 +7,7 @@ import pandas as pd
 from scipy.special import expit
 
 from skherd._summary import Estimates, term_index
+from skherd._typing import Array
 from skherd.engagement.result import EngagementFit
 
 _INTERVAL = ["coef", "ci_low", "ci_high"]
@@ -22,27 +23,30 @@ def summary(fit: EngagementFit, terms: list[str]) -> pd.DataFrame:
 def effects(fit: EngagementFit, terms: list[str]) -> pd.DataFrame:
     """Return the content effects as ratios: per view, and where known on reach and in all."""
     own = summary(fit, terms)
-    table = ratios(own, ["odds_ratio", "ci_low", "ci_high"]).assign(p_value=own["p_value"])
+    columns = ratios(own, ["odds_ratio", "ci_low", "ci_high"]) | {
+        "p_value": own["p_value"].to_numpy()
+    }
     if fit.reach is not None:
         reach = _table(fit, terms, [fit.reach.effects] * len(fit.outcomes))
         total = _table(fit, terms, [outcome.total for outcome in fit.outcomes if outcome.total])
         for name, part in (("reach", reach), ("total", total)):
-            table = table.join(ratios(part, [f"{name}_{end}" for end in ("ratio", "low", "high")]))
-        if unknown := reach.index[
-            np.isinf(reach["std_err"]) & np.isfinite(own["std_err"])
-        ].tolist():
+            columns |= ratios(part, [f"{name}_{end}" for end in ("ratio", "low", "high")])
+        is_unknown = np.isinf(reach["std_err"].to_numpy()) & np.isfinite(own["std_err"].to_numpy())
+        if unknown := own.index[is_unknown].tolist():
             warnings.warn(
                 f"The effect of {unknown!r:.300} on reach has an infinite error: the first stage's "
                 "page, type or covariates leave at most one cluster to tell it from.",
                 stacklevel=3,
             )
-    return table
+    return pd.DataFrame(columns, own.index)
 
 
-def ratios(summary: pd.DataFrame, names: list[str]) -> pd.DataFrame:
-    """Return the exponentials of a summary's estimates and intervals."""
+def ratios(summary: pd.DataFrame, names: list[str]) -> dict[str, Array]:
+    """Return the exponentials of a summary's estimates and intervals, under the given names."""
     with np.errstate(over="ignore"):
-        return np.exp(summary[_INTERVAL]).set_axis(names, axis=1)
+        return {
+            new: np.exp(summary[old].to_numpy()) for new, old in zip(names, _INTERVAL, strict=True)
+        }
 
 
 def bin_rates(fit: EngagementFit, bins: list[str]) -> pd.DataFrame:

@@ -6,6 +6,7 @@ import sys
 import numpy as np
 import polars as pl
 from scipy import sparse
+from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.model_selection import GridSearchCV, GroupKFold
 
 from skherd import (
@@ -13,12 +14,15 @@ from skherd import (
     SelectionCorrectedEngagement,
     compare_herding_models,
     herding_test,
+    measure_herding,
     pivot_bins,
+    rank_content,
+    tidy_export,
 )
 from skherd.datasets import make_feed, make_threads
 from skherd.reach.model import FAMILIES
-from tests.benchmarks.timing import CORES, show, timed
-from tests.support import counted, engagement_model, header, reach_model, row
+from tests.benchmarks.timing import CORES, once, show, timed
+from tests.support import PUBLISHED, counted, engagement_model, header, reach_model, row
 
 
 def herding_calls(n_rows):
@@ -45,6 +49,7 @@ def herding_calls(n_rows):
         "`HerdingClassifier.predict_proba`": lambda: model.predict_proba(seen),
         "`HerdingClassifier.score`": lambda: model.score(seen, choice),
         "`GridSearchCV` over epsilon, 15 fits": lambda: GridSearchCV(model, grid).fit(seen, choice),
+        "`measure_herding`": lambda: measure_herding(choice, group=log["thread"], time=log["time"]),
         "`herding_test`, 99 permutations": lambda: herding_test(choice, **roles),
         "`compare_herding_models`, a baseline per thread": lambda: compare_herding_models(
             choice, **roles
@@ -75,7 +80,14 @@ def feed_calls(n_rows):
     by_words = SelectionCorrectedEngagement(
         impressions=slice(4), exposure="observed", alpha=100.0, dispersion=0.1, n_jobs=CORES
     )
-    export = X.melt(["post", "age", "likes"], feed.impressions)[:n_rows]
+    rng = np.random.default_rng(0)
+    export = X.melt(["post", "age"], feed.impressions).sort_values("post")[:n_rows]
+    export = export.assign(text=export["post"] % 20, ad=export["post"] % 1000)
+    export["clicks"] = rng.binomial(export["value"], 0.01)
+    by_bin = {"bins": "variable", "impressions": "value"}
+    written = [" ".join(f"w{i}" for i in own) for own in rng.integers(300, size=(n_posts, 8))]
+    texts = X.assign(text=np.take(written, X["post"]))
+    with_text = engagement_model(feed, text="text", vectorizer=CountVectorizer(), n_jobs=CORES)
     search = GridSearchCV(model, {"first_stage__n_knots": [4, 10]}, cv=GroupKFold(3))
 
     def fit(**params):
@@ -92,14 +104,20 @@ def feed_calls(n_rows):
         "polars input": lambda: engagement_model(feed, n_jobs=CORES).fit(in_polars, likes),
         "observed exposure": fit(exposure="observed"),
         '`dispersion="auto"`': fit(dispersion="auto"),
-        '`controls="page"`': fit(controls="page"),
+        "the published estimator": fit(**PUBLISHED),
+        "`text`, 300 words": lambda: with_text.fit(texts, likes),
         "50,000 sparse features": lambda: by_words.fit(wide, likes),
         "`SelectionCorrectedEngagement.predict`": lambda: model.predict(X),
         "`SelectionCorrectedEngagement.score`": lambda: model.score(X, likes),
-        "`summary`": model.summary,
+        "`predict_interval`": lambda: model.predict_interval(X),
+        "`effects`": model.effects,
         "`GridSearchCV` over knots, 6 fits": lambda: search.fit(X, likes, groups=X["post"]),
-        "`pivot_bins`": lambda: pivot_bins(
-            export, post=["post", "age"], bins="variable", impressions="value"
+        "`pivot_bins`": lambda: pivot_bins(export, post=["post", "age"], **by_bin),
+        "`tidy_export`": lambda: tidy_export(
+            export, post=["post", "age"], outcomes="clicks", **by_bin
+        ),
+        "`rank_content`, 20 texts": lambda: rank_content(
+            export, "text", outcome="clicks", post="ad", **by_bin
         ),
     }
 
@@ -110,7 +128,7 @@ def main(words):
         small, large = calls(500), calls(500_000)
         for name in small:
             if not words or any(word in name for word in words):
-                row(name, show(timed(small[name])[0]), show(timed(large[name], repeats=1)[0]))
+                row(name, show(timed(small[name], 3)[0]), show(once(large[name])))
     print()
     for module in ("skherd", "sklearn.linear_model"):
         seconds, _ = timed(

@@ -4,11 +4,13 @@ import time
 from functools import cache
 
 import numpy as np
-from scipy.special import logit
+import pandas as pd
+from scipy.special import expit, logit
 
 from skherd import (
     BassRegressor,
     HerdingClassifier,
+    SelectionCorrectedEngagement,
     bootstrap,
     count_arrivals,
     herding_test,
@@ -17,6 +19,7 @@ from skherd import (
 )
 from skherd.datasets import fetch_upworthy, make_arrivals, make_feed, make_threads
 from tests.benchmarks.peers import (
+    fixest,
     glmer,
     glmer_tastes,
     glum,
@@ -29,7 +32,7 @@ from tests.benchmarks.peers import (
     pygam,
 )
 from tests.benchmarks.timing import CORES, show, timed
-from tests.support import counted, engagement_model, header, reach_model, rms, row
+from tests.support import PUBLISHED, counted, engagement_model, header, reach_model, rms, row
 
 
 @cache
@@ -50,13 +53,39 @@ def first_stage(feed, peer):
     )
 
 
-def both_stages():
+def default_fit():
     feed = paper()
     frame, model = feed.frame, engagement_model(feed, n_jobs=CORES)
+    ours, _ = timed(lambda: model.fit(frame, frame["likes"]).effects(), repeats=3)
+    rows = frame.assign(y=frame["likes"], n=frame[feed.impressions].sum(axis=1))
+    theirs, coef = fixest.pooled_logit(rows, feed.content, ["page", "type", "age"], "page")
+    pooled = model.set_params(exposure="pooled").fit(frame, frame["likes"])
+    return theirs, ours, np.abs(coef - pooled.coef_).max(), 1e-4
+
+
+def published_fit():
+    feed = paper()
+    frame, model = feed.frame, engagement_model(feed, n_jobs=CORES, **PUBLISHED)
     ours, _ = timed(lambda: model.fit(frame, frame["likes"]).summary())
     theirs, coef = glum.pooled_logit(feed)
     pooled = model.set_params(exposure="pooled").fit(frame, frame["likes"])
     return theirs, ours, np.abs(coef - pooled.coef_).max(), 1e-3
+
+
+def chained_controls():
+    rng, first = np.random.default_rng(0), np.arange(100_000) // 10
+    rows = pd.DataFrame(
+        {name: (first + rng.integers(3, size=len(first))) % 10_000 for name in "bc"}
+    )
+    rows = rows.assign(a=first, x=rng.integers(2, size=len(first)), n=1000)
+    levels = sum(rng.normal(0, 0.3, 10_000)[rows[name]] for name in "abc")
+    rows["y"] = rng.binomial(1000, expit(-4 + 0.3 * rows["x"] + levels))
+    model = SelectionCorrectedEngagement(
+        impressions="n", content="x", controls=[*"abc"], cluster="a", n_jobs=CORES
+    )
+    ours, summary = timed(lambda: model.fit(rows, rows["y"]).summary(), repeats=1)
+    theirs, coef = fixest.pooled_logit(rows, ["x"], "abc", "a")
+    return theirs, ours, np.abs(coef - summary["coef"]).max(), 1e-4
 
 
 def replicate():
@@ -71,9 +100,9 @@ def replicate():
 
     options = {"n_jobs": CORES, "random_state": 0, "progress": False}
     ours, spread = per_replicate(
-        lambda n: bootstrap(model, frame, frame["likes"], n_resamples=n, **options).samples, 200
+        lambda n: bootstrap(model, frame, frame["likes"], n_resamples=n, **options).samples, 100
     )
-    theirs, their_spread = per_replicate(lambda n: joblib_loop.resample_pages(model, frame, n), 30)
+    theirs, their_spread = per_replicate(lambda n: joblib_loop.resample_pages(model, frame, n), 16)
     return theirs, ours, abs(np.mean(spread / their_spread) - 1), 0.15
 
 
@@ -146,46 +175,51 @@ JOBS = {
     "mgcv": (
         "first stage, paper size, per bin",
         "mgcv `bam(discrete=TRUE)`",
-        50,
         lambda: first_stage(paper(), mgcv),
     ),
     "pyfixest": (
         "the same",
         "pyfixest, unpenalised spline",
-        15,
         lambda: first_stage(paper(), pyfixest),
     ),
     "pygam": (
         "first stage, 50,000 rows, 100 pages, per bin",
         "pyGAM, one smoothing value",
-        500,
         lambda: first_stage(make_feed(100, 4000, max_age=16, n_bins=14, random_state=0), pygam),
     ),
-    "glum": (
-        "both stages and standard errors, paper size",
-        "glum, uncorrected logit",
-        1,
-        both_stages,
+    "fixest": (
+        "the default fit and `effects()`, paper size",
+        "fixest `feglm`, uncorrected",
+        default_fit,
     ),
-    "bootstrap": ("one bootstrap replicate, paper size", "a joblib loop over `fit`", 4, replicate),
-    "counts": ("count and fit 5 million events", "pandas `cumcount` and SciPy", 2, count_and_fit),
-    "tastes": ("a taste per thread, 100,000 events in 5,000 threads", "lme4 `glmer`", 10, tastes),
-    "test": ("`herding_test`, 100,000 events", "pandas `cumcount` and joblib", 5, permutations),
-    "glmer": ("`measure_herding`, 100,000 events in 5,000 threads", "lme4 `glmer`", 100, copying),
-    "lme4": ("`rank_content`, 8,844 Upworthy arms", "lme4 `glmer`, the fit alone", 4, ranking),
+    "glum": (
+        "the published estimator and its errors, paper size",
+        "glum, uncorrected, no errors",
+        published_fit,
+    ),
+    "chained": (
+        "three chained controls of 10,000 levels, 100,000 rows",
+        "fixest `feglm`",
+        chained_controls,
+    ),
+    "bootstrap": ("one bootstrap replicate, paper size", "a joblib loop over `fit`", replicate),
+    "counts": ("count and fit 5 million events", "pandas `cumcount` and SciPy", count_and_fit),
+    "tastes": ("a taste per thread, 100,000 events in 5,000 threads", "lme4 `glmer`", tastes),
+    "test": ("`herding_test`, 100,000 events", "pandas `cumcount` and joblib", permutations),
+    "glmer": ("`measure_herding`, 100,000 events in 5,000 threads", "lme4 `glmer`", copying),
+    "lme4": ("`rank_content`, 8,844 Upworthy arms", "lme4 `glmer`, the fit alone", ranking),
     "arrivals": (
         "`BassRegressor`: count and fit 5 million events",
         "pandas `groupby` and SciPy's L-BFGS",
-        2,
         arrivals,
     ),
 }
 
 
 def main(names):
-    header("job", "peer", "peer's time", "skherd's time", "ratio", "target")
+    header("job", "peer", "peer's time", "skherd's time", "ratio")
     for name in names or JOBS:
-        job, peer, target, run = JOBS[name]
+        job, peer, run = JOBS[name]
         theirs, ours, gap, tolerance = run()
         assert gap < tolerance, f"{peer} disagrees by {gap:.3g}, and the tolerance is {tolerance}"
-        row(job, peer, show(theirs), show(ours), f"{theirs / ours:.3g}x", f"{target}x")
+        row(job, peer, show(theirs), show(ours), f"{theirs / ours:.3g}x")

@@ -18,7 +18,7 @@ def measure(factor):
         random_state=0,
     )
     frame, model = feed.frame, engagement_model(feed, n_jobs=CORES)
-    seconds, _ = timed(lambda: model.fit(frame, frame["likes"]), repeats=3)
+    seconds, _ = timed(lambda: model.fit(frame, frame["likes"]), repeats=1)
     tracemalloc.start()
     model.fit(frame, frame["likes"])
     peak = tracemalloc.get_traced_memory()[1]

@@ -14,5 +14,11 @@ def timed(function, repeats=5):
     return min(times), result
 
 
+def once(function):
+    start = time.perf_counter()
+    function()
+    return time.perf_counter() - start
+
+
 def show(seconds):
     return f"{seconds:.3g} s" if seconds >= 1 else f"{1000 * seconds:.3g} ms"

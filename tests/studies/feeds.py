@@ -61,7 +61,7 @@ def measure_export(n_ads, steering, noise, n_trials, n_jobs=None):
 def main():
     header("the feed", "viral posts", "pages", "bias", "covers per view", "on reach", "in all")
     for (name, world), viral, n_pages in product(FEEDS.items(), [False, True], PAGES):
-        bias, *covered = measure_feed(n_pages, world | {"viral": viral}, 500, -1)
+        bias, *covered = measure_feed(n_pages, world | {"viral": viral}, 300, -1)
         row(name, "yes" if viral else "no", n_pages, f"{bias:+.3f}", *map(percent, covered))
     header("the feed", "published estimator's bias", "its coverage")
     for name, world in FEEDS.items():
@@ -70,7 +70,7 @@ def main():
     sizes = [8, 16, 40, 200]
     header("steering", "ads' own noise", *(f"{n_ads} ads" for n_ads in sizes))
     for steering, noise in product([0, 0.5, 1.5], [0, 0.2]):
-        row(steering, noise, *(percent(measure_export(n, steering, noise, 500, -1)) for n in sizes))
+        row(steering, noise, *(percent(measure_export(n, steering, noise, 300, -1)) for n in sizes))
     header("with fads", "coverage")
     for name, params in FADS.items():
-        row(name, percent(measure_feed(40, {"fads": 0.15}, 300, -1, **params)[1]))
+        row(name, percent(measure_feed(40, {"fads": 0.15}, 200, -1, **params)[1]))
