@@ -14,9 +14,10 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from sklearn.base import clone
 
-from skherd import EarlierChoices, HerdingClassifier
-from skherd.datasets import make_feed, make_threads
+from skherd import BassRegressor, EarlierChoices, HerdingClassifier, count_arrivals
+from skherd.datasets import make_arrivals, make_feed, make_threads
 from tests.support import counted, engagement_model, reach_model
 
 
@@ -56,6 +57,15 @@ def small_models():
             new_posts,
         ),
     ]
+    arrivals = make_arrivals(20, market=30, random_state=0).frame
+    steps = count_arrivals(arrivals["time"], group=arrivals["thread"])
+    cases += [
+        (BassRegressor(name).fit(steps, steps["arrivals"]), steps[1:5])
+        for name in ("classic", "fading")
+    ]
+    cases.append(
+        (engagement_model(feed, alpha="auto", exposure="predicted").fit(posts, y), new_posts)
+    )
     return [(model, X.to_dict("list"), outputs(model, X)) for model, X in cases]
 
 
@@ -78,6 +88,17 @@ def test_herding_models_saved_by_a_release_still_open():
     assert classifier.summary().index[[4, -1]].tolist() == ["time:option_1", "side[right]:option_2"]
 
 
+def test_a_format_1_engagement_model_has_todays_parameters_and_refits_alike():
+    saved = joblib.load(Path(__file__).with_name("saved") / "format_1.joblib")
+    [(model, _, (_, summary))] = [case for case in saved if getattr(case[0], "interactions", None)]
+    assert_allclose(np.log(model.effects()["ci_low"]), summary[:, 2])
+    with pytest.raises(ValueError, match="Fit it again"):
+        model.covariance()
+    feed = make_feed(5, 100, max_age=2, n_bins=2, n_content=2, random_state=0)
+    refitted = clone(model).fit(feed.frame, feed.frame[["likes", "comments"]])
+    assert_allclose(refitted.coef_, model.coef_, atol=1e-5)
+
+
 def test_models_open_in_a_new_process(tmp_path, pytestconfig):
     joblib.dump(small_models(), tmp_path / "models")
     code = "import sys; from tests.test_saved_models import check; check(sys.argv[1])"
@@ -97,9 +118,10 @@ def test_saved_state_names_no_class_but_the_estimators_and_numpys():
             named.add(name if module.startswith("skherd") else module.split(".")[0])
             return super().find_class(module, name)
 
-    Spy(io.BytesIO(pickle.dumps(small_models()))).load()
+    Spy(io.BytesIO(pickle.dumps([model for model, *_ in small_models()]))).load()
     assert named == {
         "numpy",
+        "BassRegressor",
         "EarlierChoices",
         "HerdingClassifier",
         "EdgeRankRegressor",

@@ -102,7 +102,7 @@ class System:
         """``D^-1 C``: each formed column's weighted mean, within each absorbed level."""
         if len(self.design.absorbed) <= 1:
             means = self._level_cross * ratio(np.ones(1), self.level_weights)[:, None]
-            return means.tocsr() if sparse.issparse(means) else means
+            return sparse.csr_array(means) if sparse.issparse(means) else means
         columns = sparse.csr_array(self._level_cross).toarray().T
         return np.column_stack([self._solve_levels(column) for column in columns])
 

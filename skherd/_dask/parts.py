@@ -46,7 +46,10 @@ class DaskParts(Parts[Item]):
     def map(self, function: Callable[..., Result], *others: Parts[Any]) -> "DaskParts[Result]":
         """Add a step to each part's tasks."""
         # One node holds the function, so that the arrays which it refers to are sent only once.
-        shared, parts = delayed(_Step(function), traverse=False), (p.items for p in (self, *others))
+        shared, parts = (
+            delayed(_Function(function), traverse=False),
+            (p.items for p in (self, *others)),
+        )
         tasks = [delayed(_apply)(shared, *items) for items in zip(*parts, strict=True)]
         return DaskParts(tasks, self.workspace)
 
@@ -92,13 +95,13 @@ class DaskParts(Parts[Item]):
         return Parts, ([],)
 
 
-class _Step:
+class _Function:
     """A function that Dask treats as data."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self.function = function
 
 
-def _apply(step: _Step, *items: Any) -> Any:
+def _apply(step: _Function, *items: Any) -> Any:
     with single_threaded_blas():
         return step.function(*items)

@@ -85,7 +85,7 @@ class DaskSource(Source):
 
     def partitions(self) -> DaskParts[Sample | None]:
         """Return all columns, split as they are, without a pass. An empty partition is ``None``."""
-        read, frame = self.to_sample, self._frame(self.header.names)
+        read, frame = self._reader(), self._frame(self.header.names)
         parts = DaskParts[pd.DataFrame](frame.to_delayed(), self.workspace)
         return parts.map(lambda rows: read(rows) if len(rows) else None)
 

@@ -22,8 +22,8 @@ from skherd.engagement.solver import (
     REPLICATE_TOLERANCE,
     EngagementPart,
     Likelihood,
+    OutcomeSolver,
     Solution,
-    Solver,
     Totals,
     Tuning,
 )
@@ -97,7 +97,7 @@ class Outcome(NamedTuple):
             system = likelihood.linearise(solution.optimum.coef)[1]
         return self._describe(totals, solver, solution, likelihood, _unidentified(system))
 
-    def _prepare(self, tuning: Tuning) -> tuple[Totals, Likelihood, Solver]:
+    def _prepare(self, tuning: Tuning) -> tuple[Totals, Likelihood, OutcomeSolver]:
         """Give no weight to a control's levels that have no engagement, as their effect would."""
         likelihood = self.likelihood
         totals = engaged = likelihood.parts.sum(Totals.of)
@@ -110,10 +110,15 @@ class Outcome(NamedTuple):
         if any(marks.any() for marks in silent):
             likelihood = likelihood.map(partial(_without_levels, silent))
             engaged = likelihood.parts.sum(Totals.of)
-        return totals, likelihood, Solver(engaged, self.n_rows, tuning)
+        return totals, likelihood, OutcomeSolver(engaged, self.n_rows, tuning)
 
     def _describe(
-        self, totals: Totals, solver: Solver, solution: Solution, rest: Likelihood, is_lost: Array
+        self,
+        totals: Totals,
+        solver: OutcomeSolver,
+        solution: Solution,
+        rest: Likelihood,
+        is_lost: Array,
     ) -> OutcomeFit:
         likelihood, dispersion, optimum, _ = solution
         content, sizes, coef = likelihood.design.content, likelihood.design.sizes, optimum.coef

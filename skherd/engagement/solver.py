@@ -79,7 +79,7 @@ class Solution(NamedTuple):
     near: Expansion | None = None
 
 
-class Solver(NamedTuple):
+class OutcomeSolver(NamedTuple):
     """Fits an outcome with the given ``totals``, whose table has ``n_rows`` rows."""
 
     totals: Totals

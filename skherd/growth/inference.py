@@ -14,7 +14,7 @@ from skherd._groups import run_starts
 from skherd._summary import Estimates, jackknife_errors
 from skherd._typing import Array
 from skherd.growth.model import N_DISPERSION
-from skherd.growth.solver import BoundedSystem, Posterior
+from skherd.growth.solver import BoundedSystem, GrowthPosterior
 
 _MAX_GROUPS = 200
 
@@ -40,7 +40,7 @@ class Uncertainty(NamedTuple):
         return Estimates(values, np.sqrt(variance), dof, np.zeros(len(values)))
 
 
-def lasting_luck(posterior: Posterior, coef: Array, threads: Array) -> float:
+def lasting_luck(posterior: GrowthPosterior, coef: Array, threads: Array) -> float:
     """Estimate the variance of a factor that multiplies all of a thread's rates.
 
     With ``s`` a step's score in its log mean and ``w`` its information, two steps of one thread
@@ -60,7 +60,7 @@ def deal_groups(threads: Array, ages: Array) -> Array:
 
 
 def leave_groups_out(
-    posterior: Posterior, coef: Array, system: BoundedSystem, groups: Array
+    posterior: GrowthPosterior, coef: Array, system: BoundedSystem, groups: Array
 ) -> Uncertainty:
     """Work out the errors, given steps sorted by group and the dispersion's part of ``system``."""
     prior, n = posterior.model.prior, len(coef) - N_DISPERSION

@@ -29,7 +29,7 @@ SMALLEST_MEAN = 1e-12
 N_DISPERSION = 4
 
 
-class Layout(NamedTuple):
+class GrowthLayout(NamedTuple):
     """What fixes a model's coefficients."""
 
     law: str
@@ -68,7 +68,7 @@ class Prepared(NamedTuple):
 class GrowthModel:
     """The equations above. Coefficients have a column for each draw, and so has every result."""
 
-    layout: Layout
+    layout: GrowthLayout
 
     @cached_property
     def law(self) -> Classic | Fading:

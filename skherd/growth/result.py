@@ -12,7 +12,7 @@ from skherd.growth.covariates import Covariate, covariate_matrix, covariate_name
 from skherd.growth.curves import CURVES, Classic, Fading
 from skherd.growth.cycle import HOURS, cycle_names, cycle_slopes, daily_cycle
 from skherd.growth.inference import Uncertainty
-from skherd.growth.model import GrowthModel, Layout
+from skherd.growth.model import GrowthLayout, GrowthModel
 from skherd.growth.solver import Observed
 from skherd.growth.steps import Steps, read_steps
 
@@ -25,7 +25,7 @@ class GrowthFit(NamedTuple):
     enough for forecasts to weigh coefficients by them. A bootstrap's refit has no ``uncertainty``.
     """
 
-    layout: Layout
+    layout: GrowthLayout
     covariates: list[Covariate]
     ladder: Array
     has_clock: bool

@@ -64,7 +64,7 @@ class Scores(NamedTuple):
         return dot(jacobian, jacobian.T)
 
 
-class Block(NamedTuple):
+class StepBlock(NamedTuple):
     """Some steps at some coefficients. ``weights`` and all that follow are columns."""
 
     rows: slice
@@ -118,7 +118,7 @@ class BoundedSystem:
         return step * (step @ gradient > 1e-6)
 
 
-class Evaluation(NamedTuple):
+class GrowthPoint(NamedTuple):
     """The penalised log-likelihood at some coefficients."""
 
     value: float
@@ -127,7 +127,7 @@ class Evaluation(NamedTuple):
     log_likelihood: float
 
 
-class Posterior:
+class GrowthPosterior:
     """The log-likelihood of some steps, plus the prior's log density."""
 
     def __init__(self, model: GrowthModel, observed: Observed) -> None:
@@ -135,7 +135,7 @@ class Posterior:
         self.blocks = blocks(len(observed.arrivals), _BLOCK)
         self.prepared = [model.prepare(observed.steps.take(rows)) for rows in self.blocks]
 
-    def __call__(self, coef: Array, with_information: bool) -> Evaluation:
+    def __call__(self, coef: Array, with_information: bool) -> GrowthPoint:
         """Evaluate it. A model with bounds always gets the information, which its steps need."""
         prior, n = self.model.prior, len(coef) - N_DISPERSION
         with_information |= bool(np.isfinite(prior.low).any())
@@ -160,22 +160,26 @@ class Posterior:
             information[curves, curves] += np.abs(of_data[curves])
         system = BoundedSystem(information, coef, prior) if with_information else None
         value = likelihood + float(prior.log_density(coef[:, None])[0])
-        return Evaluation(value, gradient, system, likelihood)
+        return GrowthPoint(value, gradient, system, likelihood)
 
-    def at(self, coef: Array) -> Iterator[Block]:
+    def at(self, coef: Array) -> Iterator[StepBlock]:
         """Yield the blocks of steps at some coefficients."""
         parts, (_, y, weights) = self.model.split(coef[:, None]), self.observed
         for rows, steps in zip(self.blocks, self.prepared, strict=True):
             (mean, slopes), alpha = self.model.slopes(parts, steps), self.model.alpha(parts, steps)
             mean = np.maximum(mean, SMALLEST_MEAN)
-            yield Block(rows, steps, y[rows], weights[rows, None], mean, alpha, slopes)
+            yield StepBlock(rows, steps, y[rows], weights[rows, None], mean, alpha, slopes)
 
-    def maximise(self, start: Array | None = None) -> Optimum[Evaluation, BoundedSystem]:
+    def maximise(self, start: Array | None = None) -> Optimum[GrowthPoint, BoundedSystem]:
         """Find the most probable coefficients. On many steps, start from a fit to some of them."""
         prior, sizes = self.model.prior, self.model.law.sizes()
         sizes = np.pad(sizes, (0, len(prior.mean) - len(sizes)), constant_values=1)
         if start is None and (n_steps := len(self.observed.arrivals)) > _MANY_STEPS:
-            start = Posterior(self.model, self.observed.take(slice(n_steps // 10))).maximise().coef
-        best: Optimum[Evaluation, BoundedSystem]
+            start = (
+                GrowthPosterior(self.model, self.observed.take(slice(n_steps // 10)))
+                .maximise()
+                .coef
+            )
+        best: Optimum[GrowthPoint, BoundedSystem]
         best = maximise(self, prior.mean if start is None else start, _TOLERANCE, sizes=sizes)
         return best._replace(coef=best.coef.clip(prior.low, prior.high))

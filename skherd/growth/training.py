@@ -16,9 +16,9 @@ from skherd._typing import Array
 from skherd.growth.covariates import Covariate, covariate_matrix, learn_covariates
 from skherd.growth.curves import Scales
 from skherd.growth.inference import deal_groups, lasting_luck, leave_groups_out
-from skherd.growth.model import GrowthModel, Layout
+from skherd.growth.model import GrowthLayout, GrowthModel
 from skherd.growth.result import GrowthFit
-from skherd.growth.solver import Observed, Posterior
+from skherd.growth.solver import GrowthPosterior, Observed
 from skherd.growth.steps import Steps, read_steps, step_column
 
 _FEW_STEPS = 600
@@ -84,8 +84,8 @@ def fit_growth(training: GrowthTraining, law: str, harmonics: int) -> GrowthFit:
     log_widths = np.log1p(steps.width / (steps.age + ladder[1]))
     typical = float(weights @ arrivals / (weights @ log_widths) * np.log1p(span / ladder[1]))
     scales = Scales(float(ladder[1]), span, float((steps.seen + arrivals).max()), typical)
-    layout = Layout(law, scales, harmonics, steps.covariates.shape[1])
-    posterior = Posterior(GrowthModel(layout), observed)
+    layout = GrowthLayout(law, scales, harmonics, steps.covariates.shape[1])
+    posterior = GrowthPosterior(GrowthModel(layout), observed)
     best = posterior.maximise()
     return GrowthFit(
         layout,
@@ -108,7 +108,7 @@ def refit_growth(fit: GrowthFit, observed: Observed) -> GrowthFit:
         raise FitFailed("Nothing arrived in the threads that were drawn.")
     scales = fit.layout.scales._replace(largest=float((steps.seen + arrivals).max()))
     model = GrowthModel(fit.layout._replace(scales=scales))
-    best = Posterior(model, observed).maximise(fit.coef)
+    best = GrowthPosterior(model, observed).maximise(fit.coef)
     if not best.converged:
         raise FitFailed("The fit did not converge.")
     return fit._replace(

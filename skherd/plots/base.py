@@ -1,9 +1,12 @@
 """What all displays share."""
 
 from abc import ABC, abstractmethod
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from sklearn.utils.validation import check_is_fitted
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 MAIN, MUTED, ACCENT = "#1f6fb2", "#8c8c8c", "#d1495b"
 
@@ -27,7 +30,7 @@ def shorten(text: str) -> str:
 class Display(ABC):
     """Holds what to draw, and draws it on request."""
 
-    def plot(self, ax: Any = None) -> Self:
+    def plot(self, ax: "Axes | None" = None) -> Self:
         """Draw the display, and keep the axes and figure as ``ax_`` and ``figure_``.
 
         Parameters
@@ -54,4 +57,4 @@ class Display(ABC):
         return self
 
     @abstractmethod
-    def _draw(self, ax: Any) -> None: ...
+    def _draw(self, ax: "Axes") -> None: ...

@@ -1,13 +1,18 @@
 """The forest plot of content effects."""
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
+from skherd._typing import TableLike
 from skherd.engagement.estimator import SelectionCorrectedEngagement
 from skherd.plots.base import MUTED, Display, check_estimator, shorten
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 _PER_VIEW = ["odds_ratio", "ci_low", "ci_high"]
 _UNCORRECTED = ["uncorrected", "uncorrected_low", "uncorrected_high"]
@@ -33,11 +38,11 @@ class EffectsDisplay(Display):
     def from_estimator(
         cls,
         estimator: SelectionCorrectedEngagement,
-        X: Any = None,
-        y: Any = None,
+        X: TableLike | None = None,
+        y: TableLike | None = None,
         *,
-        sample_weight: Any = None,
-        ax: Any = None,
+        sample_weight: ArrayLike | None = None,
+        ax: "Axes | None" = None,
     ) -> Self:
         """Plot a fitted model's content effects.
 
@@ -62,7 +67,7 @@ class EffectsDisplay(Display):
         check_estimator(estimator, SelectionCorrectedEngagement)
         return cls(estimator.effects(X, y, sample_weight)).plot(ax)
 
-    def _draw(self, ax: Any) -> None:
+    def _draw(self, ax: "Axes") -> None:
         from matplotlib.ticker import LogLocator, MaxNLocator
 
         terms, series = self.effects.index.unique(-1), self._series()
@@ -91,7 +96,7 @@ class EffectsDisplay(Display):
         n_columns = min(len(series), 4 if self.effects.index.nlevels == 1 else 3)
         ax.legend(frameon=False, ncols=n_columns, loc="lower center", bbox_to_anchor=(0.5, 1))
 
-    def _series(self) -> list[tuple[str, pd.DataFrame, dict[str, str]]]:
+    def _series(self) -> list[tuple[str, pd.DataFrame, dict[str, Any]]]:
         """Return each set of points, with its label and its style."""
         table, has_reach = self.effects, "reach_ratio" in self.effects
         outcomes = (

@@ -1,7 +1,7 @@
 """Displays of a herding model."""
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,6 +16,9 @@ from skherd._typing import Array, Seed, TableLike
 from skherd.herding.classifier import HerdingClassifier
 from skherd.herding.simulation import draw_choices
 from skherd.plots.base import ACCENT, MAIN, Display, check_estimator
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 _NO_HERDING = 1e15
 
@@ -53,7 +56,7 @@ class GoodnessDisplay(Display):
         *,
         values: ArrayLike | None = None,
         sample_weight: ArrayLike | None = None,
-        ax: Any = None,
+        ax: "Axes | None" = None,
     ) -> Self:
         """Vary a fitted classifier's parameter, and plot the result.
 
@@ -107,7 +110,7 @@ class GoodnessDisplay(Display):
             np.asarray(values), np.array(curve), (best, estimator.log_likelihood_), parameter, model
         ).plot(ax)
 
-    def _draw(self, ax: Any) -> None:
+    def _draw(self, ax: "Axes") -> None:
         best, height = self.optimum
         ax.plot(self.values, self.log_likelihood, color=MAIN)
         if np.isfinite(best):
@@ -154,7 +157,7 @@ class ThreadDisplay(Display):
         window: int | None = None,
         n_threads: int = 1000,
         random_state: Seed = None,
-        ax: Any = None,
+        ax: "Axes | None" = None,
     ) -> Self:
         """Simulate threads from a fitted classifier, and plot a real one against them.
 
@@ -211,7 +214,7 @@ class ThreadDisplay(Display):
             shares[0], np.quantile(shares[1:], [0.025, 0.25, 0.75, 0.975], axis=0), classes[k]
         ).plot(ax)
 
-    def _draw(self, ax: Any) -> None:
+    def _draw(self, ax: "Axes") -> None:
         events = np.arange(1, len(self.observed) + 1)
         for rows, opacity, share in (([0, 3], 0.15, "95%"), ([1, 2], 0.3, "50%")):
             ax.fill_between(

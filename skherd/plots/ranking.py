@@ -1,7 +1,7 @@
 """The display of a ranking: adjusted beside raw rates."""
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 import pandas as pd
@@ -9,6 +9,9 @@ import pandas as pd
 from skherd._fitting import check_number
 from skherd.plots.base import MAIN, MUTED, Display, shorten
 from skherd.ranking.table import SAMPLING_ONLY
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 
 @dataclass(eq=False)
@@ -29,7 +32,9 @@ class RankingDisplay(Display):
     top: int = 20
 
     @classmethod
-    def from_ranking(cls, ranking: pd.DataFrame, *, top: int = 20, ax: Any = None) -> Self:
+    def from_ranking(
+        cls, ranking: pd.DataFrame, *, top: int = 20, ax: "Axes | None" = None
+    ) -> Self:
         """Plot a ranking.
 
         Parameters
@@ -48,7 +53,7 @@ class RankingDisplay(Display):
         """
         return cls(ranking, top).plot(ax)
 
-    def _draw(self, ax: Any) -> None:
+    def _draw(self, ax: "Axes") -> None:
         check_number("top", self.top, minimum=1, integer=True)
         rows = self.ranking.head(self.top)
         y = np.arange(len(rows))

@@ -15,8 +15,8 @@ from skherd.growth.curves import Classic, Scales
 from skherd.growth.cycle import averaging_matrix, daily_cycle, running_sums
 from skherd.growth.draws import temper
 from skherd.growth.forecasting import draw_counts
-from skherd.growth.model import GrowthModel, Layout, log_chance
-from skherd.growth.solver import Observed, Posterior
+from skherd.growth.model import GrowthLayout, GrowthModel, log_chance
+from skherd.growth.solver import GrowthPosterior, Observed
 from skherd.growth.steps import Steps
 from tests.studies.growth import TWO_WAVES, steps_of
 
@@ -27,8 +27,8 @@ def test_the_gradient_matches_finite_differences(law):
     age, width, clock, seen, recent = rng.random((5, 60)) * [[40], [3], [24], [80], [20]]
     steps = Steps(age, width, clock, seen, recent, rng.normal(size=(60, 2)))
     observed = Observed(steps, rng.poisson(2, 60) * 1.0, rng.random(60))
-    model = GrowthModel(Layout(law, Scales(0.1, 43, 100, 50), 2, 2))
-    posterior = Posterior(model, observed)
+    model = GrowthModel(GrowthLayout(law, Scales(0.1, 43, 100, 50), 2, 2))
+    posterior = GrowthPosterior(model, observed)
     coef = model.prior.mean + 0.2 * rng.random(len(model.prior.mean))
     slopes = [
         (posterior(coef + step, False).value - posterior(coef - step, False).value) / 2e-6
