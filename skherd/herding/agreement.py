@@ -33,7 +33,7 @@ from skherd.herding.shared import (
     SharedShifts,
     Strata,
     ThreadCells,
-    calendar,
+    periods,
     position_bins,
 )
 
@@ -243,7 +243,9 @@ def _factors(log: Log, baselines: Strata) -> Iterator[ThreadCells | Curve]:
     if log.time is not None:
         age = log.time - log.time.take(earlier.start)
         levels.append(2 * _N_STAGES * IN_MEMORY.ranks(age) // len(age))
-        yield from calendar(IN_MEMORY.ranks(log.time), log.group, baselines, len(age))
+        rank = IN_MEMORY.ranks(log.time)
+        yield Curve(rank, log.group, baselines, len(rank))
+        yield from periods(rank, log.group, len(rank))
     if log.person is not None:
         levels.append(log.person)
     yield from (ThreadCells.cross(log.group, level) for level in levels)

@@ -28,7 +28,7 @@ from skherd.herding.shared import (
     SharedShifts,
     Strata,
     ThreadCells,
-    calendar,
+    periods,
     position_bins,
 )
 from skherd.herding.threads import Coding, Threads
@@ -105,6 +105,7 @@ class Events:
             self.n_seen = self.n_seen - self.own[1].size
             self.is_newcomer = self.earlier.among_equals(log.person, log.person)[1].size == 0
         self.rows = np.flatnonzero((self.n_seen > 0) & self.is_newcomer)
+        self._periods: tuple[Array, list[ThreadCells]] | None = None
         self.lone: Column | None = None
         self.choice = coding.choice(threads)
         if coding.is_numeric or len(coding.classes) <= 2:
@@ -151,11 +152,14 @@ class Events:
     def calendar(
         self, dates: Dates | None, rows: Array, strata: Strata, pool: Pool
     ) -> list[ThreadCells | Curve]:
-        """Follow some rows through the calendar, if there is one."""
+        """Follow some rows through the calendar, if there is one, by a curve and by periods."""
         if dates is None:
             return []
         rank, thread = dates.rank.take(rows), self.log.group.take(rows)
-        return calendar(rank, thread, strata, dates.n_events, pool)
+        # Both moments need the periods, and usually of the rows in the same order.
+        if self._periods is None or self._periods[0] is not rows:
+            self._periods = rows, periods(rank, thread, dates.n_events, pool)
+        return [Curve(rank, thread, strata, dates.n_events, pool), *self._periods[1]]
 
 
 class WithinThreads:

@@ -101,16 +101,21 @@ class Curve:
     centred basis and S = X'r, thread g gets the coefficients (X'X)^-1 (S - S_g).
     """
 
-    def __init__(self, rank: Array, thread: Array, strata: Strata, pool: Pool, n: int) -> None:
+    def __init__(
+        self, rank: Array, thread: Array, strata: Strata, n: int, pool: Pool = IN_MEMORY
+    ) -> None:
         self.pool, self.n_events = pool, n
         n_knots = min(int(np.cbrt(n)) + 2, _MAX_KNOTS)
         place = rank * ((n_knots - 1) / n)
         knot = place.astype(np.intp)
         # Each event lies between two knots, which its basis weighs by 1 - up and up.
-        self.up, self.n_knots, self.slot = place - knot, n_knots, thread * n_knots + knot
-        sums = self._by_knot(strata.of_event * n_knots + knot, np.ones(len(rank)))
+        up, self.n_knots = place - knot, n_knots
+        weights = np.column_stack([1 - up, up]).ravel()
+        self.basis = _basis(thread * n_knots + knot, weights, n_knots)
+        sums = _basis(strata.of_event * n_knots + knot, weights, n_knots).T @ np.ones(len(rank))
+        sums = sums.reshape(-1, n_knots)
         self.means = strata.pooled(sums) / strata.size[:, None]
-        beside = np.diag(np.bincount(knot, self.up * (1 - self.up), n_knots - 1), 1)
+        beside = np.diag(np.bincount(knot, up * (1 - up), n_knots - 1), 1)
         beside += beside.T
         products = beside + np.diag(sums.sum(axis=0) - beside.sum(axis=0)) - dot(sums.T, self.means)
         with pool.next_step():
@@ -120,29 +125,26 @@ class Curve:
         self.pairs, rows = distinct_rows(thread, [strata.of_event])
         self.pair_places = thread.take(rows), strata.of_event.take(rows)
 
-    def _by_knot(self, slot: Array, values: Array) -> Array:
-        size, upper = (slot.max() // self.n_knots + 1) * self.n_knots, values * self.up
-        sums = np.bincount(slot, values - upper, size)
-        sums[1:] += np.bincount(slot, upper, size)[:-1]
-        return sums.reshape(-1, self.n_knots)
-
     def shift(self, residual: Array, taste: Array, own: float) -> Array:
         """Give each event the line's height over the mean taste. Its thread counts by ``own``."""
         totals = sparse.coo_array((np.bincount(self.pairs, residual), self.pair_places))
-        scores = self._by_knot(self.slot, residual) - totals @ self.means
+        scores = (self.basis.T @ residual).reshape(-1, self.n_knots) - totals @ self.means
         score, taste_sum = self.pool.total((scores.sum(axis=0), taste.sum()))
         coef = dot(score - (1 - own) * scores, ratio(self.inverse, taste_sum / self.n_events))
-        below, above = coef.take(self.slot), coef.take(self.slot + 1)
-        return below + self.up * (above - below)
+        return self.basis @ coef.ravel()
 
 
-def calendar(
-    rank: Array, thread: Array, strata: Strata, n_events: int, pool: Pool = IN_MEMORY
-) -> list[ThreadCells | Curve]:
-    """Follow the calendar, given as ranks, by a slow curve and by long and short periods."""
+def _basis(slot: Array, weights: Array, n_knots: int) -> sparse.csr_array:
+    """Give each event weights at its slot and the next, among whole sets of knots."""
+    columns, starts = np.column_stack([slot, slot + 1]).ravel(), np.arange(0, len(weights) + 1, 2)
+    shape = len(slot), (slot.max() // n_knots + 1) * n_knots
+    return sparse.csr_array((weights, columns, starts), shape=shape)
+
+
+def periods(rank: Array, thread: Array, n_events: int, pool: Pool = IN_MEMORY) -> list[ThreadCells]:
+    """Cut the calendar, given as ranks, into long periods and into short ones."""
     sizes = [int(np.sqrt(n_events)) + 2 * _SHORT_PERIOD, _SHORT_PERIOD]
-    periods = [ThreadCells.cross(thread, rank // size, pool=pool) for size in sizes]
-    return [Curve(rank, thread, strata, pool, n_events), *periods]
+    return [ThreadCells.cross(thread, rank // size, pool=pool) for size in sizes]
 
 
 class SharedShifts:
