@@ -21,11 +21,16 @@ _FIRST_ROWS = 200
 _MAX_FRACTIONS = 2000  # enough to show that a column of fractions is no category
 
 
-@contextmanager
-def open_dask(X: object, y: object, sample_weight: object) -> Iterator["DaskSource"]:
-    """Make a source, and clear away what it stored."""
+def header_of(X: object) -> Table:
+    """Return made-up rows under a frame's columns, in which to find roles."""
     if not isinstance(X, dd.DataFrame):
         raise TypeError("X must be a Dask frame, not a series or an array. Call .to_frame().")
+    return Table(dd.dispatch.meta_nonempty(dd.dispatch.make_meta(X)))
+
+
+@contextmanager
+def open_dask(X: Any, y: object, sample_weight: object) -> Iterator["DaskSource"]:
+    """Make a source, and clear away what it stored."""
     if not (
         isinstance(y, dd.DataFrame | dd.Series) and isinstance(sample_weight, dd.Series | None)
     ):
@@ -50,7 +55,7 @@ class DaskSource(Source):
         workspace: Workspace,
     ) -> None:
         self.X, self.weights, self.workspace, self.n_rows = X, weights, workspace, 0
-        self.header = Table(dd.dispatch.meta_nonempty(dd.dispatch.make_meta(X)))
+        self.header = header_of(X)
         self.is_flat = isinstance(y, dd.Series)
         names = [y.name or "y"] if isinstance(y, dd.Series) else list(y.columns)
         self.outcomes: dict[Hashable, Hashable] = {f"y[{i}]": name for i, name in enumerate(names)}

@@ -198,9 +198,10 @@ class HerdingClassifier(ClassifierMixin, BaseEstimator):
         ndarray of shape (n_rows,)
             One of ``classes_`` for each row.
         """
-        chances: Any = self.predict_proba(X)
         if not is_dask(X):
-            return self.classes_[chances.argmax(axis=1)]
+            table = self._read_new(X)
+            return self.classes_[self.result_.likeliest(table)]
+        chances: Any = self.predict_proba(X)
         return chances.map_partitions(_likeliest, meta=(None, chances.columns.dtype))
 
     def score(self, X: TableLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:

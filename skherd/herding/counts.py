@@ -1,6 +1,6 @@
 """Which earlier events each event could see, and what those events chose."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -184,15 +184,21 @@ def count_earlier(log: Log, n_classes: int, window: int | None) -> Array:
     """Count each class among the events that each event sees, as ``(n_classes, n_events)``."""
     order, log = sort_log(log)
     visible, chosen = find_visible(log, window), log.choice >= 0
-    counts = _count_classes(log.choice[chosen], n_classes, visible, order)
+    counts, choices = np.empty((n_classes, len(chosen))), log.choice[chosen]
+    for place, found in _count_classes(choices, n_classes, visible, order):
+        counts[place] = found
     if log.person is not None and chosen.any():
         by_person, own = visible.among_equals(log.person[chosen], log.person)
-        counts -= _count_classes(log.choice[chosen].take(by_person), n_classes, own, order)
+        for place, found in _count_classes(choices.take(by_person), n_classes, own, order):
+            counts[place] -= found
     return counts
 
 
-def _count_classes(choices: Array, n_classes: int, visible: Visible, order: Array | None) -> Array:
-    packing, counts = Packing.for_stretches(visible), np.empty((n_classes, len(visible.end)))
+def _count_classes(
+    choices: Array, n_classes: int, visible: Visible, order: Array | None
+) -> Iterator[tuple[tuple[int, slice], Array]]:
+    """Yield the counts of one class in one block of rows at a time, with their place."""
+    packing = Packing.for_stretches(visible)
     cut = None if visible.cut is None else unsort(visible.cut, order)
     for first in range(0, n_classes, packing.capacity):
         classes = range(first, min(first + packing.capacity, n_classes))
@@ -200,8 +206,7 @@ def _count_classes(choices: Array, n_classes: int, visible: Visible, order: Arra
         for rows in blocks(len(visible.end)):
             part, cut_part = packed[:, rows], None if cut is None else cut[rows]
             for k in classes:
-                counts[k, rows] = packing.unpack(part, packing.bits * (k - first), cut_part)
-    return counts
+                yield (k, rows), packing.unpack(part, packing.bits * (k - first), cut_part)
 
 
 def count_agreeing(log: Log, window: int | None) -> tuple[Array, Array]:

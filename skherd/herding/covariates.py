@@ -96,11 +96,16 @@ def build_design(
     return RateDesign(np.hstack(columns), covariates, taste, n_classes), pattern
 
 
+def chosen_cells(level: Array, choice: Array, n_classes: int) -> tuple[Array, Array, Array]:
+    """Return each event's cell, or pair of level and class, and each cell's level and class."""
+    cell, keys = compact(level * n_classes + choice, (int(level.max()) + 1) * n_classes)
+    return cell, keys // n_classes, keys % n_classes
+
+
 def chi_squared(level: Array, choice: Array, weights: Array | None) -> tuple[float, int]:
     """Return Pearson's statistic for levels against classes, and its degrees of freedom."""
     by_level, by_class = np.bincount(level, weights), np.bincount(choice, weights)
-    cell, keys = compact(level * len(by_class) + choice, len(by_level) * len(by_class))
-    rows, classes = np.divmod(keys, len(by_class))
+    cell, rows, classes = chosen_cells(level, choice, len(by_class))
     squares = np.bincount(cell, weights) ** 2.0 / by_level[rows] / by_class[classes]
     dof = (np.count_nonzero(by_level) - 1) * (np.count_nonzero(by_class) - 1)
     return float(by_class.sum() * (squares.sum() - 1)), int(dof)

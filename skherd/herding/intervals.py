@@ -9,11 +9,11 @@ from scipy.optimize import approx_fprime, brentq, minimize_scalar
 from scipy.special import expit, logit, ndtri
 
 from skherd._fitting import FitFailed
-from skherd._groups import compact, ratio
+from skherd._groups import ratio
 from skherd._summary import t_columns
 from skherd._threads import single_threaded_blas
 from skherd._typing import Array
-from skherd.herding.covariates import RateDesign, RateTerm
+from skherd.herding.covariates import RateDesign, RateTerm, chosen_cells
 from skherd.herding.model import is_one_urn_each, softmax
 from skherd.herding.result import HerdingIntervals
 from skherd.herding.solver import (
@@ -93,13 +93,11 @@ def _limits_with_own_options(search: Search, model: str) -> list[float]:
     if design.taste is None or search.n_levels < 2:
         return []
     level = design.levels[states.pattern]
-    cell, keys = compact(
-        level * design.n_classes + states.choice, design.n_levels * design.n_classes
-    )
-    is_private = np.bincount(keys % design.n_classes)[states.choice] == 1
+    cell, levels, classes = chosen_cells(level, states.choice, design.n_classes)
+    is_private = np.bincount(classes)[states.choice] == 1
     if np.average(is_private, weights=states.weight) <= 0.5:
         return []
-    option = cell - np.searchsorted(keys, level * design.n_classes)
+    option = cell - np.searchsorted(levels, level)
     tastes = [design.covariates[design.taste]]
     design = RateDesign(np.ones((len(design.levels), 1)), tastes, 0, int(option.max()) + 1)
     other, best = solve(states._replace(choice=option), design, model, "shared", search.copies)
@@ -182,9 +180,8 @@ class _Profile:
             return at
         rates, choice, information = softmax(at.coef[0]), states.choice, _information(search, at)
         if design.taste is not None:
-            keys = design.levels[states.pattern] * design.n_classes + choice
-            cell, keys = compact(keys, design.n_levels * design.n_classes)
-            choice, alpha = keys % design.n_classes, search.parameters(at).concentration * rates
+            cell, _, choice = chosen_cells(design.levels[states.pattern], choice, design.n_classes)
+            alpha = search.parameters(at).concentration * rates
             information = harmonic_information(np.bincount(cell, information), alpha[choice])
         information = np.bincount(choice, information, design.n_classes) + search.pseudocounts
         determinant = np.log(information).sum() + np.log(np.sum(rates**2 / information))

@@ -44,13 +44,6 @@ def require_group(has_group: bool) -> None:
         )
 
 
-def header_of(X: dd.DataFrame) -> Table:
-    """Return made-up rows under a frame's columns, in which to find roles."""
-    if X.ndim != 2:
-        raise TypeError("X must be a Dask frame, not a series. Call .to_frame().")
-    return Table(dd.dispatch.meta_nonempty(dd.dispatch.make_meta(X)))
-
-
 def find_classes(choices: dd.Series) -> Array:
     """Pass over the choices."""
 

@@ -33,10 +33,11 @@ from skherd._groups import (
     summing_matrix,
 )
 from skherd._typing import Array
-from skherd.herding.covariates import RateDesign
+from skherd.herding.covariates import RateDesign, chosen_cells
 from skherd.herding.tastes import ChosenCells, ExactIntegral, Integral, LaplaceIntegral, sort_levels
 
 MODELS = ["random", "global", "local"]
+_BLOCK_VALUES = 2**22
 _LEAST_STRENGTH = 1e-14  # the integrals give slopes in log(t)
 
 
@@ -51,6 +52,11 @@ def probability(model: str, base: Array, strength: float, counts: Array, totals:
     """Return the chance of the classes with these base rates and counts."""
     own, everyone = pull(model, counts, totals), pull(model, totals, totals)
     return (base + strength * own) / (1 + strength * everyone)
+
+
+def blocks_of_events(n_events: int, n_classes: int) -> list[slice]:
+    """Split events so that a value for each class of each stays small."""
+    return blocks(n_events, min(65_536, _BLOCK_VALUES // n_classes))
 
 
 def softmax(logits: Array) -> Array:
@@ -209,10 +215,7 @@ class TasteBlock:
     ) -> None:
         level, self.levels = compact(design.levels[states.pattern], len(copies))
         self.states, self.n_classes, self.copies = states, design.n_classes, copies[self.levels]
-        cell, keys = compact(
-            level * self.n_classes + states.choice, len(self.levels) * self.n_classes
-        )
-        cell_level, self.choice = np.divmod(keys, self.n_classes)
+        cell, cell_level, self.choice = chosen_cells(level, states.choice, self.n_classes)
         self.cells = ChosenCells.of(cell, cell_level, states.weight / self.copies[level])
         self.integrate = (ExactIntegral if exact else LaplaceIntegral)(self.cells, states.own)
         self.multipliers, self.means, self.entry = None, np.ones((1, 1)), self.choice
@@ -283,7 +286,7 @@ class HerdingLikelihood:
         self._total_weight = np.bincount(total, states.weight)
         self.blocks: list[tuple[Array | slice, PlainBlock | TasteBlock]] = []
         if design.taste is None:
-            for part in blocks(len(states.weight)):
+            for part in blocks_of_events(len(states.weight), design.n_classes):
                 self.blocks.append((part, PlainBlock(states.take(part), design)))
             return
         level = design.levels[states.pattern]

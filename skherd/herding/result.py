@@ -8,9 +8,12 @@ from scipy import sparse
 from skherd._columns.labels import match_labels
 from skherd._columns.numbers import read_counts, read_numbers
 from skherd._columns.table import Table
+from skherd._groups import blocks
 from skherd._saving import to_plain
 from skherd._typing import Array
-from skherd.herding.model import probability, softmax
+from skherd.herding.model import blocks_of_events, probability, softmax
+
+_MAX_CHANCES = 2**25
 
 
 class CovariateFit(NamedTuple):
@@ -49,8 +52,20 @@ class HerdingFit(NamedTuple):
 
     def chances(self, table: Table) -> Array:
         """Return a table's ``(n_rows, n_classes)`` chances."""
-        counts, rates = self.read_counts(table), self.base_rates(table)
-        return probability(self.model, rates, self.strength, counts, counts.sum(axis=0)).T
+        # The chances take the counts' place, so that many classes need no further memory.
+        chances, rates = self.read_counts(table), self.base_rates(table)
+        for rows in blocks_of_events(table.n_rows, len(self.counts)):
+            counts = chances[:, rows]
+            counts[:] = probability(
+                self.model, rates[:, rows], self.strength, counts, counts.sum(0)
+            )
+        return chances.T
+
+    def likeliest(self, table: Table) -> Array:
+        """Return each row's most likely class, without holding all chances at once."""
+        parts = blocks(table.n_rows, _MAX_CHANCES // len(self.counts))
+        views = [table.take(np.arange(table.n_rows)[r]) for r in parts] if parts[1:] else [table]
+        return np.concatenate([self.chances(view).argmax(axis=1) for view in views])
 
     def base_rates(self, table: Table) -> Array:
         """Return a table's ``(n_classes, n_rows)`` base rates."""

@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.optimize import Bounds, minimize, minimize_scalar
 
-from skherd._groups import compact, distinct_rows, ratio, summing_matrix
+from skherd._groups import distinct_rows, ratio, summing_matrix
 from skherd._typing import Array
-from skherd.herding.covariates import RateDesign, RateTerm, chi_squared
+from skherd.herding.covariates import RateDesign, RateTerm, chi_squared, chosen_cells
 from skherd.herding.model import HerdingLikelihood, Parameters, States, softmax
 from skherd.herding.result import CovariateFit
 
@@ -110,8 +110,8 @@ class Search:
         statistic, dof = chi_squared(level, states.choice, states.weight)
         variety = np.log(max(statistic / max(dof, 1), 1.1))
         self.start = self.start._replace(variety=variety)
-        cell, keys = compact(level * n_classes + states.choice, self.design.n_levels * n_classes)
-        size, (levels, classes) = np.bincount(cell, states.weight), np.divmod(keys, n_classes)
+        cell, levels, classes = chosen_cells(level, states.choice, n_classes)
+        size = np.bincount(cell, states.weight)
         alpha = self.parameters(self.start).concentration * self.shares
         draws = np.bincount(classes, harmonic_information(size, alpha[classes]), n_classes)
         self.information[0] = draws + PSEUDOCOUNT

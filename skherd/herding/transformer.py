@@ -268,7 +268,8 @@ class EarlierChoices(TransformerMixin, BaseEstimator):
             return table, log
 
     def _fit_lazily(self, X: Any) -> None:
-        from skherd.herding.lazy import find_classes, header_of, require_group
+        from skherd._dask.source import header_of
+        from skherd.herding.lazy import find_classes, require_group
 
         with fitting(self):
             header = header_of(X)
