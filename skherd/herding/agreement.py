@@ -104,23 +104,32 @@ class Agreement:
         centred = self.baselines.centre(y)
         return ratio(centred, np.sqrt(self.baselines.mean(centred**2)))
 
-    def observed(self) -> tuple[float, float]:
+    def observed(self) -> tuple[float, float, float]:
         """Return the statistics of the observed order, less the shifts that threads share.
 
         The residuals get back the spread of the choices in their baseline, so that shuffling the
         choices stands for shuffling the residuals. With no shift, they are the choices.
+
+        The third value is the agreement's standard deviation over that of the permutations. A
+        thread's first events weigh most, and a shift may make them more or less varied than others.
         """
         agreement, majority = self._of(self.options)
         shifts, side = self._shifts(), self.side.take(self.options)
         if shifts is None:
-            return agreement, majority
-        side_shift = np.zeros(len(side))
+            return agreement, majority, 1.0
+        side_shift, variances = np.zeros(len(side)), np.zeros(2)
         for (y, taste), shift in zip(self._columns(), shifts, strict=True):
             weight = ratio(np.ones(1), taste)
-            agreement += self._of_residuals(y, shift, weight) - self._with_seen(y, weight)
+            of_residuals, of_events = self._of_residuals(y, shift, weight)
+            agreement += of_residuals - self._with_seen(y, weight)
+            variances += [
+                self._with_seen(variance, weight**2 * self.per_seen)
+                for variance in (of_events, self.baselines.mean(of_events))
+            ]
             side_shift += self.baselines.mean(y * side) * weight * shift
         majority = self._majority(self._less(side, side_shift))
-        return agreement, majority - self._majority_bias(side, side_shift)
+        spread = np.sqrt(variances[0] / variances[1]) if variances.all() else 1.0
+        return agreement, majority - self._majority_bias(side, side_shift), float(spread)
 
     def _majority_bias(self, side: Array, shift: Array) -> float:
         """Return what the majority statistic of residuals gains from the shift alone.
@@ -140,12 +149,14 @@ class Agreement:
 
         for _ in range(_N_DEALS):
             noise = rng.logistic(size=len(side))
-            shifted = self._less(deal(noise + push), shift)
-            gains.append(self._majority(shifted) - self._majority(deal(noise)))
+            pushed, plain = deal(noise + push), deal(noise)
+            # Chances level off, so a large push moves the sides by less than the shift.
+            moved = ratio(dot(pushed - plain, shift), dot(shift, shift)) * shift
+            gains.append(self._majority(self._less(pushed, moved)) - self._majority(plain))
         return float(np.mean(gains))
 
-    def _of_residuals(self, y: Array, shift: Array, weight: Array) -> float:
-        """Return the agreement of ``y - shift``, on the scale that it has among shuffled choices.
+    def _of_residuals(self, y: Array, shift: Array, weight: Array) -> tuple[float, Array]:
+        """Return the agreement of ``y - shift``, on the shuffles' scale, and each event's variance.
 
         A shift changes an event's variance by v = shift * third moment / variance, and a class's
         by shift^2 less. Given their baseline's total, two of its n events then covary by an extra
@@ -154,9 +165,11 @@ class Agreement:
         """
         baselines, centred = self.baselines, self.baselines.centre(y)
         shift, variance = baselines.centre(shift), baselines.mean(centred**2)
-        scale = np.sqrt(
-            ratio(variance, np.maximum(variance - baselines.mean(shift**2), variance / 2))
-        )
+        # A true shift explains its own square. A fitted one also takes some noise with it, much of
+        # it for a person in few threads, so what it explains is measured, over the whole log.
+        gain = ratio(dot(weight * shift, 2 * centred - shift), dot(weight * shift, shift))
+        left = np.maximum(variance - gain * baselines.mean(shift**2), variance / 2)
+        scale = np.sqrt(ratio(variance, left))
         v = shift * ratio(baselines.mean(centred**3), variance)
         if self.z is None:
             v -= baselines.centre(shift**2)
@@ -166,7 +179,8 @@ class Agreement:
         extra = dot(weight * self.per_seen, single * self.visible.size + self.visible.sum(single))
         extra += self._with_seen(v, weight * ratio(np.maximum(n - 3, 0), n**2 * variance))
         # The two events of a pair agree as much in either order.
-        return self._with_seen(np.where(n > 2, residual, y), weight) + float(extra)
+        agreement = self._with_seen(np.where(n > 2, residual, y), weight) + float(extra)
+        return agreement, np.maximum(variance + (n > 2) * scale * v, 0)
 
     def _less(self, y: Array, shift: Array) -> Array:
         mean = self.baselines.mean(y)
@@ -236,6 +250,9 @@ def _rows_to_test(log: Log, baseline: Array) -> Array:
 def _factors(log: Log, baselines: Strata) -> Iterator[ThreadCells | Curve]:
     """Yield each event's position, its stage of the thread, its age, its date and its person."""
     earlier = find_visible(log, None)
+    # Many noisy levels earn only partial trust, which would leave a part of a smooth trend in.
+    rank = IN_MEMORY.ranks(earlier.size)
+    yield Curve(rank, log.group, baselines, len(rank), max_knots=3)
     levels = [
         position_bins(earlier.size),
         _N_STAGES * earlier.size // np.bincount(log.group).take(log.group),

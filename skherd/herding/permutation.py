@@ -14,7 +14,10 @@ from skherd.herding.logs import read_arguments, warn_of_lone_events
 from skherd.resampling.replicates import run_replicates
 
 # In standard deviations. Agreement finds more kinds of copying, so it gets most of the 5%.
-_MAJORITY_HANDICAP = 0.3
+_MAJORITY_HANDICAP = 0.4
+# Those who follow the majority also agree, about a third as clearly. Counting that in sharpens the
+# second criterion, and makes the two overlap more, so that each costs the other less.
+_AGREEMENT_OF_FOLLOWERS = 1 / 3
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -141,16 +144,16 @@ def permute_log(
     null = run_replicates(
         statistics, n_resamples, n_jobs=n_jobs, random_state=random_state, prefer="threads"
     )
-    agreement, majority = np.array([statistics.observed(), *null]).T
+    *observed, widening = statistics.observed()
+    agreement, majority = np.array([observed, *null]).T
+    agreement[1:] += (widening - 1) * (agreement[1:] - agreement[1:].mean())
     # Equal statistics differ by rounding, as they are summed in different orders.
     rounding = 1e-10 * len(log.choice)
-    # The observed order is scaled together with the others, which keeps the test exact.
-    extremes = [
-        (draws - draws.mean()) / draws.std() - handicap
-        for draws, handicap in [(agreement, 0), (majority, _MAJORITY_HANDICAP)]
-        if draws.std() > rounding
-    ]
-    extreme = np.max(extremes, axis=0) if extremes else np.zeros(1)
+    extreme = _z_scores(agreement, rounding)
+    if majority.std() > rounding:
+        following = _z_scores(majority, rounding) + _AGREEMENT_OF_FOLLOWERS * extreme
+        following = _z_scores(following, rounding=0) - _MAJORITY_HANDICAP
+        extreme = np.maximum(extreme, following) if extreme.any() else following
     spread = majority[1:].std()
     majority_z = (majority[0] - majority[1:].mean()) / spread if spread > rounding else np.nan
     return HerdingTestResult(
@@ -161,3 +164,8 @@ def permute_log(
         null_std=float(agreement[1:].std()),
         majority_z=float(majority_z),
     )
+
+
+def _z_scores(draws: Array, rounding: float) -> Array:
+    """Scale the observed order together with the others, which keeps the test exact."""
+    return (draws - draws.mean()) / (draws.std() if draws.std() > rounding else np.inf)

@@ -95,17 +95,23 @@ class Strata(NamedTuple):
 
 
 class Curve:
-    """A broken line through the calendar, fitted by least squares within strata.
+    """A broken line through dates or positions, fitted by least squares within strata.
 
     Means by period miss a slow swing, since centring each thread takes most of it away. With X the
     centred basis and S = X'r, thread g gets the coefficients (X'X)^-1 (S - S_g).
     """
 
     def __init__(
-        self, rank: Array, thread: Array, strata: Strata, n: int, pool: Pool = IN_MEMORY
+        self,
+        rank: Array,
+        thread: Array,
+        strata: Strata,
+        n: int,
+        pool: Pool = IN_MEMORY,
+        max_knots: int = _MAX_KNOTS,
     ) -> None:
         self.pool, self.n_events = pool, n
-        n_knots = min(int(np.cbrt(n)) + 2, _MAX_KNOTS)
+        n_knots = min(int(np.cbrt(n)) + 2, max_knots)
         place = rank * ((n_knots - 1) / n)
         knot = place.astype(np.intp)
         # Each event lies between two knots, which its basis weighs by 1 - up and up.

@@ -6,6 +6,7 @@ from functools import cache
 import numpy as np
 import pandas as pd
 from scipy.special import expit, logit
+from scipy.stats import ks_2samp
 
 from skherd import (
     BassRegressor,
@@ -130,10 +131,12 @@ def permutations():
     ours, result = timed(
         lambda: herding_test(log["choice"], n_jobs=CORES, random_state=0, **options)
     )
-    theirs, (statistic, null) = pandas_cumcount.permutation_test(log, 999)
-    assert abs(null.std() / result.null_distribution.std() - 1) < 0.15
-    # The peer looks for no shared trend. There is none, so the gap is small beside the null's spread.
-    return theirs, ours, abs(result.statistic - statistic) / null.std(), 0.5
+    theirs, (_, null) = pandas_cumcount.permutation_test(log, 999)
+    assert ks_2samp(null, result.null_distribution).pvalue > 0.001
+    # The peer removes no trend that threads share. As one thread, the same events can share none.
+    statistic = pandas_cumcount.permutation_test(log.assign(thread=0), 1)[1][0]
+    alone = herding_test(log["choice"], baseline=log["question"], n_resamples=1)
+    return theirs, ours, abs(alone.statistic / statistic - 1), 1e-9
 
 
 def copying():

@@ -65,6 +65,21 @@ def test_a_shared_trend_stays_out_of_both_statistics_in_a_large_log(stars):
     assert abs(result.majority_z) < 3
 
 
+@pytest.mark.parametrize("world", [{"people": "crowd"}, {"trend": 1}, {"trend": -1}], ids=str)
+def test_where_nobody_copies_the_statistic_has_the_nulls_mean_and_spread(world):
+    """This sees a wrong size on far fewer logs than counting rejections does."""
+    n_logs, results = 120, []
+    for seed in range(n_logs):
+        log = simulate(seed, 0, n_threads=100, **world)
+        person = log["person"] if "people" in world else None
+        roles = arguments(log, person=person, random_state=seed)
+        results.append(herding_test(**roles, n_resamples=19))
+    gaps = [result.statistic - result.null_mean for result in results]
+    z = gaps / np.sqrt(np.mean([result.null_std**2 for result in results]) * 20 / 18)
+    assert abs(z.mean()) < 3 / np.sqrt(n_logs)
+    assert abs(z.std() - 1) < 3 / np.sqrt(2 * n_logs)
+
+
 def test_one_seed_gives_one_result_for_any_n_jobs_and_row_order(log):
     periods = log.assign(period=log.index // 45)
     results = [

@@ -15,6 +15,8 @@ from tests.studies.thread_worlds import simulate
 from tests.support import header, row
 
 CHANCES = [0, 0.3, 0.6]
+# The test's constants were chosen on lower seeds, so it is judged on these.
+FRESH_SEED = 100_000
 # Unless a world says otherwise: 400 threads of 30 events, two classes, logit-normal tastes.
 OWN_TASTES = {
     "Dirichlet tastes": {"tastes": "Dirichlet"},
@@ -53,6 +55,7 @@ TEST_WORLDS = {
     "the same, stars": {"trend": 0.5, "n_classes": 5, "stars": True},
     "the same, threads of 3 to 100": {"trend": 0.5, "length": (3, 100)},
     "the same, ties of three": {"trend": 0.5, "tie": 3},
+    "the opposite trend, twice as steep": {"trend": -1.0},
     "a trend in the calendar": {"calendar": 0.7},
     "the same, with a window of five": {"calendar": 0.7, "window": 5},
     "the same, 10 threads to a baseline": {"calendar": 0.7, "per_question": 10},
@@ -140,7 +143,7 @@ def rejects(seed, world, copying):
 
 
 def rejected(world, copying, n_trials, n_jobs=None):
-    return repeat(rejects, n_trials, n_jobs, world, copying).mean()
+    return repeat(rejects, n_trials, n_jobs, world, copying, first_seed=FRESH_SEED).mean()
 
 
 def musiclab(experiment):
@@ -180,12 +183,12 @@ def measure_tables(n_trials, n_jobs):
 def rejection_tables(n_jobs):
     header("world", "rejected, nobody copies", "rejected, 30% copy")
     for name, world in TEST_WORLDS.items():
-        size, power = rejected(world, 0, 400, n_jobs), rejected(world, 0.3, 50, n_jobs)
+        size, power = rejected(world, 0, 600, n_jobs), rejected(world, 0.3, 50, n_jobs)
         row(name, percent(size), percent(power))
-    header("world", "rejected, 30% follow the majority", "rejected, 70% do")
+    header("world", "rejected, 70% follow the majority")
     for name, world in MAJORITY_WORLDS.items():
         world = world | {"rule": "majority", "n_threads": 200, "length": 50}
-        row(name, *(percent(rejected(world, w, 50, n_jobs)) for w in (0.3, 0.7)))
+        row(name, percent(rejected(world, 0.7, 100, n_jobs)))
 
 
 def main(n_jobs=-1):

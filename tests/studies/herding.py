@@ -4,6 +4,7 @@ import numpy as np
 
 from skherd import HerdingClassifier, herding_test
 from skherd.datasets import make_threads
+from tests.studies.copying import FRESH_SEED
 from tests.studies.repeat import percent, repeat
 from tests.studies.thread_worlds import simulate
 from tests.support import counted, covers, header, row
@@ -24,13 +25,17 @@ def rejects(seed, settings, baseline):
     return herding_test(log["choice"], n_resamples=199, random_state=seed, **roles).pvalue <= 0.05
 
 
+def rejected(settings, baseline, n_trials, n_jobs):
+    return repeat(rejects, n_trials, n_jobs, settings, baseline, first_seed=FRESH_SEED).mean()
+
+
 def size(name, n_trials, n_jobs=None):
     settings, baseline = NOBODY_COPIES[name]
-    return repeat(rejects, n_trials, n_jobs, settings | {"copying": 0}, baseline).mean()
+    return rejected(settings | {"copying": 0}, baseline, n_trials, n_jobs)
 
 
 def power(model, copying, baseline, n_trials, n_jobs=None):
-    return repeat(rejects, n_trials, n_jobs, {"model": model, "copying": copying}, baseline).mean()
+    return rejected({"model": model, "copying": copying}, baseline, n_trials, n_jobs)
 
 
 def covered(seed, model, copying):
@@ -90,12 +95,12 @@ def classifier(n_jobs=-1):
 def main():
     header("nobody copies", "rejected at 5%")
     for name in NOBODY_COPIES:
-        row(name, percent(size(name, 4000, -1)))
+        row(name, percent(size(name, 600, -1)))
     header("model", "copying", "power, shared baseline", "power, each thread alone")
     for model, levels in LEVELS.items():
         for copying in levels:
             powers = [
-                power(model, copying, baseline, 1000, -1) for baseline in ("question", "thread")
+                power(model, copying, baseline, 500, -1) for baseline in ("question", "thread")
             ]
             row(model, copying, *map(percent, powers))
     classifier()

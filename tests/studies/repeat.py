@@ -2,9 +2,10 @@ import numpy as np
 from joblib import Parallel, delayed
 
 
-def repeat(trial, n_trials, n_jobs, *arguments):
-    """Run a trial with seeds 0, 1, 2, ... and stack its results."""
-    return np.array(Parallel(n_jobs)(delayed(trial)(seed, *arguments) for seed in range(n_trials)))
+def repeat(trial, n_trials, n_jobs, *arguments, first_seed=0):
+    """Run a trial with consecutive seeds, and stack its results."""
+    seeds = range(first_seed, first_seed + n_trials)
+    return np.array(Parallel(n_jobs)(delayed(trial)(seed, *arguments) for seed in seeds))
 
 
 def percent(share):
