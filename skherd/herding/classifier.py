@@ -69,6 +69,7 @@ class HerdingClassifier(ClassifierMixin, BaseEstimator):
     threads with tastes of their own also make history a good predictor.
 
     X and y may be on Dask, in the same partitions. Predictions are then lazy frames or series.
+    The fit holds only the rows that differ in their counts or covariates, up to 10 million.
 
     Parameters
     ----------

@@ -74,6 +74,7 @@ def _read_choices(y: pd.Series, n_rows: float) -> Labels:
     codes, labels = read_labels(y, allow_blank=True)
     if codes.min() < 0:
         cure = "Count on the whole log, then fit on the rows that made a choice: y.notna()."
+        cure += " On Dask, pass that as sample_weight."
         refuse(y, codes < 0, "a blank (NaN)", cure)
     is_plain_float = labels.dtype.kind == "f" and not isinstance(y.dtype, pd.CategoricalDtype)
     if len(labels) > (min(MAX_CLASSES, n_rows / 2) if is_plain_float else MAX_CLASSES):

@@ -90,8 +90,16 @@ def test_the_measure_is_as_in_memory(log, layout, options):
     assert_frame_equal(measure(frame, options), expected, rtol=1e-8)
 
 
-@pytest.mark.parametrize("layout", ["one", "whole", "uneven", "shuffled"])
-@pytest.mark.parametrize("options", [{}, EVERYTHING | {"keep": ["arm", "thread"]}])
+@pytest.mark.parametrize(
+    ("layout", "options"),
+    [
+        ("one", {}),
+        ("whole", {"time": "time"}),
+        ("uneven", EVERYTHING | {"keep": ["arm", "thread"]}),
+        ("shuffled", {"window": 2}),
+        ("shuffled", EVERYTHING | {"keep": "arm"}),
+    ],
+)
 def test_the_counts_are_as_in_memory_and_line_up(log, layout, options):
     table, frame = split(log, layout)
     counter = EarlierChoices("answer", group="thread", **options)
@@ -137,6 +145,19 @@ def test_the_classifier_is_as_in_memory(log, layout, model, covariates):
     assert_allclose(lazy.predict_proba(frame[list(seen)]).compute(), chances, atol=1e-5)
     if covariates is None:
         assert_frame_equal(lazy.summary(), expected.summary(), rtol=1e-4)
+
+
+def test_weights_leave_out_the_blank_choices(log):
+    table, frame = split(log, "uneven")
+    lazy, expected = (
+        HerdingClassifier().fit(
+            EarlierChoices("answer", group="thread").fit_transform(part),
+            part["answer"],
+            sample_weight=part["answer"].notnull(),
+        )
+        for part in (frame, table)
+    )
+    assert_allclose(lazy.epsilon_, expected.epsilon_, rtol=1e-6)
 
 
 def pipeline():
