@@ -64,12 +64,15 @@ class Evidence:
     chi_square: Array
 
     @classmethod
-    def from_sums(cls, sums: MomentSums) -> "Evidence":
+    def from_sums(cls, sums: MomentSums, *, beale: bool) -> "Evidence":
         """Test that the terms ``outcome - w * seen`` have mean zero.
 
         They are martingale differences, so the sum of their squares is a variance even in one
         thread. What clusters show beyond that is added: the largest excess among the ``nested``
         clusterings, and that of each ``crossed`` one. The degrees of freedom are Satterthwaite's.
+
+        A ratio of sums over few threads is too low, as the two sums rise together. ``beale`` takes
+        the first order of that bias away (Beale's ratio estimator).
         """
         level, slope, leverage = sums.total
         variance = alone = _sum_of_squares(sums.alone)
@@ -83,7 +86,8 @@ class Evidence:
             noise = noise + excess.max(axis=0) ** 2 / dof
         t = ratio(np.abs(level - GRID * slope), np.sqrt(variance))
         tail = stdtr(np.maximum(ratio(variance**2, noise), 1), -t)
-        estimate = float(np.clip(level / slope, -1, 1))
+        joint, square = sums.threads[:2, 1] if beale else (0, 0)
+        estimate = float(np.clip((level * slope + joint) / (slope**2 + square), -1, 1))
         std_err = np.sqrt(np.interp(estimate, GRID, variance)) / abs(slope)
         chi_square = ndtri(np.maximum(tail, 1e-300)) ** 2
         # An estimate held at the edge is the best on offer, so the others are judged against it.

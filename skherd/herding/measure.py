@@ -115,7 +115,7 @@ def measure_herding(
         }
     if sums["at_least"] is None:
         warn_of_lone_events(stacklevel=3)
-    evidence = {term: _weigh(sums[term], n_levels) for term in TERMS}
+    evidence = {term: _weigh(sums[term], n_levels, beale=term == "at_most") for term in TERMS}
 
     table = [_share_row(term, evidence[term][k]) for k in range(n_levels) for term in TERMS]
     if by is None:
@@ -196,12 +196,14 @@ def _add_up(
     return list(map(sums_of, np.split(stable_order(condition), ends[:-1])))
 
 
-def _weigh(sums: list[MomentSums] | None, n_levels: int) -> list[Evidence | None]:
+def _weigh(sums: list[MomentSums] | None, n_levels: int, *, beale: bool) -> list[Evidence | None]:
     """Return each condition's evidence, or ``None`` where what events saw does not vary."""
     if sums is None:
         return [None] * n_levels
     return [
-        Evidence.from_sums(own) if abs(own.total[1]) > 1e-9 * np.sqrt(own.total[2]) else None
+        Evidence.from_sums(own, beale=beale)
+        if abs(own.total[1]) > 1e-9 * np.sqrt(own.total[2])
+        else None
         for own in sums
     ]
 

@@ -320,8 +320,8 @@ class AcrossThreads:
         """Return the moment's terms, less the part of them that the calendar explains.
 
         Threads that ran at different dates differ by that alone. The same linear fit is taken from
-        y and from s, and so from u, whatever w is. The slow curve is taken in full: a trust learnt
-        from its noisy fit would leave a part of the trend in. The periods' trust is learnt from y.
+        y and from s, and so from u, whatever w is. How far to trust it is learnt from y, and the
+        slow curve is favoured.
         """
         events, rows, strata, pool = self.events, self.rows, self.strata, self.pool
         with pool.step(1):
@@ -346,7 +346,7 @@ class AcrossThreads:
         if factors:
             pool.wait_for(4)
             with pool.step(5):
-                trust = fits[0].solve(n_sure=1)[0]
+                trust = fits[0].solve(favour_first=True)[0]
             for part, moves, fit in zip((terms.outcome, terms.seen), h_moves, fits, strict=True):
                 part -= dot(trust, moves - ratio(fit.shift_sum, fit.taste_sum) * h_taste)
         pool.wait_for(self.n_steps(bool(factors), self.persons is not None))

@@ -198,16 +198,19 @@ class SharedShifts:
             self.shift_sum += moves
         return moves
 
-    def solve(self, n_sure: int = 0) -> tuple[Array, Array]:
+    def solve(self, *, favour_first: bool = False) -> tuple[Array, Array]:
         """Return the trust in each factor, and each event's sum of p d under that trust.
 
-        The first ``n_sure`` factors are trusted in full.
+        A noisy fit of a real shift earns less than full trust, which leaves a part of the shift in.
+        With ``favour_first``, the first factor gets twice what it earns alone, up to full trust.
         """
         mean_shift = ratio(self.shift_sum, self.taste_sum)
         information = self.products - dot(mean_shift, self.shift_sum.T)
         information, score = self.pool.total((information, self.score))
         # The ridge is a prior spread of 3 in trust, and keeps equal factors apart.
-        root = np.linalg.cholesky((information + np.eye(len(score)) / 9)[n_sure:, n_sure:])
-        score = (score - information[:, :n_sure].sum(axis=1))[n_sure:]
-        trust = np.r_[np.ones(n_sure), nnls(root.T, np.linalg.solve(root, score))[0]]
+        information, n = information + np.eye(len(score)) / 9, int(favour_first)
+        favoured = np.clip(2 * score[:n] / information[0, 0], 0, 1)
+        root = np.linalg.cholesky(information[n:, n:])
+        score = (score - dot(information[:, :n], favoured))[n:]
+        trust = np.r_[favoured, nnls(root.T, np.linalg.solve(root, score))[0]]
         return trust, dot(trust, mean_shift)

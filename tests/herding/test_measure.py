@@ -1,5 +1,6 @@
 import tracemalloc
 from functools import partial
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -35,13 +36,15 @@ def threads():
 def test_at_most_equals_a_loop_over_pairs_of_threads():
     log = simulate(0, 0.3, n_threads=12, length=7, n_classes=3, per_question=4)
     y = pd.get_dummies(log["choice"]).to_numpy(float).reshape(12, 7, 3)
-    question, sums = log["question"].to_numpy()[::7], np.zeros(2)
-    for a, b in zip(*np.nonzero(question[:, None] == question), strict=True):
-        for i in range(1, 7):
-            mine, theirs = y[a, :i].mean(axis=0), y[b, :i].mean(axis=0)
-            sums += i * np.array([mine @ (y[a, i] - y[b, i]), mine @ (mine - theirs)])
+    question, sums = log["question"].to_numpy()[::7], np.zeros((12, 2))
+    for a, i in product(range(12), range(1, 7)):
+        peers = np.flatnonzero(question == question[a])
+        said = np.mean([y[a, i] - y[b, i] for b in peers], axis=0)
+        seen = np.mean([y[a, :i].mean(axis=0) - y[b, :i].mean(axis=0) for b in peers], axis=0)
+        sums[a] += i * (seen @ said), i * (seen @ seen)
+    products = np.outer(sums.sum(axis=0), sums.sum(axis=0)) + sums.T @ sums  # Beale's ratio
     table = measure(log, baseline=log["question"])
-    assert table.loc["at_most", "coef"] == pytest.approx(sums[0] / sums[1])
+    assert table.loc["at_most", "coef"] == pytest.approx(products[0, 1] / products[1, 1])
 
 
 def test_at_least_equals_forward_deviations_in_one_thread():
