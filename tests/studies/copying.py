@@ -183,7 +183,7 @@ def measure_tables(n_trials, n_jobs):
 def rejection_tables(n_jobs):
     header("world", "rejected, nobody copies", "rejected, 30% copy")
     for name, world in TEST_WORLDS.items():
-        size, power = rejected(world, 0, 600, n_jobs), rejected(world, 0.3, 50, n_jobs)
+        size, power = rejected(world, 0, 200, n_jobs), rejected(world, 0.3, 50, n_jobs)
         row(name, percent(size), percent(power))
     header("world", "rejected, 70% follow the majority")
     for name, world in MAJORITY_WORLDS.items():

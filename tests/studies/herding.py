@@ -25,17 +25,17 @@ def rejects(seed, settings, baseline):
     return herding_test(log["choice"], n_resamples=199, random_state=seed, **roles).pvalue <= 0.05
 
 
-def rejected(settings, baseline, n_trials, n_jobs):
-    return repeat(rejects, n_trials, n_jobs, settings, baseline, first_seed=FRESH_SEED).mean()
+def rejected(settings, baseline, n_trials, n_jobs, first_seed):
+    return repeat(rejects, n_trials, n_jobs, settings, baseline, first_seed=first_seed).mean()
 
 
-def size(name, n_trials, n_jobs=None):
+def size(name, n_trials, n_jobs=None, first_seed=0):
     settings, baseline = NOBODY_COPIES[name]
-    return rejected(settings | {"copying": 0}, baseline, n_trials, n_jobs)
+    return rejected(settings | {"copying": 0}, baseline, n_trials, n_jobs, first_seed)
 
 
-def power(model, copying, baseline, n_trials, n_jobs=None):
-    return rejected({"model": model, "copying": copying}, baseline, n_trials, n_jobs)
+def power(model, copying, baseline, n_trials, n_jobs=None, first_seed=0):
+    return rejected({"model": model, "copying": copying}, baseline, n_trials, n_jobs, first_seed)
 
 
 def covered(seed, model, copying):
@@ -95,12 +95,13 @@ def classifier(n_jobs=-1):
 def main():
     header("nobody copies", "rejected at 5%")
     for name in NOBODY_COPIES:
-        row(name, percent(size(name, 600, -1)))
+        row(name, percent(size(name, 200, -1, FRESH_SEED)))
     header("model", "copying", "power, shared baseline", "power, each thread alone")
     for model, levels in LEVELS.items():
         for copying in levels:
             powers = [
-                power(model, copying, baseline, 500, -1) for baseline in ("question", "thread")
+                power(model, copying, baseline, 200, -1, FRESH_SEED)
+                for baseline in ("question", "thread")
             ]
             row(model, copying, *map(percent, powers))
     classifier()
