@@ -40,6 +40,12 @@ def side_by_side(columns: dict[str, dd.DataFrame | dd.Series]) -> dd.DataFrame:
     )
 
 
+def rows_where(frame: dd.DataFrame, test: Callable[[pd.DataFrame], pd.Series]) -> dd.DataFrame:
+    """Filter by position. Dask's own filter joins by index if the frame has several sources."""
+    meta = dd.dispatch.make_meta(frame)
+    return frame.map_partitions(lambda part: part[test(part)], meta=meta, enforce_metadata=False)
+
+
 def with_positions(frame: dd.DataFrame) -> dd.DataFrame:
     """Add the column `POSITION`, which rises with the rows, so that their order can be restored."""
 
@@ -76,11 +82,12 @@ def whole_groups(
         return part.assign(**{_TARGET: targets})
 
     marked = frame.map_partitions(with_targets, enforce_metadata=False) if n_parts else frame
-    staying = marked[marked[_TARGET] < 0] if n_parts else frame
+    staying = rows_where(marked, lambda part: part[_TARGET] < 0) if n_parts else frame
     tasks = staying.to_delayed()
     tasks = [tasks[i] for i, own in enumerate(sizes) if own.sum() > n_moved[i]]
     if n_parts:
-        moved = marked[marked[_TARGET] >= 0].shuffle(_TARGET, npartitions=n_parts)
+        moved = rows_where(marked, lambda part: part[_TARGET] >= 0)
+        moved = moved.shuffle(_TARGET, npartitions=n_parts)
         kept = DaskParts[pd.DataFrame](moved.to_delayed(), workspace).keep()
         tasks += [task for task, size in zip(kept.items, kept.collect(len), strict=True) if size]
     if not tasks:

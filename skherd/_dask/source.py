@@ -14,7 +14,7 @@ from skherd._columns.numbers import holds_numbers
 from skherd._columns.sample import Sample, read_sample
 from skherd._columns.source import Source
 from skherd._columns.table import Table
-from skherd._dask.frames import side_by_side, whole_groups
+from skherd._dask.frames import rows_where, side_by_side, whole_groups
 from skherd._dask.parts import DaskParts, Workspace, open_workspace
 
 _FIRST_ROWS = 200
@@ -125,7 +125,7 @@ class DaskSource(Source):
     def _frame(self, names: list[Hashable]) -> dd.DataFrame:
         frame = side_by_side({"X": self.X[list(dict.fromkeys(names))]} | self.others)
         if "sample_weight" in self.others:
-            frame = frame[frame["sample_weight"] != 0]
+            frame = rows_where(frame, lambda part: part["sample_weight"] != 0)
         return frame
 
 

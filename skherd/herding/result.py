@@ -13,7 +13,7 @@ from skherd._saving import to_plain
 from skherd._typing import Array
 from skherd.herding.model import blocks_of_events, probability, softmax
 
-_MAX_CHANCES = 2**25
+_MAX_CHANCES = 2**23
 
 
 class CovariateFit(NamedTuple):
