@@ -45,5 +45,5 @@ def main():
         "bootstrap's error / `summary()`'s",
     )
     for name in FEEDS:
-        *shares, ratio = measure(name, 150, 100, n_jobs=-1)
+        *shares, ratio = measure(name, 75, 50, n_jobs=-1)
         row(name, *map(percent, shares), f"{ratio:.2f}")

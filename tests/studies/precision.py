@@ -43,6 +43,6 @@ def main():
     header("feed", "model", "bias", "error", "coverage")
     for name in FEEDS:
         for i, (model, (bias, error, coverage)) in enumerate(
-            zip(MODELS, measure(name, 150, n_jobs=-1), strict=True)
+            zip(MODELS, measure(name, 100, n_jobs=-1), strict=True)
         ):
             row("" if i else name, model, f"{bias:.3f}", f"{error:.3f}", percent(coverage))
