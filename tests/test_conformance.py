@@ -23,9 +23,9 @@ from skherd import (
     HerdingClassifier,
     SelectionCorrectedEngagement,
 )
-from skherd._columns.numbers import read_numbers
-from skherd._columns.table import Table
-from skherd._fitting import read_as_fitted
+from skherd._tables.fitting import read_as_fitted
+from skherd._tables.numbers import read_numbers
+from skherd._tables.table import Table
 from tests.support import engagement_model, reach_model
 
 
@@ -87,7 +87,7 @@ class WithImpressions(SelectionCorrectedEngagement):
             lambda i: shown if i == len(table.names) else table.column(i),
         )
 
-    _fit = fit_through_view("skherd._columns.source", SelectionCorrectedEngagement._fit)
+    _fit = fit_through_view("skherd._tables.source", SelectionCorrectedEngagement._fit)
 
     def _read(self, X, **_):
         return self.view(read_as_fitted(self, X), None)

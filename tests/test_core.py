@@ -8,13 +8,13 @@ from numpy.testing import assert_allclose
 from scipy import sparse
 from scipy.optimize import approx_fprime
 
-from skherd._columns.terms import Term
+from skherd._base.parts import Parts
 from skherd._core import sparse_solvers
 from skherd._core.design import Columns, build_design
 from skherd._core.newton import maximise
 from skherd._core.objective import Objective, Part
-from skherd._core.parts import Parts
 from skherd._core.system import Penalty
+from skherd._tables.terms import Term
 from skherd.engagement.model import Engagement
 from skherd.engagement.reach_effect import LogRatio
 

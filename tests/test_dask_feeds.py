@@ -78,6 +78,16 @@ def test_reach_from_parquet_with_an_empty_partition(feed, params, tmp_path):
     compare(model, frame[frame["post"] > 120], lazy[lazy["post"] > 120], feed.impressions)
 
 
+def test_predictions_line_up_with_a_frame_whose_index_repeats(feed, tmp_path):
+    dd.from_pandas(feed.frame, 4).to_parquet(tmp_path, write_index=False)
+    lazy, model = (
+        dd.read_parquet(tmp_path),
+        engagement_model(feed).fit(feed.frame, feed.frame["likes"]),
+    )
+    both = lazy.assign(guess=model.predict(lazy)).compute()
+    assert_allclose(both["guess"], model.predict(both[feed.frame.columns]))
+
+
 def test_a_fit_survives_the_death_of_a_worker(feed):
     frame, model = feed.frame, engagement_model(feed)
     with (

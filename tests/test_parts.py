@@ -7,8 +7,8 @@ import polars as pl
 import pytest
 
 from skherd import herding_test, pivot_bins
-from skherd._columns.source import open_source
-from skherd._core.parts import add
+from skherd._base.parts import add
+from skherd._tables.source import open_source
 
 
 @pytest.fixture(scope="module")

@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from skherd._columns.terms import Term
-from skherd._groups import blocks, summing_matrix
-from skherd._typing import Array, Rows
+from skherd._base.groups import blocks, summing_matrix
+from skherd._base.typing import Array, Rows
+from skherd._tables.terms import Term
 
 MAX_DENSE_TERMS = 2000
 _MAX_DENSE_LEVELS = 40

@@ -6,14 +6,14 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
+from skherd._base.groups import ratio
+from skherd._base.parts import Parts
+from skherd._base.summary import Estimates
+from skherd._base.typing import Array
 from skherd._core.expansion import Expansion
 from skherd._core.jackknife import Shifts, jackknife, standard_errors
 from skherd._core.objective import Objective
-from skherd._core.parts import Parts
 from skherd._core.ridge import Cells, Posterior
-from skherd._groups import ratio
-from skherd._summary import Estimates
-from skherd._typing import Array
 
 
 class TermErrors(NamedTuple):

@@ -10,11 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from skherd._core.design import Design
-from skherd._core.objective import BLOCK_ROWS, Objective, Part
-from skherd._core.parts import Parts
-from skherd._core.system import Penalty, System
-from skherd._groups import (
+from skherd._base.groups import (
     dot,
     is_constant_within,
     is_sorted,
@@ -23,8 +19,12 @@ from skherd._groups import (
     stable_order,
     summing_matrix,
 )
-from skherd._threads import map_threads
-from skherd._typing import Array, Rows
+from skherd._base.parts import Parts
+from skherd._base.threads import map_threads
+from skherd._base.typing import Array, Rows
+from skherd._core.design import Design
+from skherd._core.objective import BLOCK_ROWS, Objective, Part
+from skherd._core.system import Penalty, System
 
 _LARGE_CLUSTER = 50
 _NEAR = 0.03  # in log odds; over this distance, the errors move by a fraction of a percent

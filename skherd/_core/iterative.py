@@ -7,9 +7,9 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import LinearOperator
 
+from skherd._base.typing import Array
 from skherd._core.sparse_solvers import conjugate_gradients
 from skherd._core.system import Inverse, System, wide_block
-from skherd._typing import Array
 
 
 @dataclass(frozen=True)

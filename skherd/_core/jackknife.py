@@ -12,15 +12,15 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from skherd._clusters import Clusters
+from skherd._base.groups import ratio, summing_matrix
+from skherd._base.parts import Parts
+from skherd._base.summary import errors_from_powers, powers_of_shifts
+from skherd._base.threads import map_threads
+from skherd._base.typing import Array
 from skherd._core.expansion import Expansion, WholeClusters, cells_of, whole_clusters
 from skherd._core.objective import Objective, Part
-from skherd._core.parts import Parts
 from skherd._core.system import System, arbitrary_direction
-from skherd._groups import ratio, summing_matrix
-from skherd._summary import errors_from_powers, powers_of_shifts
-from skherd._threads import map_threads
-from skherd._typing import Array
+from skherd._tables.clusters import Clusters
 
 N_GROUPS = 30
 _DAMPING = 1e-9

@@ -10,7 +10,7 @@ from typing import Generic, NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
 
-from skherd._typing import Array
+from skherd._base.typing import Array
 
 MAX_ITERATIONS = 300
 _LARGEST_STEP = 3.0  # all distances are on the scale of the linear predictor

@@ -7,14 +7,14 @@ from typing import Generic, NamedTuple, Protocol, Self, TypeVar
 import numpy as np
 from scipy import sparse
 
-from skherd._clusters import Clusters
+from skherd._base.groups import blocks, dot, ratio
+from skherd._base.parts import Parts, add
+from skherd._base.threads import map_threads
+from skherd._base.typing import Array, Rows
 from skherd._core.design import Design
 from skherd._core.iterative import IterativeSystem
-from skherd._core.parts import Parts, add
 from skherd._core.system import Penalty, System, wide_block
-from skherd._groups import blocks, dot, ratio
-from skherd._threads import map_threads
-from skherd._typing import Array, Rows
+from skherd._tables.clusters import Clusters
 
 BLOCK_ROWS = 8192
 _LANES = 8  # a fixed number, so that sums do not depend on the number of threads

@@ -12,11 +12,11 @@ from typing import NamedTuple
 import numpy as np
 from scipy.optimize import brentq
 
+from skherd._base.groups import distinct_rows, one_row_each, ratio
+from skherd._base.parts import Parts
+from skherd._base.typing import Array
 from skherd._core.objective import Objective, Part
-from skherd._core.parts import Parts
 from skherd._core.system import Penalty, System, arbitrary_direction
-from skherd._groups import distinct_rows, one_row_each, ratio
-from skherd._typing import Array
 
 _PROBES_FOR_A_SUM, _PROBES_FOR_EACH = 2, 30
 _DECADES = 8

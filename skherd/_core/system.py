@@ -12,10 +12,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
+from skherd._base.groups import ratio
+from skherd._base.typing import Array
 from skherd._core.design import Design
 from skherd._core.sparse_solvers import crossed_solver
-from skherd._groups import ratio
-from skherd._typing import Array
 
 _UNSEEN = 1e-11  # a direction with this share of its terms' information holds only rounding error
 

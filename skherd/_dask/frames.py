@@ -7,8 +7,8 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 
+from skherd._base.typing import Array
 from skherd._dask.parts import DaskParts, Workspace
-from skherd._typing import Array
 
 POSITION = "skherd: position"
 _TARGET = "skherd: target"

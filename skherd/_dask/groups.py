@@ -12,8 +12,8 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 
+from skherd._base.typing import Array
 from skherd._dask.frames import POSITION, ROW_BITS, group_keys, with_positions
-from skherd._typing import Array
 
 # Dask joins Parquet files when it reads only some of their columns, which changes the partitions.
 UNJOINED = {"optimization.tune.active": False}

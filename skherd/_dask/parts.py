@@ -12,9 +12,9 @@ from dask.base import get_scheduler
 from dask.delayed import Delayed, delayed
 from tqdm.auto import tqdm
 
-from skherd._core.parts import Item, Parts, Result, add
+from skherd._base.parts import Item, Parts, Result, add
+from skherd._base.threads import single_threaded_blas
 from skherd._dask.storage import StoredPart, write
-from skherd._threads import single_threaded_blas
 
 _FAN_IN = 4
 _QUIET_SECONDS = 5

@@ -10,12 +10,12 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 
-from skherd._columns.numbers import holds_numbers
-from skherd._columns.sample import Sample, read_sample
-from skherd._columns.source import Source
-from skherd._columns.table import Table
 from skherd._dask.frames import rows_where, side_by_side, whole_groups
 from skherd._dask.parts import DaskParts, Workspace, open_workspace
+from skherd._tables.numbers import holds_numbers
+from skherd._tables.sample import Sample, read_sample
+from skherd._tables.source import Source
+from skherd._tables.table import Table
 
 _FIRST_ROWS = 200
 _MAX_FRACTIONS = 2000  # enough to show that a column of fractions is no category

@@ -9,13 +9,13 @@ import numpy as np
 from scipy import sparse
 from sklearn.base import BaseEstimator
 
-from skherd._columns.labels import locate, plain_array
-from skherd._columns.numbers import read_numbers
-from skherd._columns.table import Table
-from skherd._columns.terms import Term, level_names, match_term, read_term, term_name
+from skherd._base.groups import unsort
+from skherd._base.typing import Array
 from skherd._core.design import MAX_DENSE_TERMS
-from skherd._groups import unsort
-from skherd._typing import Array
+from skherd._tables.labels import locate, plain_array
+from skherd._tables.numbers import read_numbers
+from skherd._tables.table import Table
+from skherd._tables.terms import Term, level_names, match_term, read_term, term_name
 from skherd.engagement.text import Texts, feature_names
 
 Item = TypeVar("Item")

@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from skherd._columns.labels import match_ages, read_labels
-from skherd._columns.numbers import holds_numbers, read_numbers
-from skherd._columns.table import Table
-from skherd._columns.terms import Term, count_rows, match_term, refuse_ids, term_name
-from skherd._typing import Array
+from skherd._base.typing import Array
+from skherd._tables.labels import match_ages, read_labels
+from skherd._tables.numbers import holds_numbers, read_numbers
+from skherd._tables.table import Table
+from skherd._tables.terms import Term, count_rows, match_term, refuse_ids, term_name
 from skherd.reach.inputs import FirstStageColumns
 
 

@@ -6,12 +6,12 @@ from collections.abc import Hashable, Iterator
 
 import numpy as np
 
-from skherd._clusters import Clusters, are_correlated, find_unnamed_posts
-from skherd._columns.labels import read_labels
-from skherd._columns.table import Table
-from skherd._core.parts import Parts
-from skherd._groups import distinct_rows
-from skherd._typing import Array
+from skherd._base.groups import distinct_rows
+from skherd._base.parts import Parts
+from skherd._base.typing import Array
+from skherd._tables.clusters import Clusters, are_correlated, find_unnamed_posts
+from skherd._tables.labels import read_labels
+from skherd._tables.table import Table
 from skherd.engagement.content import Content
 from skherd.engagement.problem import EncodedRows
 from skherd.engagement.solver import EngagementPart

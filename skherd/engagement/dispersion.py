@@ -3,8 +3,8 @@
 import numpy as np
 from scipy.optimize import brentq
 
-from skherd._core.parts import Parts
-from skherd._typing import Array
+from skherd._base.parts import Parts
+from skherd._base.typing import Array
 
 
 def estimate_dispersion(rows: Parts[tuple[Array, Array, Array | None]]) -> float:

@@ -13,11 +13,10 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from skherd._columns.sample import read_sample
-from skherd._columns.source import open_source
-from skherd._columns.table import Table
-from skherd._columns.terms import term_name
-from skherd._fitting import (
+from skherd._base.saving import from_plain, to_plain
+from skherd._base.summary import Estimates, term_index
+from skherd._base.typing import Array, ColumnSpec, TableLike
+from skherd._tables.fitting import (
     check_columns,
     check_level,
     check_number,
@@ -26,10 +25,11 @@ from skherd._fitting import (
     for_each_row,
     read_as_fitted,
 )
-from skherd._metrics import mean_poisson_d2
-from skherd._saving import from_plain, to_plain
-from skherd._summary import Estimates, term_index
-from skherd._typing import Array, ColumnSpec, TableLike
+from skherd._tables.metrics import mean_poisson_d2
+from skherd._tables.sample import read_sample
+from skherd._tables.source import open_source
+from skherd._tables.table import Table
+from skherd._tables.terms import term_name
 from skherd.engagement import tables
 from skherd.engagement.exposure import EXPOSURES
 from skherd.engagement.fitting import fit_engagement

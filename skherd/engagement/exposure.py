@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from skherd._fitting import FitFailed
-from skherd._typing import Array
+from skherd._base.typing import Array
+from skherd._tables.fitting import FitFailed
 
 EXPOSURES = ["auto", "observed", "predicted", "pooled"]
 NO_TRIALS = 1e-12

@@ -9,13 +9,13 @@ import numpy as np
 from sklearn.base import BaseEstimator, clone
 from sklearn.frozen import FrozenEstimator
 
-from skherd._clusters import Clusters
-from skherd._columns.sample import Sample
-from skherd._columns.source import Source
+from skherd._base.parts import Parts
+from skherd._base.typing import Array
 from skherd._core.design import Design
-from skherd._core.parts import Parts
 from skherd._core.ridge import count_terms
-from skherd._typing import Array
+from skherd._tables.clusters import Clusters
+from skherd._tables.sample import Sample
+from skherd._tables.source import Source
 from skherd.engagement import inputs
 from skherd.engagement.diagnostics import object_to_rows, warn_of_excess, warn_of_ids
 from skherd.engagement.exposure import Exposure

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from skherd._columns.terms import describe_dependence
+from skherd._base.typing import Array
 from skherd._core.system import System
-from skherd._fitting import FitFailed
-from skherd._typing import Array
+from skherd._tables.fitting import FitFailed
+from skherd._tables.terms import describe_dependence
 from skherd.engagement.model import Engagement
 
 _EXTREME = 1e-6

@@ -11,11 +11,11 @@ from scipy import sparse
 from scipy.optimize import brentq
 from scipy.special import expit, logit, softmax
 
+from skherd._base.summary import Estimates
+from skherd._base.typing import Array
 from skherd._core.errors import ErrorMethod, TermErrors
 from skherd._core.jackknife import standard_errors
 from skherd._core.system import System
-from skherd._summary import Estimates
-from skherd._typing import Array
 from skherd.engagement.outcome import Fitted
 from skherd.engagement.result import OutcomeFit
 

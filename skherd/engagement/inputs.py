@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 
 from sklearn.frozen import FrozenEstimator
 
-from skherd._clusters import Clusters
-from skherd._columns.sample import Sample
-from skherd._columns.source import Source
-from skherd._columns.table import Table
+from skherd._tables.clusters import Clusters
+from skherd._tables.sample import Sample
+from skherd._tables.source import Source
+from skherd._tables.table import Table
 from skherd.engagement.text import Texts
 from skherd.reach import inputs as reach
 from skherd.reach.regressor import EdgeRankRegressor, roles_of

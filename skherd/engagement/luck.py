@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtr, ndtri, stdtrit
 
-from skherd._core.parts import Parts
-from skherd._typing import Array
+from skherd._base.parts import Parts
+from skherd._base.typing import Array
 from skherd.engagement.dispersion import estimate_dispersion
 
 _SCORES = np.linspace(-3.5, 3.5, 71)

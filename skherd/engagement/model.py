@@ -15,9 +15,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from skherd._base.groups import blocks
+from skherd._base.typing import Array, Rows
 from skherd._core.objective import BLOCK_ROWS, RowFit
-from skherd._groups import blocks
-from skherd._typing import Array, Rows
 
 _LOG_ODDS_LIMIT = 150.0
 

@@ -15,9 +15,15 @@ from typing import NamedTuple
 import numpy as np
 from scipy.optimize import minimize_scalar
 
-from skherd._core.parts import Parts
-from skherd._groups import distinct_rows, is_constant_within, one_row_each, ratio, summing_matrix
-from skherd._typing import Array
+from skherd._base.groups import (
+    distinct_rows,
+    is_constant_within,
+    one_row_each,
+    ratio,
+    summing_matrix,
+)
+from skherd._base.parts import Parts
+from skherd._base.typing import Array
 from skherd.engagement.dispersion import estimate_dispersion
 from skherd.engagement.result import Predictor
 from skherd.engagement.solver import BIN_SPREAD, EngagementPart

@@ -7,11 +7,11 @@ from sklearn.base import BaseEstimator
 from sklearn.frozen import FrozenEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from skherd._columns.labels import match_labels
-from skherd._columns.numbers import read_tallies
-from skherd._columns.table import Table
-from skherd._columns.terms import Term
-from skherd._typing import Array
+from skherd._base.typing import Array
+from skherd._tables.labels import match_labels
+from skherd._tables.numbers import read_tallies
+from skherd._tables.table import Table
+from skherd._tables.terms import Term
 from skherd.engagement.content import Content, match_content
 from skherd.engagement.controls import match_controls
 from skherd.engagement.exposure import Exposure

@@ -8,14 +8,14 @@ from typing import NamedTuple
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from skherd._clusters import Clusters
+from skherd._base.parts import Parts
+from skherd._base.typing import Array
 from skherd._core.design import Design
 from skherd._core.errors import ErrorMethod, correlations
 from skherd._core.objective import Objective, Part
-from skherd._core.parts import Parts
 from skherd._core.ridge import Cells
 from skherd._core.system import Penalty
-from skherd._typing import Array
+from skherd._tables.clusters import Clusters
 from skherd.engagement.content import ContentSpec
 from skherd.engagement.exposure import Exposure, overall_mix
 from skherd.engagement.inference import add_errors

@@ -15,20 +15,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from skherd._clusters import Clusters
-from skherd._columns.terms import Term
+from skherd._base.groups import ratio
+from skherd._base.parts import Parts
+from skherd._base.summary import Estimates
+from skherd._base.typing import Array, Rows
 from skherd._core import newton
 from skherd._core.design import Design
 from skherd._core.errors import ErrorMethod, TermErrors
 from skherd._core.expansion import Expansion
 from skherd._core.objective import Objective, Part, RowFit
-from skherd._core.parts import Parts
 from skherd._core.ridge import Cells, choose_ridge
 from skherd._core.system import Penalty, System
-from skherd._fitting import FitFailed
-from skherd._groups import ratio
-from skherd._summary import Estimates
-from skherd._typing import Array, Rows
+from skherd._tables.clusters import Clusters
+from skherd._tables.fitting import FitFailed
+from skherd._tables.terms import Term
 from skherd.engagement.controls import ControlSpec
 from skherd.engagement.result import Predictor, ReachFit
 

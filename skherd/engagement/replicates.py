@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from skherd._clusters import Clusters
-from skherd._core.parts import Parts
-from skherd._groups import one_row_each
-from skherd._typing import Array
+from skherd._base.groups import one_row_each
+from skherd._base.parts import Parts
+from skherd._base.typing import Array
+from skherd._tables.clusters import Clusters
 from skherd.engagement.exposure import Exposure
 from skherd.engagement.outcome import Start
 from skherd.engagement.problem import EngagementProblem

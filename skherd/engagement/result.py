@@ -4,8 +4,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from skherd._summary import Estimates
-from skherd._typing import Array
+from skherd._base.summary import Estimates
+from skherd._base.typing import Array
 from skherd.engagement.content import ContentSpec
 from skherd.engagement.controls import ControlSpec
 from skherd.engagement.luck import Luck

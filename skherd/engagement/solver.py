@@ -7,15 +7,15 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 from scipy.special import expit, logit
 
+from skherd._base.groups import ratio
+from skherd._base.parts import Parts
+from skherd._base.typing import Array
 from skherd._core import newton
 from skherd._core.design import Design
 from skherd._core.expansion import Expansion
 from skherd._core.objective import Evaluation, Objective, Part
-from skherd._core.parts import Parts
 from skherd._core.ridge import Cells, choose_ridge
 from skherd._core.system import Penalty, System
-from skherd._groups import ratio
-from skherd._typing import Array
 from skherd.engagement.dispersion import estimate_dispersion
 from skherd.engagement.exposure import NO_TRIALS
 from skherd.engagement.model import Engagement

@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit
 
-from skherd._summary import Estimates, term_index
-from skherd._typing import Array
+from skherd._base.summary import Estimates, term_index
+from skherd._base.typing import Array
 from skherd.engagement.result import EngagementFit
 
 _INTERVAL = ["coef", "ci_low", "ci_high"]

@@ -7,14 +7,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.base import BaseEstimator
 
-from skherd._clusters import Clusters
-from skherd._columns.labels import match_labels, read_labels
-from skherd._columns.sample import Sample
-from skherd._columns.table import Table
-from skherd._columns.terms import Term
+from skherd._base.parts import Parts
+from skherd._base.typing import Array
 from skherd._core.design import Columns, Design, build_design
-from skherd._core.parts import Parts
-from skherd._typing import Array
+from skherd._tables.clusters import Clusters
+from skherd._tables.labels import match_labels, read_labels
+from skherd._tables.sample import Sample
+from skherd._tables.table import Table
+from skherd._tables.terms import Term
 from skherd.engagement.content import Content, match_content, read_content
 from skherd.engagement.controls import Controls
 from skherd.engagement.inputs import Roles

@@ -10,10 +10,10 @@ from sklearn.base import BaseEstimator, clone
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.pipeline import FeatureUnion
 
-from skherd._clusters import Clusters
-from skherd._columns.numbers import refuse
-from skherd._groups import compact, is_constant_within, one_row_each
-from skherd._typing import Array
+from skherd._base.groups import compact, is_constant_within, one_row_each
+from skherd._base.typing import Array
+from skherd._tables.clusters import Clusters
+from skherd._tables.numbers import refuse
 
 
 class Texts(NamedTuple):

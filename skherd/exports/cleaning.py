@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from skherd._columns.labels import read_labels
-from skherd._columns.numbers import read_counts, read_tallies
-from skherd._columns.table import Table
-from skherd._groups import distinct_rows
-from skherd._typing import Array, ColumnSpec
+from skherd._base.groups import distinct_rows
+from skherd._base.typing import Array, ColumnSpec
+from skherd._tables.labels import read_labels
+from skherd._tables.numbers import read_counts, read_tallies
+from skherd._tables.table import Table
 from skherd.exports.result_types import refuse_mixed_results
 from skherd.exports.totals import (
     BLANK,

@@ -4,8 +4,8 @@ import narwhals.stable.v2 as nw
 import numpy as np
 from narwhals.typing import IntoDataFrameT
 
-from skherd._columns.table import Table
-from skherd._typing import ColumnSpec
+from skherd._base.typing import ColumnSpec
+from skherd._tables.table import Table
 from skherd.exports.cleaning import ExportRoles, check_bin_count, clean_export, name_bins
 
 

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 from scipy.special import comb
 
-from skherd._columns.table import Table
-from skherd._typing import Array
+from skherd._base.typing import Array
+from skherd._tables.table import Table
 
 _ENGLISH_NAMES = ("result type", "result indicator")
 _AMOUNT = re.compile(r"\D{0,4}\d[\d.,:'\s]*\D{0,4}")

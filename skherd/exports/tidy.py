@@ -4,9 +4,9 @@ import narwhals.stable.v2 as nw
 import numpy as np
 from narwhals.typing import IntoDataFrameT
 
-from skherd._columns.table import Table
-from skherd._groups import distinct_rows
-from skherd._typing import ColumnSpec
+from skherd._base.groups import distinct_rows
+from skherd._base.typing import ColumnSpec
+from skherd._tables.table import Table
 from skherd.exports.cleaning import ExportRoles, clean_export, name_bins
 
 

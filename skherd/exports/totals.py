@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from skherd._groups import distinct_rows, one_row_each
-from skherd._typing import Array
+from skherd._base.groups import distinct_rows, one_row_each
+from skherd._base.typing import Array
 
 BLANK = 0
 _LABELS_TRIED = 4  # a subtotal's label has all the impressions, so it is among the largest

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from skherd._columns.numbers import read_times
-from skherd._typing import Array
+from skherd._base.typing import Array
+from skherd._tables.numbers import read_times
 
 Moment = float | datetime.date | datetime.timedelta | np.datetime64 | np.timedelta64
 Until = Moment | tuple[Moment, Moment]

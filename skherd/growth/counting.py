@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from skherd._columns.labels import Labels, read_labels
-from skherd._columns.numbers import read_tallies, refuse
-from skherd._columns.table import as_column, check_same_order
-from skherd._groups import blocks, ratio, run_starts, start_of_run
-from skherd._typing import Array
+from skherd._base.groups import blocks, ratio, run_starts, start_of_run
+from skherd._base.typing import Array
+from skherd._tables.labels import Labels, read_labels
+from skherd._tables.numbers import read_tallies, refuse
+from skherd._tables.table import as_column, check_same_order
 from skherd.growth.clock import Clock, Moment, Until, read_clock
 from skherd.growth.starts import Starts, read_starts
 from skherd.growth.steps import COLUMNS

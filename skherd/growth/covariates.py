@@ -4,8 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from skherd._columns.table import Table
-from skherd._columns.terms import (
+from skherd._base.typing import Array
+from skherd._tables.table import Table
+from skherd._tables.terms import (
     Term,
     dependent_columns,
     describe_dependence,
@@ -13,7 +14,6 @@ from skherd._columns.terms import (
     match_term,
     read_term,
 )
-from skherd._typing import Array
 
 _MAX_LEVELS = 100
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import expit, exprel
 
-from skherd._typing import Array
+from skherd._base.typing import Array
 
 CURVES = ["own", "recent", "hot", "total"]
 _HALF_HEAT = 5

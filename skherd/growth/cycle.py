@@ -9,8 +9,8 @@ from functools import cache
 import numpy as np
 from scipy import sparse
 
-from skherd._groups import ratio
-from skherd._typing import Array
+from skherd._base.groups import ratio
+from skherd._base.typing import Array
 
 _SLOTS = 96
 HOURS = (np.arange(_SLOTS) + 0.5) * 24 / _SLOTS

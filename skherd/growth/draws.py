@@ -10,7 +10,7 @@ from collections.abc import Callable
 import numpy as np
 from scipy.special import softmax
 
-from skherd._typing import Array
+from skherd._base.typing import Array
 from skherd.growth.model import GrowthModel, log_chance
 from skherd.growth.result import GrowthFit
 from skherd.growth.solver import Observed

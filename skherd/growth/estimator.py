@@ -14,14 +14,20 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from skherd._columns.sample import read_sample
-from skherd._columns.table import Table
-from skherd._fitting import check_columns, check_number, check_option, fitting, read_as_fitted
-from skherd._groups import blocks
-from skherd._random import as_generator
-from skherd._saving import from_plain, to_plain
-from skherd._threads import single_threaded_blas
-from skherd._typing import Array, ColumnSpec, Seed, TableLike
+from skherd._base.groups import blocks
+from skherd._base.random import as_generator
+from skherd._base.saving import from_plain, to_plain
+from skherd._base.threads import single_threaded_blas
+from skherd._base.typing import Array, ColumnSpec, Seed, TableLike
+from skherd._tables.fitting import (
+    check_columns,
+    check_number,
+    check_option,
+    fitting,
+    read_as_fitted,
+)
+from skherd._tables.sample import read_sample
+from skherd._tables.table import Table
 from skherd.growth.clock import Until
 from skherd.growth.curves import LAWS
 from skherd.growth.forecasting import continue_threads, read_present

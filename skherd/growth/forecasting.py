@@ -8,11 +8,11 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from skherd._columns.labels import read_labels
-from skherd._columns.numbers import read_counts
-from skherd._columns.table import Table
-from skherd._groups import blocks, run_starts
-from skherd._typing import Array
+from skherd._base.groups import blocks, run_starts
+from skherd._base.typing import Array
+from skherd._tables.labels import read_labels
+from skherd._tables.numbers import read_counts
+from skherd._tables.table import Table
 from skherd.growth.clock import Clock, Until, read_clock
 from skherd.growth.curves import Classic
 from skherd.growth.draws import draw_coefficients

@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from skherd._base.groups import run_starts
+from skherd._base.summary import Estimates, jackknife_errors
+from skherd._base.typing import Array
 from skherd._core.system import Inverse
-from skherd._groups import run_starts
-from skherd._summary import Estimates, jackknife_errors
-from skherd._typing import Array
 from skherd.growth.model import N_DISPERSION
 from skherd.growth.solver import BoundedSystem, GrowthPosterior
 

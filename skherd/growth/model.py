@@ -20,7 +20,7 @@ from scipy import sparse
 from scipy.linalg import block_diag
 from scipy.special import betaln, digamma
 
-from skherd._typing import Array
+from skherd._base.typing import Array
 from skherd.growth.curves import LAWS, Classic, Fading, Prior, Scales, Slopes, heat
 from skherd.growth.cycle import averaging_matrix, cycle_slopes, daily_cycle, running_sums
 from skherd.growth.steps import Steps

@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from skherd._columns.table import Table
-from skherd._summary import Estimates, summary_table, t_columns
-from skherd._typing import Array
+from skherd._base.summary import Estimates, summary_table, t_columns
+from skherd._base.typing import Array
+from skherd._tables.table import Table
 from skherd.growth.covariates import Covariate, covariate_matrix, covariate_names
 from skherd.growth.curves import CURVES, Classic, Fading
 from skherd.growth.cycle import HOURS, cycle_names, cycle_slopes, daily_cycle

@@ -9,10 +9,10 @@ import numpy as np
 from scipy.linalg import block_diag
 from scipy.optimize import lsq_linear
 
+from skherd._base.groups import blocks, dot
+from skherd._base.typing import Array
 from skherd._core.newton import Optimum, maximise
 from skherd._core.system import Inverse
-from skherd._groups import blocks, dot
-from skherd._typing import Array
 from skherd.growth.curves import Prior, Slopes
 from skherd.growth.model import (
     N_DISPERSION,

@@ -6,11 +6,11 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from skherd._columns.labels import Labels, read_labels
-from skherd._columns.numbers import refuse
-from skherd._columns.table import Table, as_column
-from skherd._groups import is_constant_within, one_row_each
-from skherd._typing import Array
+from skherd._base.groups import is_constant_within, one_row_each
+from skherd._base.typing import Array
+from skherd._tables.labels import Labels, read_labels
+from skherd._tables.numbers import refuse
+from skherd._tables.table import Table, as_column
 from skherd.growth.clock import Clock, read_clock
 
 

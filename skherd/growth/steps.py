@@ -9,10 +9,10 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from skherd._columns.numbers import read_counts, read_numbers
-from skherd._columns.table import Table
-from skherd._groups import ratio
-from skherd._typing import Array, Rows
+from skherd._base.groups import ratio
+from skherd._base.typing import Array, Rows
+from skherd._tables.numbers import read_counts, read_numbers
+from skherd._tables.table import Table
 
 COLUMNS = ["thread", "time", "age", "width", "clock", "seen", "recent", "arrivals"]
 

@@ -7,12 +7,12 @@ import numpy as np
 import pandas as pd
 from sklearn.exceptions import DataConversionWarning
 
-from skherd._columns.labels import read_labels
-from skherd._columns.numbers import read_tallies
-from skherd._columns.sample import Sample
-from skherd._fitting import FitFailed
-from skherd._groups import compact, stable_order
-from skherd._typing import Array
+from skherd._base.groups import compact, stable_order
+from skherd._base.typing import Array
+from skherd._tables.fitting import FitFailed
+from skherd._tables.labels import read_labels
+from skherd._tables.numbers import read_tallies
+from skherd._tables.sample import Sample
 from skherd.growth.covariates import Covariate, covariate_matrix, learn_covariates
 from skherd.growth.curves import Scales
 from skherd.growth.inference import deal_groups, lasting_luck, leave_groups_out

@@ -14,7 +14,7 @@ from collections.abc import Iterator
 import numpy as np
 from scipy.special import expit
 
-from skherd._groups import (
+from skherd._base.groups import (
     distinct_rows,
     dot,
     is_sorted,
@@ -24,7 +24,7 @@ from skherd._groups import (
     start_of_run,
     unsort,
 )
-from skherd._typing import Array
+from skherd._base.typing import Array
 from skherd.herding.counts import Log, Packing, count_alike, find_visible, sort_log
 from skherd.herding.pooling import IN_MEMORY
 from skherd.herding.shared import (

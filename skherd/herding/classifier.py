@@ -13,11 +13,12 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from skherd._columns.labels import match_labels, plain_array
-from skherd._columns.sample import Sample, read_sample
-from skherd._columns.table import Table, is_dask
-from skherd._columns.terms import level_names, read_term
-from skherd._fitting import (
+from skherd._base.groups import is_constant_within, one_row_each
+from skherd._base.random import as_generator
+from skherd._base.saving import from_plain, to_plain
+from skherd._base.summary import summary_table
+from skherd._base.typing import Array, ColumnSpec, Seed, TableLike
+from skherd._tables.fitting import (
     FitFailed,
     check_columns,
     check_number,
@@ -26,11 +27,10 @@ from skherd._fitting import (
     for_each_row,
     read_as_fitted,
 )
-from skherd._groups import is_constant_within, one_row_each
-from skherd._random import as_generator
-from skherd._saving import from_plain, to_plain
-from skherd._summary import summary_table
-from skherd._typing import Array, ColumnSpec, Seed, TableLike
+from skherd._tables.labels import match_labels, plain_array
+from skherd._tables.sample import Sample, read_sample
+from skherd._tables.table import Table, is_dask
+from skherd._tables.terms import level_names, read_term
 from skherd.herding.covariates import RateDesign, build_design, warn_of_ids
 from skherd.herding.inputs import CountedChoices, choice_column, read_counted, warn_of_stray_columns
 from skherd.herding.intervals import find_intervals

@@ -7,10 +7,10 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.exceptions import ConvergenceWarning
 
-from skherd._columns.terms import Term, level_names
-from skherd._groups import compact
-from skherd._threads import single_threaded_blas
-from skherd._typing import Array, Seed, TableLike
+from skherd._base.groups import compact
+from skherd._base.threads import single_threaded_blas
+from skherd._base.typing import Array, Seed, TableLike
+from skherd._tables.terms import Term, level_names
 from skherd.herding.counts import Log, count_agreeing
 from skherd.herding.covariates import RateDesign, build_design
 from skherd.herding.logs import read_arguments

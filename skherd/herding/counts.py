@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from skherd._groups import (
+from skherd._base.groups import (
     blocks,
     distinct_rows,
     is_sorted,
@@ -15,7 +15,7 @@ from skherd._groups import (
     start_of_run,
     unsort,
 )
-from skherd._typing import Array
+from skherd._base.typing import Array
 
 
 class Log(NamedTuple):

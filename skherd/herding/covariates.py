@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from skherd._columns.terms import Term, dependent_columns, describe_dependence
-from skherd._groups import compact, distinct_rows, ratio, summing_matrix
-from skherd._typing import Array
+from skherd._base.groups import compact, distinct_rows, ratio, summing_matrix
+from skherd._base.typing import Array
+from skherd._tables.terms import Term, dependent_columns, describe_dependence
 
 _MAX_COEFFICIENTS = 2_000_000
 

@@ -5,8 +5,8 @@ import numpy as np
 import pandas as pd
 from narwhals.stable.v2.typing import IntoDataFrame
 
-from skherd._columns.table import Table
-from skherd._typing import Array
+from skherd._base.typing import Array
+from skherd._tables.table import Table
 
 
 def assemble(

@@ -9,11 +9,11 @@ from numpy.typing import ArrayLike
 from pandas.api.types import infer_dtype
 from sklearn.exceptions import DataConversionWarning
 
-from skherd._columns.labels import Labels, locate, read_labels
-from skherd._columns.numbers import read_counts, refuse
-from skherd._columns.sample import Sample
-from skherd._groups import ratio
-from skherd._typing import Array
+from skherd._base.groups import ratio
+from skherd._base.typing import Array
+from skherd._tables.labels import Labels, locate, read_labels
+from skherd._tables.numbers import read_counts, refuse
+from skherd._tables.sample import Sample
 from skherd.herding.logs import MAX_CLASSES, read_classes
 from skherd.herding.pairing import Pairing, own_and_total
 

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import chdtrc, ndtri, stdtr
 
-from skherd._groups import dot, ratio
-from skherd._typing import Array
+from skherd._base.groups import dot, ratio
+from skherd._base.typing import Array
 from skherd.herding.pooling import Tally
 
 # Below zero, people avoid what they see.

@@ -14,17 +14,17 @@ import pandas as pd
 from dask.base import tokenize
 from numpy.typing import ArrayLike
 
-from skherd._columns.labels import read_labels
-from skherd._columns.sample import Sample
-from skherd._columns.table import Table, is_dask
-from skherd._columns.terms import refuse_ids
-from skherd._core.parts import Parts
+from skherd._base.groups import distinct_rows
+from skherd._base.parts import Parts
+from skherd._base.typing import Array, ColumnSpec
 from skherd._dask.frames import POSITION, side_by_side, whole_groups, with_positions
 from skherd._dask.groups import UNJOINED, map_groups
 from skherd._dask.parts import DaskParts, open_workspace
 from skherd._dask.source import open_dask
-from skherd._groups import distinct_rows
-from skherd._typing import Array, ColumnSpec
+from skherd._tables.labels import read_labels
+from skherd._tables.sample import Sample
+from skherd._tables.table import Table, is_dask
+from skherd._tables.terms import refuse_ids
 from skherd.herding.inputs import CountedChoices, read_counted, warn_of_stray_columns
 from skherd.herding.logs import check_class_count, join_levels
 from skherd.herding.threads import Threads, read_threads

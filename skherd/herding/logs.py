@@ -8,17 +8,17 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from skherd._columns.labels import (
+from skherd._base.typing import Array
+from skherd._tables.labels import (
     Labels,
     check_level_count,
     plain_array,
     read_combinations,
     read_labels,
 )
-from skherd._columns.numbers import read_numbers, read_times
-from skherd._columns.table import Table, as_column, check_length, check_same_order, refuse_lazy
-from skherd._columns.terms import refuse_ids
-from skherd._typing import Array
+from skherd._tables.numbers import read_numbers, read_times
+from skherd._tables.table import Table, as_column, check_length, check_same_order, refuse_lazy
+from skherd._tables.terms import refuse_ids
 from skherd.herding.counts import Log
 
 MAX_CLASSES = 10_000

@@ -6,12 +6,12 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from skherd._core.parts import Parts
-from skherd._fitting import check_number, check_option
-from skherd._groups import dot, ratio, stable_order
-from skherd._summary import summary_table
-from skherd._threads import single_threaded_blas
-from skherd._typing import Array
+from skherd._base.groups import dot, ratio, stable_order
+from skherd._base.parts import Parts
+from skherd._base.summary import summary_table
+from skherd._base.threads import single_threaded_blas
+from skherd._base.typing import Array
+from skherd._tables.fitting import check_number, check_option
 from skherd.herding.inversion import Evidence, MomentSums
 from skherd.herding.logs import warn_of_lone_events
 from skherd.herding.moments import (

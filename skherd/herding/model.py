@@ -22,7 +22,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from skherd._groups import (
+from skherd._base.groups import (
     blocks,
     compact,
     distinct_rows,
@@ -32,7 +32,7 @@ from skherd._groups import (
     stable_order,
     summing_matrix,
 )
-from skherd._typing import Array
+from skherd._base.typing import Array
 from skherd.herding.covariates import RateDesign, chosen_cells
 from skherd.herding.tastes import ChosenCells, ExactIntegral, Integral, LaplaceIntegral, sort_levels
 

@@ -18,8 +18,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from skherd._groups import dot, is_sorted, ratio, run_starts, stable_order, start_of_run
-from skherd._typing import Array
+from skherd._base.groups import dot, is_sorted, ratio, run_starts, stable_order, start_of_run
+from skherd._base.typing import Array
 from skherd.herding.counts import Visible, find_visible
 from skherd.herding.pooling import Pool
 from skherd.herding.shared import (

@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 from scipy.optimize import linear_sum_assignment
 
-from skherd._columns.labels import Labels
-from skherd._columns.numbers import read_counts
-from skherd._columns.table import Table
-from skherd._groups import is_sorted, ratio
-from skherd._typing import Array
+from skherd._base.groups import is_sorted, ratio
+from skherd._base.typing import Array
+from skherd._tables.labels import Labels
+from skherd._tables.numbers import read_counts
+from skherd._tables.table import Table
 
 _DECISIVE = 4.0  # standard errors
 

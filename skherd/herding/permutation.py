@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from skherd._fitting import check_number, check_option
-from skherd._threads import single_threaded_blas
-from skherd._typing import Array, Seed
+from skherd._base.threads import single_threaded_blas
+from skherd._base.typing import Array, Seed
+from skherd._tables.fitting import check_number, check_option
 from skherd.herding.agreement import Agreement
 from skherd.herding.counts import Log
 from skherd.herding.logs import read_arguments, warn_of_lone_events

@@ -16,9 +16,9 @@ from typing import Any, TypeVar
 import numpy as np
 import pandas as pd
 
-from skherd._core.parts import Parts, Result, add
-from skherd._groups import compact, distinct_rows, run_starts, start_of_run, unsort
-from skherd._typing import Array
+from skherd._base.groups import compact, distinct_rows, run_starts, start_of_run, unsort
+from skherd._base.parts import Parts, Result, add
+from skherd._base.typing import Array
 
 Sum = TypeVar("Sum")
 _MIXER = np.int64(0x5851F42D4C957F2D)  # odd, so that multiplying by it loses no bits

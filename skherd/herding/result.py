@@ -5,12 +5,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from skherd._columns.labels import match_labels
-from skherd._columns.numbers import read_counts, read_numbers
-from skherd._columns.table import Table
-from skherd._groups import blocks
-from skherd._saving import to_plain
-from skherd._typing import Array
+from skherd._base.groups import blocks
+from skherd._base.saving import to_plain
+from skherd._base.typing import Array
+from skherd._tables.labels import match_labels
+from skherd._tables.numbers import read_counts, read_numbers
+from skherd._tables.table import Table
 from skherd.herding.model import blocks_of_events, probability, softmax
 
 _MAX_CHANCES = 2**23

@@ -8,8 +8,8 @@ import numpy as np
 from scipy import sparse
 from scipy.optimize import nnls
 
-from skherd._groups import distinct_rows, dot, ratio
-from skherd._typing import Array
+from skherd._base.groups import distinct_rows, dot, ratio
+from skherd._base.typing import Array
 from skherd.herding.pooling import IN_MEMORY, Pool
 
 MAX_COLUMNS = 64

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from skherd._groups import ratio
-from skherd._typing import Array
+from skherd._base.groups import ratio
+from skherd._base.typing import Array
 from skherd.herding.model import probability
 
 

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.optimize import Bounds, minimize, minimize_scalar
 
-from skherd._groups import distinct_rows, ratio, summing_matrix
-from skherd._typing import Array
+from skherd._base.groups import distinct_rows, ratio, summing_matrix
+from skherd._base.typing import Array
 from skherd.herding.covariates import RateDesign, RateTerm, chi_squared, chosen_cells
 from skherd.herding.model import HerdingLikelihood, Parameters, States, softmax
 from skherd.herding.result import CovariateFit

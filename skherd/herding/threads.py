@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from skherd._columns.labels import Labels, locate, read_labels
-from skherd._columns.table import as_column, check_same_order, is_dask
-from skherd._core.parts import Parts
-from skherd._groups import ratio
-from skherd._typing import Array
+from skherd._base.groups import ratio
+from skherd._base.parts import Parts
+from skherd._base.typing import Array
+from skherd._tables.labels import Labels, locate, read_labels
+from skherd._tables.table import as_column, check_same_order, is_dask
 from skherd.herding.counts import Log, find_visible, sort_log
 from skherd.herding.logs import check_choices, join_levels, read_log
 

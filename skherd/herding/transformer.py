@@ -14,14 +14,14 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from skherd._columns.labels import Labels, locate, read_labels
-from skherd._columns.numbers import read_times, refuse
-from skherd._columns.table import Table, is_dask
-from skherd._columns.terms import term_name
-from skherd._fitting import check_columns, check_number, fitting, read_as_fitted
-from skherd._groups import distinct_rows, is_sorted
-from skherd._saving import from_plain, to_plain
-from skherd._typing import Array, ColumnSpec, TableLike
+from skherd._base.groups import distinct_rows, is_sorted
+from skherd._base.saving import from_plain, to_plain
+from skherd._base.typing import Array, ColumnSpec, TableLike
+from skherd._tables.fitting import check_columns, check_number, fitting, read_as_fitted
+from skherd._tables.labels import Labels, locate, read_labels
+from skherd._tables.numbers import read_times, refuse
+from skherd._tables.table import Table, is_dask
+from skherd._tables.terms import term_name
 from skherd.herding.counts import Log, count_earlier
 from skherd.herding.frames import assemble
 from skherd.herding.logs import check_class_count, read_choices, read_classes, read_persons

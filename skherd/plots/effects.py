@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from skherd._typing import TableLike
+from skherd._base.typing import TableLike
 from skherd.engagement.estimator import SelectionCorrectedEngagement
 from skherd.plots.base import MUTED, Display, check_estimator, shorten
 

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 import pandas as pd
 
-from skherd._columns.table import Table
-from skherd._typing import Seed, TableLike
+from skherd._base.typing import Seed, TableLike
+from skherd._tables.table import Table
 from skherd.growth.clock import Until, read_clock
 from skherd.growth.estimator import BassRegressor
 from skherd.growth.steps import step_column

@@ -8,11 +8,11 @@ from numpy.typing import ArrayLike
 from scipy.special import expit, logit
 from sklearn.base import clone
 
-from skherd._columns.labels import match_labels
-from skherd._columns.table import as_column
-from skherd._fitting import check_number, read_as_fitted
-from skherd._random import as_generator
-from skherd._typing import Array, Seed, TableLike
+from skherd._base.random import as_generator
+from skherd._base.typing import Array, Seed, TableLike
+from skherd._tables.fitting import check_number, read_as_fitted
+from skherd._tables.labels import match_labels
+from skherd._tables.table import as_column
 from skherd.herding.classifier import HerdingClassifier
 from skherd.herding.simulation import draw_choices
 from skherd.plots.base import ACCENT, MAIN, Display, check_estimator

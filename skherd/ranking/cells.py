@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from skherd._groups import distinct_rows, one_row_each, summing_matrix
-from skherd._typing import Array
+from skherd._base.groups import distinct_rows, one_row_each, summing_matrix
+from skherd._base.typing import Array
 
 
 class PostBins(NamedTuple):

@@ -12,8 +12,8 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import SuperLU, splu
 
-from skherd._groups import summing_matrix
-from skherd._typing import Array
+from skherd._base.groups import summing_matrix
+from skherd._base.typing import Array
 
 
 class Effects(NamedTuple):

@@ -18,8 +18,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import expit, logit
 
+from skherd._base.typing import Array
 from skherd._core.newton import Optimum, maximise
-from skherd._typing import Array
 from skherd.ranking.cells import PostBins, combine
 from skherd.ranking.information import Effects, Information
 

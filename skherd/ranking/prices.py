@@ -9,8 +9,8 @@ It is fitted by iterative proportional fitting: each factor in turn is set to ma
 
 import numpy as np
 
-from skherd._groups import one_row_each, ratio
-from skherd._typing import Array
+from skherd._base.groups import one_row_each, ratio
+from skherd._base.typing import Array
 from skherd.ranking.cells import PostBins, combine
 
 _MAX_ITERATIONS = 5000

@@ -11,8 +11,8 @@ import numpy as np
 from scipy import sparse
 from scipy.special import expit, logit
 
-from skherd._groups import one_row_each, summing_matrix
-from skherd._typing import Array
+from skherd._base.groups import one_row_each, summing_matrix
+from skherd._base.typing import Array
 from skherd.ranking.cells import PostBins, combine
 from skherd.ranking.model import AUDIENCE, MixedLogit
 from skherd.ranking.spreads import N_SHARES, MixedFit

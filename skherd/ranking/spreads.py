@@ -13,8 +13,8 @@ import numpy as np
 from scipy.special import logit, softmax
 from scipy.stats import logistic, qmc
 
+from skherd._base.typing import Array
 from skherd._core.newton import Optimum, maximise
-from skherd._typing import Array
 from skherd.ranking.model import FIXED_SPREADS, MixedLogit, Quadratic
 
 # A spread's prior is log-normal, with 95% within a factor of 7 of its median, in log odds.

@@ -6,11 +6,11 @@ import numpy as np
 import pandas as pd
 from sklearn.exceptions import ConvergenceWarning
 
-from skherd._columns.table import Table
-from skherd._groups import one_row_each
-from skherd._random import as_generator
-from skherd._threads import single_threaded_blas
-from skherd._typing import Array, ColumnSpec, Seed, TableLike
+from skherd._base.groups import one_row_each
+from skherd._base.random import as_generator
+from skherd._base.threads import single_threaded_blas
+from skherd._base.typing import Array, ColumnSpec, Seed, TableLike
+from skherd._tables.table import Table
 from skherd.exports.cleaning import CleanExport, ExportRoles, check_bin_count, clean_export
 from skherd.ranking.cells import combine, lay_out
 from skherd.ranking.model import MixedLogit, effects_of

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from skherd._core.parts import Parts
-from skherd._groups import is_constant_within, one_row_each
-from skherd._summary import Estimates
-from skherd._typing import Array
+from skherd._base.groups import is_constant_within, one_row_each
+from skherd._base.parts import Parts
+from skherd._base.summary import Estimates
+from skherd._base.typing import Array
 from skherd.reach.calibration import FittedRows, calibrate
 from skherd.reach.errors import ErrorSums
 from skherd.reach.model import COUNT_FAMILIES, BinModel, log_scale, response

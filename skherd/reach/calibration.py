@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from skherd._base.groups import blocks, ratio
+from skherd._base.parts import Parts
+from skherd._base.typing import Array
 from skherd._core.newton import SolvedPoint, maximise
-from skherd._core.parts import Parts
-from skherd._groups import blocks, ratio
-from skherd._typing import Array
 
 _GRID = 509  # a prime, so that evenly spaced fits do not land on the grid's edges
 _KNOT_QUANTILES = np.array([0.2, 2, 5, 10, 18, 30, 43, 57, 70, 82, 92, 99]) / 100

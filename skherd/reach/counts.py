@@ -12,8 +12,8 @@ import numpy as np
 import pandas as pd
 from scipy.special import digamma, gammaln, xlogy, zeta
 
+from skherd._base.typing import Array
 from skherd._core.newton import SolvedPoint, maximise
-from skherd._typing import Array
 from skherd.reach.solver import BinRegression, BinSolution, Solver, UnitBasis, WithinPages, solve
 
 MAX_ITERATIONS = 200

@@ -9,12 +9,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from skherd._clusters import Clusters
+from skherd._base.groups import ratio, summing_matrix
+from skherd._base.summary import Estimates, errors_from_powers, powers_of_shifts
+from skherd._base.typing import Array, Rows
 from skherd._core.expansion import whole_clusters
 from skherd._core.jackknife import lost_without
-from skherd._groups import ratio, summing_matrix
-from skherd._summary import Estimates, errors_from_powers, powers_of_shifts
-from skherd._typing import Array, Rows
+from skherd._tables.clusters import Clusters
 from skherd.reach.solver import BinRegression, WithinPages
 
 

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from skherd._clusters import Clusters, find_unnamed_posts
-from skherd._columns.sample import Sample
-from skherd._columns.source import Source
-from skherd._threads import map_threads, threads_for
-from skherd._typing import Array
+from skherd._base.threads import map_threads, threads_for
+from skherd._base.typing import Array
+from skherd._tables.clusters import Clusters, find_unnamed_posts
+from skherd._tables.sample import Sample
+from skherd._tables.source import Source
 from skherd.reach.bins import BinSettings
 from skherd.reach.inputs import (
     FirstStageColumns,

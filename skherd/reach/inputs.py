@@ -8,8 +8,10 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from skherd._clusters import Clusters, default_clusters
-from skherd._columns.labels import (
+from skherd._base.parts import Parts
+from skherd._base.typing import Array, ColumnSpec
+from skherd._tables.clusters import Clusters, default_clusters
+from skherd._tables.labels import (
     Labels,
     check_level_count,
     match_ages,
@@ -17,10 +19,10 @@ from skherd._columns.labels import (
     read_ages,
     read_labels,
 )
-from skherd._columns.numbers import read_counts
-from skherd._columns.sample import Sample
-from skherd._columns.table import Table
-from skherd._columns.terms import (
+from skherd._tables.numbers import read_counts
+from skherd._tables.sample import Sample
+from skherd._tables.table import Table
+from skherd._tables.terms import (
     MAX_LEVELS,
     Term,
     count_rows,
@@ -30,8 +32,6 @@ from skherd._columns.terms import (
     refuse_ids,
     term_name,
 )
-from skherd._core.parts import Parts
-from skherd._typing import Array, ColumnSpec
 
 ROLES = ("audience", "page", "post_type", "post_age", "covariates")
 _FEW_AGES = 50

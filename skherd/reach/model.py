@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from skherd._typing import Array
+from skherd._base.typing import Array
 from skherd.reach.calibration import Calibration
 from skherd.reach.new_pages import NewPages
 from skherd.reach.panel import Panel

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from skherd._typing import Array
+from skherd._base.typing import Array
 from skherd.reach.smoothing import Reduced, smooth
 from skherd.reach.spline import SplineCurve, natural_spline
 

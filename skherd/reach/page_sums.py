@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from skherd._groups import ratio
-from skherd._typing import Array
+from skherd._base.groups import ratio
+from skherd._base.typing import Array
 from skherd.reach.solver import (
     BinRegression,
     BinRows,

@@ -12,9 +12,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from skherd._groups import blocks, compact, distinct_rows, summing_matrix
-from skherd._threads import map_threads
-from skherd._typing import Array, Matrix
+from skherd._base.groups import blocks, compact, distinct_rows, summing_matrix
+from skherd._base.threads import map_threads
+from skherd._base.typing import Array, Matrix
 from skherd.reach.inputs import FirstStageColumns
 
 _MAX_ENTRIES = 5 * 10**8

@@ -5,11 +5,11 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from skherd._clusters import Clusters
-from skherd._core.parts import Parts
-from skherd._groups import blocks, one_row_each
-from skherd._threads import map_threads
-from skherd._typing import Array
+from skherd._base.groups import blocks, one_row_each
+from skherd._base.parts import Parts
+from skherd._base.threads import map_threads
+from skherd._base.typing import Array
+from skherd._tables.clusters import Clusters
 from skherd.reach.bins import Bin, BinPart, BinSettings
 from skherd.reach.errors import ErrorSums, Leverage, error_sums, leverages
 from skherd.reach.model import COUNT_FAMILIES

@@ -9,8 +9,8 @@ from operator import add
 
 import numpy as np
 
-from skherd._fitting import FitFailed
-from skherd._typing import Array
+from skherd._base.typing import Array
+from skherd._tables.fitting import FitFailed
 from skherd.reach.solver import BinSolution, UnitBasis, WithinPages, solve
 from skherd.reach.spline import Smooth, SplineCurve
 

@@ -14,12 +14,10 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from skherd._clusters import Clusters
-from skherd._columns.sample import read_sample
-from skherd._columns.source import Source, open_source
-from skherd._columns.table import Table
-from skherd._columns.terms import describe_dependence
-from skherd._fitting import (
+from skherd._base.saving import from_plain, to_plain
+from skherd._base.typing import Array, ColumnSpec, TableLike
+from skherd._tables.clusters import Clusters
+from skherd._tables.fitting import (
     FitFailed,
     check_columns,
     check_number,
@@ -28,9 +26,11 @@ from skherd._fitting import (
     for_each_row,
     read_as_fitted,
 )
-from skherd._metrics import mean_poisson_d2
-from skherd._saving import from_plain, to_plain
-from skherd._typing import Array, ColumnSpec, TableLike
+from skherd._tables.metrics import mean_poisson_d2
+from skherd._tables.sample import read_sample
+from skherd._tables.source import Source, open_source
+from skherd._tables.table import Table
+from skherd._tables.terms import describe_dependence
 from skherd.reach.bins import BinSettings
 from skherd.reach.fitting import fit_first_stage
 from skherd.reach.inputs import (

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from skherd._groups import blocks
-from skherd._saving import to_plain
-from skherd._summary import Estimates, term_index
-from skherd._threads import map_threads, threads_for
-from skherd._typing import Array
+from skherd._base.groups import blocks
+from skherd._base.saving import to_plain
+from skherd._base.summary import Estimates, term_index
+from skherd._base.threads import map_threads, threads_for
+from skherd._base.typing import Array
 from skherd.reach.inputs import FirstStageColumns, FirstStageLayout
 from skherd.reach.model import BinModel
 from skherd.reach.panel import build_panel

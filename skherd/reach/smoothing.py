@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from skherd._typing import Array
+from skherd._base.typing import Array
 
 _FINE_STEP = 1 / 64
 

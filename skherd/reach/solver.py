@@ -13,10 +13,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from skherd._columns.terms import dependent_columns
-from skherd._core.parts import Parts
-from skherd._groups import blocks, cross_product, dot, ratio, summing_matrix
-from skherd._typing import Array, Matrix, Rows
+from skherd._base.groups import blocks, cross_product, dot, ratio, summing_matrix
+from skherd._base.parts import Parts
+from skherd._base.typing import Array, Matrix, Rows
+from skherd._tables.terms import dependent_columns
 from skherd.reach.panel import Panel, as_dense
 from skherd.reach.smoothing import Reduced, Smoothed, smooth
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.interpolate import CubicSpline, PPoly
 
-from skherd._typing import Array
+from skherd._base.typing import Array
 
 
 class SplineCurve(NamedTuple):

@@ -15,11 +15,11 @@ from sklearn.exceptions import FitFailedWarning
 from sklearn.pipeline import Pipeline
 from sklearn.utils.metadata_routing import get_routing_for_object
 
-from skherd._clusters import row_copies
-from skherd._columns.table import refuse_lazy
-from skherd._fitting import FitFailed, check_level, check_number, check_option
-from skherd._threads import single_threaded_blas
-from skherd._typing import Array, Seed, TableLike
+from skherd._base.threads import single_threaded_blas
+from skherd._base.typing import Array, Seed, TableLike
+from skherd._tables.clusters import row_copies
+from skherd._tables.fitting import FitFailed, check_level, check_number, check_option
+from skherd._tables.table import refuse_lazy
 from skherd.resampling.dependence import trace
 from skherd.resampling.plan import Plan, Resamplable
 from skherd.resampling.replicates import run_replicates

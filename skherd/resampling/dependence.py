@@ -9,8 +9,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from skherd._groups import ratio
-from skherd._typing import Array
+from skherd._base.groups import ratio
+from skherd._base.typing import Array
 from skherd.resampling.plan import Plan
 
 _MAX_MOVES = 200

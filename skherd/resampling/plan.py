@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from skherd._typing import Array, TableLike
+from skherd._base.typing import Array, TableLike
 
 
 class Plan(NamedTuple):

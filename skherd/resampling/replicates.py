@@ -10,9 +10,9 @@ from joblib.parallel import get_active_backend
 from sklearn.utils.parallel import Parallel, delayed
 from tqdm import tqdm
 
-from skherd._random import as_generator
-from skherd._threads import single_threaded_blas
-from skherd._typing import Seed
+from skherd._base.random import as_generator
+from skherd._base.threads import single_threaded_blas
+from skherd._base.typing import Seed
 
 Result = TypeVar("Result")
 

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtri, stdtrit
 
-from skherd._summary import summary_table, t_columns
-from skherd._typing import Array
+from skherd._base.summary import summary_table, t_columns
+from skherd._base.typing import Array
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,7 +12,7 @@ from scipy.optimize import minimize
 from scipy.special import logsumexp, poch
 
 from skherd import HerdingClassifier
-from skherd._columns.terms import read_term
+from skherd._tables.terms import read_term
 from skherd.datasets import make_threads
 from skherd.herding.covariates import build_design
 from skherd.herding.model import HerdingLikelihood, Parameters, collapse

@@ -11,8 +11,8 @@ from scipy.stats import nbinom
 from sklearn.exceptions import ConvergenceWarning
 
 from skherd import bootstrap
-from skherd._columns.table import Table
 from skherd._core import newton
+from skherd._tables.table import Table
 from skherd.datasets import make_feed
 from skherd.reach import counts, pygam_solver
 from skherd.reach.inputs import find_roles, read_columns

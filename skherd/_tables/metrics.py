@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from scipy.special import xlogy
 
-from skherd._columns.sample import Sample
-from skherd._typing import Array
+from skherd._base.typing import Array
+from skherd._tables.sample import Sample
 
 
 def mean_poisson_d2(sample: Sample, expected: Array, names: list[Any]) -> float:

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import infer_dtype
 
-from skherd._typing import Array
+from skherd._base.typing import Array
 
 _NUMBER = re.compile(r"\s*[-+]?[$€£]?\s?[.,]?\d[\d.,'\s]*([eE][-+]?\d+)?\s?[%kKM$€£]?\s*")
 _DATE = re.compile(

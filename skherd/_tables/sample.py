@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from skherd._columns.labels import read_labels
-from skherd._columns.numbers import read_counts, read_tallies
-from skherd._columns.table import Table, as_column, check_length, check_same_order, refuse_lazy
-from skherd._typing import Array
+from skherd._base.typing import Array
+from skherd._tables.labels import read_labels
+from skherd._tables.numbers import read_counts, read_tallies
+from skherd._tables.table import Table, as_column, check_length, check_same_order, refuse_lazy
 
 
 class Sample(NamedTuple):

@@ -5,10 +5,10 @@ from contextlib import contextmanager
 
 from numpy.typing import ArrayLike
 
-from skherd._columns.sample import Sample, read_sample
-from skherd._columns.table import Table, is_dask
-from skherd._core.parts import Parts
-from skherd._typing import TableLike
+from skherd._base.parts import Parts
+from skherd._base.typing import TableLike
+from skherd._tables.sample import Sample, read_sample
+from skherd._tables.table import Table, is_dask
 
 
 class Source:

@@ -10,10 +10,10 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import infer_dtype
 
-from skherd._columns.numbers import holds_numbers, read_counts, refuse, refuse_containers
-from skherd._columns.table import Table
-from skherd._groups import compact, distinct_rows, is_sorted
-from skherd._typing import Array
+from skherd._base.groups import compact, distinct_rows, is_sorted
+from skherd._base.typing import Array
+from skherd._tables.numbers import holds_numbers, read_counts, refuse, refuse_containers
+from skherd._tables.table import Table
 
 _INSTANT = re.compile(r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d:\d\d(\.\d+)?(?P<zone>[-+]\d\d:\d\d|Z)?)?")
 

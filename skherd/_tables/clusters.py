@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import gammaincc
 
-from skherd._columns.labels import read_labels
-from skherd._columns.table import Table
-from skherd._groups import distinct_rows, is_constant_within, one_row_each
-from skherd._typing import Array
+from skherd._base.groups import distinct_rows, is_constant_within, one_row_each
+from skherd._base.typing import Array
+from skherd._tables.labels import read_labels
+from skherd._tables.table import Table
 
 MANY_PAGES = 20
 _ASK_FOR_POST = (

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from skherd._typing import Seed
+from skherd._base.typing import Seed
 
 
 def as_generator(random_state: Seed) -> np.random.Generator:

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from skherd._columns.labels import check_level_count, match_labels, read_labels
-from skherd._columns.numbers import holds_numbers, read_numbers, refuse, refuse_disguised_text
-from skherd._typing import Array
+from skherd._base.typing import Array
+from skherd._tables.labels import check_level_count, match_labels, read_labels
+from skherd._tables.numbers import holds_numbers, read_numbers, refuse, refuse_disguised_text
 
 MAX_LEVELS = 1000
 _ID_CURE = "If it is an id or free text, leave it out; otherwise merge its rare values."

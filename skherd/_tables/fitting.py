@@ -10,8 +10,8 @@ import narwhals.stable.v2 as nw
 import pandas as pd
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from skherd._columns.table import Table, is_dask
-from skherd._threads import single_threaded_blas
+from skherd._base.threads import single_threaded_blas
+from skherd._tables.table import Table, is_dask
 
 
 class FitFailed(ValueError):

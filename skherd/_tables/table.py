@@ -18,7 +18,7 @@ import pandas as pd
 from scipy import sparse
 from sklearn.utils import check_array
 
-from skherd._typing import Array
+from skherd._base.typing import Array
 
 
 class Table:

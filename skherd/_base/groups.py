@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from skherd._typing import Array
+from skherd._base.typing import Array
 
 # Unlike @, np.dot lets other threads run while it reduces long arrays to a small result.
 dot = np.dot

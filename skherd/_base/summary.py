@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 from scipy.special import stdtr, stdtrit
 
-from skherd._groups import ratio
-from skherd._typing import Array
+from skherd._base.groups import ratio
+from skherd._base.typing import Array
 
 COLUMNS = ["coef", "std_err", "ci_low", "ci_high", "p_value"]
 
