@@ -412,7 +412,8 @@ class SelectionCorrectedEngagement(RegressorMixin, BaseEstimator):
         return Forecaster(self.result_, self.first_stage_, self.vectorizer_, self.n_jobs)
 
     def _read(self, X: TableLike, *, rates_only: bool = False) -> Table:
-        return read_as_fitted(self, X, self._forecaster.needed(rates_only=rates_only))
+        needed = self._forecaster.needed(self._column_names(), rates_only=rates_only)
+        return read_as_fitted(self, X, needed)
 
     def _outcome_columns(self) -> pd.Index | None:
         layout = self._forecaster.fit.layout

@@ -1,5 +1,6 @@
 """Predicting from a fit."""
 
+from collections.abc import Hashable
 from typing import NamedTuple
 
 import numpy as np
@@ -42,11 +43,14 @@ class Forecaster(NamedTuple):
     vectorizer: BaseEstimator | None
     n_jobs: int | None
 
-    def needed(self, *, rates_only: bool = False) -> set[int]:
-        """List the columns that a prediction reads."""
+    def needed(self, names: list[Hashable], *, rates_only: bool = False) -> set[int]:
+        """List the positions, among the fitted column ``names``, that a prediction reads."""
         layout, stage = self.fit.layout, unwrap(self.first_stage)
         if stage is not None:
-            return layout.positions() | {*stage.result_.layout.roles.positions()}
+            own = stage.result_.layout.roles.positions()
+            if hasattr(stage, "feature_names_in_"):  # a frozen stage may have seen another table
+                own = [names.index(name) for name in stage.feature_names_in_[own]]
+            return layout.positions() | {*own}
         return layout.positions() | {*([] if rates_only else layout.impressions)}
 
     def __call__(self, table: Table, *, rates_only: bool = False) -> Prediction:

@@ -6,10 +6,11 @@ import polars as pl
 import pytest
 from numpy.testing import assert_allclose
 from scipy import stats
+from sklearn.frozen import FrozenEstimator
 
 from skherd import SelectionCorrectedEngagement
 from tests.studies import drafts
-from tests.support import engagement_model
+from tests.support import engagement_model, reach_model
 
 
 @pytest.mark.parametrize("name", drafts.WORLDS)
@@ -44,6 +45,14 @@ def test_a_draft_needs_only_the_columns_that_its_prediction_uses(feed, library):
     )
     with pytest.raises(ValueError, match=r"a prediction needs only \['type'\]"):
         fitted.predict(library(columns.drop(columns="type").to_dict("list")))
+
+
+def test_a_frozen_first_stage_may_have_seen_a_wider_table(feed):
+    frame, wider = feed.frame, feed.frame.add_prefix("old_").join(feed.frame)
+    stage = FrozenEstimator(reach_model(feed).fit(wider, wider[feed.impressions]))
+    fitted = engagement_model(feed, first_stage=stage).fit(frame, frame["likes"])
+    unfrozen = engagement_model(feed).fit(frame, frame["likes"])
+    assert_allclose(fitted.predict(frame.drop(columns=feed.impressions)), unfrozen.predict(frame))
 
 
 def test_a_rate_without_impressions_is_at_the_usual_mix(feed):
