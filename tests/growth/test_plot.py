@@ -21,7 +21,7 @@ def close():
 
 @pytest.mark.parametrize("convert", [pd.DataFrame.copy, pl.from_pandas])
 def test_the_band_starts_at_the_lead_and_nights_are_local(convert):
-    data = make_arrivals(20, random_state=0)
+    data = make_arrivals(100, random_state=0)
     data.frame["time"] = data.frame["time"].dt.tz_localize("Asia/Tokyo")
     data.posted = data.posted.dt.tz_localize("Asia/Tokyo")
     steps = steps_of(data)
