@@ -75,7 +75,7 @@ def check(path):
             assert_allclose(ours, stored, rtol=1e-9)
 
 
-@pytest.mark.parametrize("number", [1])
+@pytest.mark.parametrize("number", [1, 2])
 def test_models_saved_by_a_release_still_open(number):
     check(Path(__file__).with_name("saved") / f"format_{number}.joblib")
 

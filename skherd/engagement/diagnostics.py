@@ -72,7 +72,7 @@ def warn_of_ids(
                 f"Column {name!r}, with values such as {found[:3].tolist()}, looks like an id but "
                 "gets one slope. If its values are labels, use astype('category') for an effect "
                 "each, or give it as post=. If they are amounts, astype(float) says so.",
-                stacklevel=4,
+                stacklevel=6,
             )
 
 

@@ -158,7 +158,7 @@ class EngagementProblem(NamedTuple):
     def _warn_of_failures(self, outcomes: list[Fitted]) -> None:
         by_name = dict(zip(self.outcomes, outcomes, strict=True))
         if failed := [name for name, outcome in by_name.items() if not outcome.converged]:
-            warnings.warn(not_converged(failed), ConvergenceWarning, stacklevel=5)
+            warnings.warn(not_converged(failed), ConvergenceWarning, stacklevel=6)
         for name, outcome in by_name.items():
             if marked := [
                 self.terms[j] for j in np.flatnonzero(~np.isfinite(outcome.fit.effects.coef))
@@ -167,5 +167,5 @@ class EngagementProblem(NamedTuple):
                     f"The effect of {marked!r:.300} on {name!r} has no finite estimate: the rows "
                     "with or without it are missing, or have no engagement, or nothing else. It "
                     "is marked as infinite or NaN. Merge rare levels, or set alpha above zero.",
-                    stacklevel=5,
+                    stacklevel=6,
                 )

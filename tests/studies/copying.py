@@ -64,6 +64,10 @@ TEST_WORLDS = {
     "a trend along 8 threads": {"trend": 0.5, "n_threads": 8},
     "a trend along 500 threads": {"trend": 0.5, "n_threads": 500},
 }
+NULL_LOGS = {"the same, stars": 1500} | dict.fromkeys(
+    ["the opposite trend, twice as steep", "a trend in the calendar", "300 people who come back"],
+    600,
+)
 MAJORITY_WORLDS = {
     "even classes": {"tastes": "none"},
     "threads with tastes": {},
@@ -183,7 +187,10 @@ def measure_tables(n_trials, n_jobs):
 def rejection_tables(n_jobs):
     header("world", "rejected, nobody copies", "rejected, 30% copy")
     for name, world in TEST_WORLDS.items():
-        size, power = rejected(world, 0, 200, n_jobs), rejected(world, 0.3, 50, n_jobs)
+        size, power = (
+            rejected(world, 0, NULL_LOGS.get(name, 200), n_jobs),
+            rejected(world, 0.3, 50, n_jobs),
+        )
         row(name, percent(size), percent(power))
     header("world", "rejected, 70% follow the majority")
     for name, world in MAJORITY_WORLDS.items():

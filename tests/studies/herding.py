@@ -16,6 +16,9 @@ NOBODY_COPIES = {
     "tied times, five at once": ({"tie_size": 5}, "question"),
     "all three": ({"base_rates": (0.7, 0.2, 0.1), "taste_spread": 1.0, "tie_size": 5}, "thread"),
 }
+POWER_LOGS = {
+    (*cell, "question"): 1000 for cell in [("local", 0.1), ("global", 0.02), ("global", 0.05)]
+}
 SHAPE = {"n_threads": 40, "n_events": 30}
 
 
@@ -95,12 +98,19 @@ def classifier(n_jobs=-1):
 def main():
     header("nobody copies", "rejected at 5%")
     for name in NOBODY_COPIES:
-        row(name, percent(size(name, 200, -1, FRESH_SEED)))
+        row(name, percent(size(name, 1000, -1, FRESH_SEED)))
     header("model", "copying", "power, shared baseline", "power, each thread alone")
     for model, levels in LEVELS.items():
         for copying in levels:
             powers = [
-                power(model, copying, baseline, 200, -1, FRESH_SEED)
+                power(
+                    model,
+                    copying,
+                    baseline,
+                    POWER_LOGS.get((model, copying, baseline), 200),
+                    -1,
+                    FRESH_SEED,
+                )
                 for baseline in ("question", "thread")
             ]
             row(model, copying, *map(percent, powers))
