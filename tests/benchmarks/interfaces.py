@@ -83,6 +83,7 @@ def feed_calls(n_rows):
     rng = np.random.default_rng(0)
     export = X.melt(["post", "age"], feed.impressions).sort_values("post")[:n_rows]
     export = export.assign(text=export["post"] % 20, ad=export["post"] % 1000)
+    export = export.rename(columns={"post": "id"})
     export["clicks"] = rng.binomial(export["value"], 0.01)
     by_bin = {"bins": "variable", "impressions": "value"}
     written = [" ".join(f"w{i}" for i in own) for own in rng.integers(300, size=(n_posts, 8))]
@@ -112,9 +113,9 @@ def feed_calls(n_rows):
         "`predict_interval`": lambda: model.predict_interval(X),
         "`effects`": model.effects,
         "`GridSearchCV` over knots, 6 fits": lambda: search.fit(X, likes, groups=X["post"]),
-        "`pivot_bins`": lambda: pivot_bins(export, post=["post", "age"], **by_bin),
+        "`pivot_bins`": lambda: pivot_bins(export, post=["id", "age"], **by_bin),
         "`tidy_export`": lambda: tidy_export(
-            export, post=["post", "age"], outcomes="clicks", **by_bin
+            export, post=["id", "age"], outcomes="clicks", **by_bin
         ),
         "`rank_content`, 20 texts": lambda: rank_content(
             export, "text", outcome="clicks", post="ad", **by_bin
