@@ -11,7 +11,7 @@ from skherd._base.typing import Array
 from skherd._dask.parts import DaskParts, Workspace
 
 POSITION = "skherd: position"
-_TARGET = "skherd: target"
+TARGET = "skherd: target"
 ROW_BITS = 32
 
 
@@ -66,28 +66,25 @@ def whole_groups(
     """
     columns = list(together)
 
-    def count(part: pd.DataFrame) -> pd.Series:
-        return group_keys(part, columns)
-
     narrow = DaskParts[pd.DataFrame](frame[columns or frame.columns[:1]].to_delayed(), workspace)
-    sizes = narrow.collect(lambda part: count(part).value_counts(sort=False))
+    sizes = narrow.collect(lambda part: group_keys(part, columns).value_counts(sort=False))
     every = pd.concat(sizes).index
     spanning = every[every.duplicated()].unique() if columns else every[:0]
     n_moved = [int(own[own.index.isin(spanning)].sum()) for own in sizes]
     n_parts = ceil(sum(n_moved) / max(np.mean([own.sum() for own in sizes]), 1))
 
     def with_targets(part: pd.DataFrame) -> pd.DataFrame:
-        key = count(part)
+        key = group_keys(part, columns)
         targets = np.where(key.isin(spanning), (key.to_numpy() >> 33).astype(np.int32), -1)
-        return part.assign(**{_TARGET: targets})
+        return part.assign(**{TARGET: targets})
 
     marked = frame.map_partitions(with_targets, enforce_metadata=False) if n_parts else frame
-    staying = rows_where(marked, lambda part: part[_TARGET] < 0) if n_parts else frame
+    staying = rows_where(marked, lambda part: part[TARGET] < 0) if n_parts else frame
     tasks = staying.to_delayed()
     tasks = [tasks[i] for i, own in enumerate(sizes) if own.sum() > n_moved[i]]
     if n_parts:
-        moved = rows_where(marked, lambda part: part[_TARGET] >= 0)
-        moved = moved.shuffle(_TARGET, npartitions=n_parts)
+        moved = rows_where(marked, lambda part: part[TARGET] >= 0)
+        moved = moved.shuffle(TARGET, npartitions=n_parts)
         kept = DaskParts[pd.DataFrame](moved.to_delayed(), workspace).keep()
         tasks += [task for task, size in zip(kept.items, kept.collect(len), strict=True) if size]
     if not tasks:

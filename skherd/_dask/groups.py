@@ -13,11 +13,10 @@ import numpy as np
 import pandas as pd
 
 from skherd._base.typing import Array
-from skherd._dask.frames import POSITION, ROW_BITS, group_keys, with_positions
+from skherd._dask.frames import POSITION, ROW_BITS, TARGET, group_keys, with_positions
 
 # Dask joins Parquet files when it reads only some of their columns, which changes the partitions.
 UNJOINED = {"optimization.tune.active": False}
-_TARGET = "skherd: target"
 
 
 def map_groups(
@@ -44,7 +43,7 @@ def map_groups(
         own = rows[is_own]
         values = function(own, rows[~is_own]) if len(own) else np.empty((0, len(columns)))
         position = own[POSITION].to_numpy()
-        extra = {POSITION: position, _TARGET: position >> ROW_BITS}
+        extra = {POSITION: position, TARGET: position >> ROW_BITS}
         return pd.DataFrame(values, columns=columns).assign(**extra)
 
     def keys(parked: pd.Series) -> pd.Series:
@@ -54,7 +53,7 @@ def map_groups(
         part = parked.item().load()[[*used, POSITION]]
         key = group_keys(part, together)
         target = (key.to_numpy() >> 33).astype(np.int32)
-        return part.assign(**{_TARGET: target})[key.isin(spanning.index).to_numpy()]
+        return part.assign(**{TARGET: target})[key.isin(spanning.index).to_numpy()]
 
     def assemble(part: pd.DataFrame, values: Array) -> pd.DataFrame:
         result = pd.DataFrame(values, part.index, columns, copy=False)
@@ -78,11 +77,11 @@ def map_groups(
     counts = every.map_partitions(keys, meta=(None, np.uint64)).value_counts(
         sort=False, split_out=1
     )
-    meta = empty[used].assign(**{POSITION: np.int64(0), _TARGET: np.int32(0)})
+    meta = empty[used].assign(**{POSITION: np.int64(0), TARGET: np.int32(0)})
     moved = every.map_partitions(leaving, counts[counts > 1], meta=meta, **settings)
-    results = moved.shuffle(_TARGET, ignore_index=True).map_partitions(apply, meta=apply(meta))
+    results = moved.shuffle(TARGET, ignore_index=True).map_partitions(apply, meta=apply(meta))
     homes = [*range(own.npartitions), own.npartitions]
-    returned = results.set_index(_TARGET, divisions=homes).clear_divisions()
+    returned = results.set_index(TARGET, divisions=homes).clear_divisions()
     meta = assemble(empty, np.empty((0, len(columns))))
     return own.map_partitions(finish, returned, meta=meta, **settings)
 

@@ -1,7 +1,7 @@
 """What all estimators do: check parameters and columns, and leave nothing of a failed fit."""
 
 import math
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterator
 from contextlib import contextmanager
 from numbers import Integral, Real
 from typing import Any
@@ -38,6 +38,11 @@ def check_columns(estimator: Any, X: Any, *, reset: bool = True) -> None:
         # Which other frames scikit-learn can read names from depends on both their versions.
         X = pd.DataFrame(columns=nw.from_native(X).columns)
     validate_data(estimator, X, reset=reset, skip_check_array=True)
+
+
+def column_names(estimator: Any) -> list[Hashable]:
+    """Return the names of the columns seen in ``fit``, or else their positions."""
+    return list(getattr(estimator, "feature_names_in_", range(estimator.n_features_in_)))
 
 
 def read_as_fitted(estimator: Any, X: Any, needed: Collection[int] | None = None) -> Table:

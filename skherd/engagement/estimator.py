@@ -21,6 +21,7 @@ from skherd._tables.fitting import (
     check_level,
     check_number,
     check_option,
+    column_names,
     fitting,
     for_each_row,
     read_as_fitted,
@@ -368,7 +369,7 @@ class SelectionCorrectedEngagement(RegressorMixin, BaseEstimator):
             impressions, beneath the outcome where there are several.
         """
         check_is_fitted(self)
-        layout, names = self.result_.layout, self._column_names()
+        layout, names = self.result_.layout, column_names(self)
         bins = [term_name(names[i]) for i in layout.impressions]
         return tables.bin_rates(self.result_, ["all"] if layout.exposure == "pooled" else bins)
 
@@ -412,7 +413,7 @@ class SelectionCorrectedEngagement(RegressorMixin, BaseEstimator):
         return Forecaster(self.result_, self.first_stage_, self.vectorizer_, self.n_jobs)
 
     def _read(self, X: TableLike, *, rates_only: bool = False) -> Table:
-        needed = self._forecaster.needed(self._column_names(), rates_only=rates_only)
+        needed = self._forecaster.needed(column_names(self), rates_only=rates_only)
         return read_as_fitted(self, X, needed)
 
     def _outcome_columns(self) -> pd.Index | None:
@@ -427,7 +428,7 @@ class SelectionCorrectedEngagement(RegressorMixin, BaseEstimator):
         check_number("bin_alpha", self.bin_alpha, other=["auto"])
 
     def _store(self, result: EngagementFit) -> None:
-        self.result_, names, outcomes = result, self._column_names(), result.outcomes
+        self.result_, names, outcomes = result, column_names(self), result.outcomes
         self.coef_ = self._shaped(np.array([own.effects.coef for own in outcomes]))
         self.intercept_ = self._shaped(np.array([own.predictor.intercept for own in outcomes]))
         self.dispersion_ = self._shaped(np.array([own.dispersion for own in outcomes]))
@@ -436,9 +437,6 @@ class SelectionCorrectedEngagement(RegressorMixin, BaseEstimator):
         self.reach_coef_ = None if result.reach is None else result.reach.effects.coef
         self.reference_ = result.layout.content.references(names)
         self.controls_ = [names[control.position] for control in result.layout.controls]
-
-    def _column_names(self) -> list[Hashable]:
-        return list(getattr(self, "feature_names_in_", range(self.n_features_in_)))
 
     def _shaped(self, by_outcome: Array) -> Array:
         return by_outcome[0] if self.result_.layout.is_flat else by_outcome

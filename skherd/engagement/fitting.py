@@ -13,7 +13,7 @@ from skherd._base.parts import Parts
 from skherd._base.typing import Array
 from skherd._core.design import Design
 from skherd._core.ridge import count_terms
-from skherd._tables.clusters import Clusters
+from skherd._tables.clusters import Clusters, row_copies
 from skherd._tables.sample import Sample
 from skherd._tables.source import Source
 from skherd.engagement import inputs
@@ -201,7 +201,7 @@ def _with_luck(
     def count_posts(part: EncodedRows) -> float:
         if part.post is not None:
             return part.post.max() + 1
-        return len(part.exposure.total) if part.weights is None else part.weights.clip(1).sum()
+        return len(part.exposure.total) if part.weights is None else row_copies(part.weights).sum()
 
     found = np.hstack(parts.collect(compare, problem.rows, *map(attrgetter("rates"), fits)))
     n_posts, outcomes = problem.rows.sum(count_posts), []

@@ -21,6 +21,7 @@ from skherd._base.threads import single_threaded_blas
 from skherd._base.typing import Array, ColumnSpec, Seed, TableLike
 from skherd._tables.fitting import (
     check_columns,
+    check_level,
     check_number,
     check_option,
     fitting,
@@ -177,8 +178,7 @@ class BassRegressor(RegressorMixin, BaseEstimator):
             and ``ci_high``.
         """
         check_is_fitted(self)
-        if not 0 < level < 1:
-            raise ValueError(f"level must lie between 0 and 1, not {level!r}.")
+        check_level("level", level)
         present, rng = read_present(self.result_, Table(steps), until), as_generator(random_state)
         n_draws = int(np.clip(3e5 / len(present.threads), 30 / (1 - level), 400 / (1 - level)))
         ranks = (np.array([0.5, (1 - level) / 2, (1 + level) / 2]) * n_draws).astype(int)

@@ -2,7 +2,6 @@
 
 import copy
 import warnings
-from collections.abc import Hashable, Sequence
 from functools import partial
 from typing import Any, Self
 
@@ -22,6 +21,7 @@ from skherd._tables.fitting import (
     check_columns,
     check_number,
     check_option,
+    column_names,
     fitting,
     for_each_row,
     read_as_fitted,
@@ -317,7 +317,7 @@ def roles_of(stage: EdgeRankRegressor, table: Table) -> FirstStageRoles:
     """Find the roles' columns: by name in another table, once fitted."""
     if not hasattr(stage, "result_"):
         return find_roles(table, stage.get_params())
-    names = _column_names(stage)
+    names = column_names(stage)
     specs = {
         role: None if found is None else [names[i] for i in np.atleast_1d(found)]
         for role, found in stage.result_.layout.roles._asdict().items()
@@ -383,15 +383,11 @@ def _settings(stage: EdgeRankRegressor) -> BinSettings:
 
 
 def _store(stage: EdgeRankRegressor, result: FirstStageFit) -> None:
-    stage.result_, names = result, _column_names(stage)
+    stage.result_, names = result, column_names(stage)
     stage.gcv_, stage.edf_, stage.r2_, stage.smoothing_, stage.theta_ = np.transpose(
         [(fit.gcv, fit.edf, fit.r2, fit.smoothing, fit.theta) for fit in result.bins]
     )
     stage.reference_ = {names[i]: level for i, level in result.layout.reference_levels().items()}
-
-
-def _column_names(stage: EdgeRankRegressor) -> Sequence[Hashable]:
-    return getattr(stage, "feature_names_in_", range(stage.n_features_in_))
 
 
 def _warn_of_failures(result: FirstStageFit, data: WithinPages, page: ColumnSpec) -> None:
