@@ -14,29 +14,21 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _controller = cache(ThreadpoolController)
-_lock = threading.Lock()
-_limit = ExitStack()
-_holders = 0
+_limit_is_held = threading.Lock()
 
 
 @contextmanager
 def single_threaded_blas() -> Iterator[None]:
     """Hold BLAS to one thread, which also makes its sums repeat exactly.
 
-    The limit is process-wide, so only the last thread to leave lifts it.
+    The limit is process-wide, and threadpoolctl lets only the thread that set it lift it. Other
+    threads leave it alone, so whoever starts a pool of threads must hold it around the pool.
     """
-    global _holders
-    with _lock:
-        if _holders == 0:
-            _limit.enter_context(_controller().limit(limits=1, user_api="blas"))
-        _holders += 1
-    try:
+    with ExitStack() as stack:
+        if _limit_is_held.acquire(blocking=False):
+            stack.callback(_limit_is_held.release)
+            stack.enter_context(_controller().limit(limits=1, user_api="blas"))
         yield
-    finally:
-        with _lock:
-            _holders -= 1
-            if _holders == 0:
-                _limit.close()
 
 
 def threads_for(n_rows: int, n_jobs: int | None) -> int | None:

@@ -44,7 +44,8 @@ def run_replicates(
                 yield delayed(_run_chunk)(shared, entropy, chunk.tolist())
                 bar.update(len(chunk))
 
-        results = Parallel(n_jobs, prefer=prefer, batch_size=1)(tasks())
+        with single_threaded_blas():
+            results = Parallel(n_jobs, prefer=prefer, batch_size=1)(tasks())
     return [result for chunk in results for result in chunk]
 
 

@@ -1,8 +1,11 @@
+import itertools
 import os
 import signal
 import subprocess
 import sys
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pandas as pd
@@ -187,6 +190,30 @@ def test_workers_hold_blas_to_one_thread(log, backend):
         )
     assert (result.samples == 1).all(axis=None)
     assert blas_threads(None) == before
+
+
+def test_blas_gets_its_threads_back_when_the_first_of_two_callers_leaves_first(log):
+    before = blas_threads(None)
+    first_inside, second_inside, first_left = (threading.Event() for _ in range(3))
+
+    def call(inside, wait_for):
+        def statistic(_):
+            if next(calls) > 0:  # the first call is on the original fit
+                inside.set()
+                assert wait_for.wait(60)
+            return 0
+
+        calls = itertools.count()
+        run(HerdingClassifier(), counted(log), log["choice"], statistic=statistic, n_resamples=2)
+
+    with ThreadPoolExecutor(2) as pool:
+        first = pool.submit(call, first_inside, second_inside)
+        assert first_inside.wait(60)
+        second = pool.submit(call, second_inside, first_left)
+        first.result()
+        first_left.set()
+        second.result()
+        assert blas_threads(None) == before
 
 
 @pytest.mark.parametrize(("progress", "shown"), [("auto", False), (False, False), (True, True)])
