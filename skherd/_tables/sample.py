@@ -1,9 +1,11 @@
 """The arguments of ``fit`` and ``score``, lined up and without the rows that have no weight."""
 
+import warnings
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from sklearn.exceptions import DataConversionWarning
 
 from skherd._base.typing import Array
 from skherd._tables.labels import read_labels
@@ -23,6 +25,15 @@ class Sample(NamedTuple):
     def counts(self) -> dict[Any, Array]:
         """Read each column of y as counts."""
         return {column.name: read_tallies(column) for column in self.y}
+
+    def only_y(self, meaning: str) -> pd.Series:
+        """Return y, which must be one column. ``meaning`` says what it holds."""
+        if len(self.y) > 1:
+            raise ValueError(f"y should be a 1d array of {meaning}, not {len(self.y)} columns.")
+        if not self.is_flat:
+            message = "A column-vector y was passed when a 1d array was expected. Use y.ravel()."
+            warnings.warn(message, DataConversionWarning, stacklevel=2)
+        return self.y[0]
 
     def all_weights(self) -> Array:
         """Return a weight for each row."""

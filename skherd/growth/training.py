@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from sklearn.exceptions import DataConversionWarning
 
 from skherd._base.groups import compact, stable_order
 from skherd._base.typing import Array
@@ -36,12 +35,7 @@ class GrowthTraining(NamedTuple):
 
 def read_arrivals(sample: Sample) -> Array:
     """Read y as one column of counts."""
-    if len(sample.y) > 1:
-        raise ValueError(f"y has {len(sample.y)} columns. Pass the steps' one column of arrivals.")
-    if not sample.is_flat:
-        message = "A column-vector y was passed when a 1d array was expected. It is read as one."
-        warnings.warn(message, DataConversionWarning, stacklevel=2)
-    return read_tallies(sample.y[0]).astype(float)
+    return read_tallies(sample.only_y("arrivals")).astype(float)
 
 
 def read_training(sample: Sample, spec: object) -> GrowthTraining:

@@ -32,7 +32,7 @@ from skherd._tables.sample import Sample, read_sample
 from skherd._tables.table import Table, is_dask
 from skherd._tables.terms import level_names, read_term
 from skherd.herding.covariates import RateDesign, build_design, warn_of_ids
-from skherd.herding.inputs import CountedChoices, choice_column, read_counted, warn_of_stray_columns
+from skherd.herding.inputs import CountedChoices, read_counted, warn_of_stray_columns
 from skherd.herding.intervals import find_intervals
 from skherd.herding.model import MODELS, States, collapse, probability
 from skherd.herding.pairing import own_and_total
@@ -223,7 +223,7 @@ class HerdingClassifier(ClassifierMixin, BaseEstimator):
             Higher is better. Accuracy would not move with a shared epsilon.
         """
         sample, fit = read_sample(self._read_new(X), y, sample_weight), self.result_
-        choice = match_labels(choice_column(sample), self.classes_, allow_new=True)
+        choice = match_labels(sample.only_y("choices"), self.classes_, allow_new=True)
         rates = fit.base_rates(sample.table)[choice, np.arange(len(choice))]
         base = np.where(choice < 0, fit.unseen_rate, rates)
         own, totals = own_and_total(sample.table, fit.counts, choice)

@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 from pandas.api.types import infer_dtype
-from sklearn.exceptions import DataConversionWarning
 
 from skherd._base.groups import ratio
 from skherd._base.typing import Array
@@ -39,7 +38,7 @@ def read_counted(
 
     A part of the rows is not asked whether y was recoded, since other parts might disagree.
     """
-    table, y = sample.table, choice_column(sample)
+    table, y = sample.table, sample.only_y("choices")
     choices = _read_choices(y, np.inf if is_part else len(y))
     positions = [i for i in range(len(table.names)) if i not in covariates]
     for column in map(table.column, positions):
@@ -58,16 +57,6 @@ def read_counted(
     ):
         unclaimed[k] = ratio(read_counts(table.column(positions[k])), totals).sum()
     return CountedChoices(known, positions, choice, own, totals, unclaimed)
-
-
-def choice_column(sample: Sample) -> pd.Series:
-    """Return y, which must be one column."""
-    if len(sample.y) > 1:
-        raise ValueError(f"y should be a 1d array of choices, and it has {len(sample.y)} columns.")
-    if not sample.is_flat:
-        message = "A column-vector y was passed when a 1d array was expected. Use y.ravel()."
-        warnings.warn(message, DataConversionWarning, stacklevel=4)
-    return sample.y[0]
 
 
 def _read_choices(y: pd.Series, n_rows: float) -> Labels:
