@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy import sparse
-from scipy.optimize import approx_fprime
+from scipy.optimize import approx_fprime, minimize
 
 from skherd._base.parts import Parts
 from skherd._core import sparse_solvers
 from skherd._core.design import Columns, build_design
-from skherd._core.newton import maximise
+from skherd._core.newton import PlainPoint, SolveWith, maximise
 from skherd._core.objective import Objective, Part
 from skherd._core.system import Penalty
 from skherd._tables.terms import Term
@@ -87,3 +87,21 @@ def test_conjugate_gradients_that_do_not_converge_are_a_failure(monkeypatch):
     monkeypatch.setattr(sparse_solvers, "cg", lambda _, vector, **__: (vector, 1))
     with pytest.raises(ValueError, match="did not converge. Drop a control"):
         information.solve(gradient)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_bounded_maximum_is_scipys(seed):
+    rng = np.random.default_rng(seed)
+    X, y = rng.normal(size=(40, 4)) + rng.normal(size=(40, 1)), rng.poisson(2, 40)
+    low, high = np.array([0, 0.1, -np.inf, -np.inf]), np.array([np.inf, 0.2, -0.1, np.inf])
+
+    def poisson(coef, with_information=False):
+        mean = np.exp(X @ coef)
+        system = SolveWith(np.linalg.inv(X.T * mean @ X).dot) if with_information else None
+        return PlainPoint(y @ X @ coef - mean.sum(), (y - mean) @ X, system)
+
+    start = np.zeros(4).clip(low, high)
+    found = maximise(poisson, start, 1e-8, bounds=(low, high))
+    expected = minimize(lambda x: -poisson(x).value, start, bounds=np.c_[low, high], tol=1e-13)
+    assert found.converged
+    assert_allclose(found.coef, expected.x, atol=1e-5)

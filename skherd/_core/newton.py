@@ -6,9 +6,11 @@ coefficients stay near, with L-BFGS updates for what it misses (Nocedal and Wrig
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Generic, NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
+from scipy.optimize import lsq_linear
 
 from skherd._base.typing import Array
 
@@ -49,6 +51,20 @@ class Point(Protocol[Solver_co]):
 PointType = TypeVar("PointType", bound=Point)
 
 
+class PlainPoint(NamedTuple, Generic[SolverType]):
+    """A point that holds no more than `Point` asks for."""
+
+    value: float
+    gradient: Array
+    system: SolverType | None
+
+
+class SolveWith(NamedTuple):
+    """A function that multiplies by the inverse information, as a `Solver`."""
+
+    solve: Callable[[Array], Array]
+
+
 @dataclass(frozen=True)
 class SolvedPoint:
     """A point that comes with its Newton step, where that costs little more than its value."""
@@ -84,22 +100,29 @@ def maximise(
     sizes: Array | float = 1.0,
     borrowed: SolverType | None = None,
     bend: Callable[[Array, SolverType], Array] = lambda step, _: step,
+    bounds: tuple[Array, Array] | None = None,
+    least_gain: float = 1e-14,
 ) -> Optimum[PointType, SolverType]:
     """Climb until a step would move no term by more than ``tolerance``, then take that step.
 
     ``objective`` takes coefficients, and whether the information is wanted. ``sizes`` says how far
     a unit of each coefficient moves its term. ``borrowed`` is information from similar data, to
-    start with. ``bend`` curves each step, for an objective with a curved ridge.
+    start with. ``bend`` curves each step, for an objective with a curved ridge. ``bounds`` are the
+    coefficients' lowest and highest values, of which few may be finite. The search also ends at a
+    step whose squared length in standard errors is below ``least_gain``.
     """
     point = objective(coef, borrowed is None)
     system, anchor = borrowed or point.system, coef
     assert system is not None
     updates: list[tuple[Array, Array]] = []
     for _ in range(MAX_ITERATIONS):
-        direction = _updated_step(system, updates, point.gradient)
+        solve = partial(_updated_step, system, updates)
+        direction = solve(point.gradient)
+        if bounds is not None:
+            direction = _bounded_step(solve, direction, bounds[0] - coef, bounds[1] - coef)
         distance, gain = np.max(np.abs(direction) * sizes, initial=0), direction @ point.gradient
         # The gain vanishes first where the maximum is at infinity.
-        if distance < tolerance or abs(gain) < 1e-14 + 1e-20 * abs(point.value):
+        if distance < tolerance or abs(gain) < least_gain + 1e-20 * abs(point.value):
             return Optimum(coef + direction, point, system, True)
         direction /= max(1, distance / _LARGEST_STEP)
         drift = np.max(np.abs(coef + direction - anchor) * sizes)
@@ -133,3 +156,19 @@ def _updated_step(system: Solver, updates: list[tuple[Array, Array]], gradient: 
     along = step @ gradient / (step @ change)
     rest = _updated_step(system, updates[:-1], gradient - along * change)
     return rest + (along - change @ rest / (step @ change)) * step
+
+
+def _bounded_step(solve: Callable[[Array], Array], step: Array, low: Array, high: Array) -> Array:
+    """Return the step within bounds that gains most in the quadratic approximation.
+
+    With ``C`` the inverse information, moving the bounded coefficients ``b`` by ``d`` off the free
+    step loses ``d' C_bb^-1 d / 2``, if the others follow by ``C_.b C_bb^-1 d``.
+    """
+    if not ((step < low) | (high < step)).any():
+        return step
+    held = np.flatnonzero(np.isfinite(low) | np.isfinite(high))
+    columns = np.column_stack([solve(np.eye(1, len(step), j)[0]) for j in held.tolist()])
+    root = np.linalg.inv(np.linalg.cholesky(columns[held]))
+    room = (low - step)[held], (high - step)[held]
+    move = lsq_linear(root, np.zeros(len(held)), room, method="bvls").x
+    return (step + columns @ (root @ move @ root)).clip(low, high)

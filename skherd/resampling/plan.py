@@ -25,8 +25,8 @@ class Plan(NamedTuple):
         Degrees of freedom of each of the estimator's statistics, where clusters are uneven.
     unmeasurable : ndarray or bool
         Marks those that rest on one cluster. Their samples vary far less than they should.
-    bounds : tuple of float
-        The range that those statistics lie in.
+    bounds : tuple of float or ndarray
+        The lowest and highest values of those statistics, for all or for each.
     move : callable or None
         Takes other values for those statistics, and returns a copy of the fit that has them, with
         the fit of a typical row unchanged. It shows which terms a caller's statistic depends on.
@@ -43,7 +43,7 @@ class Plan(NamedTuple):
     clusters: Array | None
     dof: Array | float = np.inf
     unmeasurable: Array | bool = False
-    bounds: tuple[float, float] = (-np.inf, np.inf)
+    bounds: tuple[Array | float, Array | float] = (-np.inf, np.inf)
     move: Callable[[Array], "Resamplable"] | None = None
     bias: Array | float = 0.0
     crossed: Array | None = None

@@ -37,7 +37,7 @@ class BootstrapResult:
     confidence_level: float
     _dof: Array | float = field(repr=False)
     _unmeasurable: Array | bool = field(repr=False)
-    _bounds: tuple[float, float] = field(repr=False)
+    _bounds: tuple[Array | float, Array | float] = field(repr=False)
     _bias: Array | float = field(default=0.0, repr=False)
 
     @property
@@ -49,8 +49,9 @@ class BootstrapResult:
         """Return each statistic with its standard error, interval and p-value.
 
         Percentile intervals cover too little when clusters are few or uneven, so these are t
-        intervals on the effective number of clusters. Shares, which are skewed near 0 and 1, get
-        percentile intervals, widened by the same factor. A warning says why an error is infinite.
+        intervals on the effective number of clusters. Shares and rates, which are skewed near their
+        bounds, get percentile intervals, widened by the same factor and cut off at those bounds. A
+        warning says why an error is infinite.
 
         Returns
         -------
@@ -77,14 +78,17 @@ class BootstrapResult:
             is_infinite |= marks
         std_err[is_infinite] = np.inf
         columns = t_columns(np.where(is_unknown, 0, coef), std_err, dof, level, self._bias)
-        if np.isfinite(self._bounds).any():
-            tail = (1 - level) / 2
-            widening = few_clusters * stdtrit(dof, tail) / ndtri(tail)
-            ends = self.samples.quantile([tail, 1 - tail]).to_numpy()
-            columns[:, 2:4] = np.clip(coef + widening * (ends - coef), *self._bounds).T
-            columns[:, 4] = (1 + (self.samples <= 0).sum()) / (1 + self.samples.count())
+        bounds = np.column_stack(np.broadcast_arrays(*self._bounds, coef)[:2])
+        if (has_bound := np.isfinite(bounds).any(axis=1) & ~is_infinite).any():
+            tail, samples = (1 - level) / 2, self.samples.loc[:, has_bound]
+            widening = few_clusters * stdtrit(dof, tail) / ndtri(tail) * np.ones(len(coef))
+            # Interpolating towards an infinite sample would give NaN.
+            ends = samples.clip(-1e300, 1e300).quantile([tail, 1 - tail]).to_numpy()
+            ends = coef[has_bound] + widening[has_bound] * (ends - coef[has_bound])
+            columns[has_bound, 2:4] = ends.clip(*bounds[has_bound].T).T
+            columns[has_bound, 4] = (1 + (samples <= 0).sum()) / (1 + samples.count())
         columns[:, 0], columns[is_unknown, 4] = coef, np.nan
-        columns[is_infinite, 2:4] = self._bounds
+        columns[is_infinite, 2:4] = bounds[is_infinite]
         return summary_table(columns, self.estimate.index)
 
 
