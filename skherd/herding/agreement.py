@@ -8,11 +8,10 @@ numbers, agreement is the sum of z * (mean of the seen z), with z standardised i
 and the side is the sign of z.
 """
 
-from collections import defaultdict
-from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
-from scipy.special import expit
+from scipy.special import expit, logit
 
 from skherd._base.groups import (
     distinct_rows,
@@ -26,20 +25,24 @@ from skherd._base.groups import (
 )
 from skherd._base.typing import Array
 from skherd.herding.counts import Log, Packing, count_alike, find_visible, sort_log
-from skherd.herding.pooling import IN_MEMORY
-from skherd.herding.shared import (
-    MAX_COLUMNS,
-    Curve,
-    SharedShifts,
-    Strata,
-    ThreadCells,
-    periods,
-    position_bins,
-)
+from skherd.herding.shared import MAX_COLUMNS, Strata
+from skherd.herding.trends import Outcome, find_factors, fit_trends
 
-_N_STAGES = 10
-_MAX_STEPS = 6
 _N_DEALS = 12
+_DEALS_ERROR = 0.2  # they miss up to this share of a steep trend's effect, however large the log
+
+
+class Observed(NamedTuple):
+    """The statistics of the observed order. A trend may leave up to ``doubt`` in the majority.
+
+    ``widening`` is the agreement's standard deviation over that of the permutations. A thread's
+    first events weigh most, and a trend may make them more or less varied than others.
+    """
+
+    agreement: float
+    majority: float
+    widening: float = 1.0
+    doubt: float = 0.0
 
 
 class Agreement:
@@ -63,21 +66,18 @@ class Agreement:
         self.n_classes = n_classes
         self.choice = log.choice.take(examples).astype(np.min_scalar_type(self.n_classes))
         owner, count = self.baselines.of_event.take(examples), np.bincount(self.options)
-        first = np.flatnonzero(run_starts(owner))
-
-        def greatest(of_options: Array) -> Array:
-            return np.maximum.reduceat(of_options, first).take(owner)
-
         self.inverse_rate, self.z = self.baselines.size.take(owner) / count, None
         if values is None:
+            greatest = self.baselines._replace(of_event=owner).greatest
             is_top = count == greatest(count)
             self.side = np.where(is_top, 1.0, -1.0 * (count == greatest(count * ~is_top)))
         else:
             # Starting from a number of the baseline keeps equal numbers' spread at exactly zero.
-            number = values.take(self.choice)
-            self.number = ratio(number - greatest(number), np.ptp(values)).take(self.options)
+            number = values.take(log.choice)
+            self.number = ratio(number - self.baselines.greatest(number), np.ptp(values))
             self.z = self._standardise(self.number).take(examples)
             self.side = np.sign(self.z.round(9))
+        first = np.flatnonzero(run_starts(owner))
         self.shuffle = _Shuffle(self.options, self.baselines.of_event, first)
 
     def __call__(self, rng: np.random.Generator) -> tuple[float, float]:
@@ -104,124 +104,104 @@ class Agreement:
         centred = self.baselines.centre(y)
         return ratio(centred, np.sqrt(self.baselines.mean(centred**2)))
 
-    def observed(self) -> tuple[float, float, float]:
-        """Return the statistics of the observed order, less the shifts that threads share.
+    def observed(self) -> Observed:
+        """Return the statistics of the observed order, less the trends that threads share.
 
         The residuals get back the spread of the choices in their baseline, so that shuffling the
-        choices stands for shuffling the residuals. With no shift, they are the choices.
-
-        The third value is the agreement's standard deviation over that of the permutations. A
-        thread's first events weigh most, and a shift may make them more or less varied than others.
+        choices stands for shuffling the residuals. With no trend, they are the choices.
         """
         agreement, majority = self._of(self.options)
-        shifts, side = self._shifts(), self.side.take(self.options)
-        if shifts is None:
-            return agreement, majority, 1.0
-        side_shift, variances = np.zeros(len(side)), np.zeros(2)
-        for (y, taste), shift in zip(self._columns(), shifts, strict=True):
-            weight = ratio(np.ones(1), taste)
-            of_residuals, of_events = self._of_residuals(y, shift, weight)
-            agreement += of_residuals - self._with_seen(y, weight)
-            variances += [
-                self._with_seen(variance, weight**2 * self.per_seen)
-                for variance in (of_events, self.baselines.mean(of_events))
-            ]
-            side_shift += self.baselines.mean(y * side) * weight * shift
-        majority = self._majority(self._less(side, side_shift))
-        spread = np.sqrt(variances[0] / variances[1]) if variances.all() else 1.0
-        return agreement, majority - self._majority_bias(side, side_shift), float(spread)
+        log, baselines, is_number = self.log, self.baselines, self.z is not None
+        if log.group[0] == log.group[-1]:
+            return Observed(agreement, majority)
+        outcomes, factors = self._outcomes(), list(find_factors(log, baselines))
+        if not fit_trends(outcomes, factors, baselines, lone=is_number):
+            return Observed(agreement, majority)
+        gain, with_trend, without = np.sum([self._of_residuals(own) for own in outcomes], axis=0)
+        side = self.side.take(self.options)
+        sides = Outcome.of_numbers(side, baselines)
+        if is_number:
+            fit_trends([sides], factors, baselines, lone=True)
+        for own in [] if is_number else outcomes:
+            own_side = ratio(baselines.mean(own.y * side), baselines.mean(own.y))
+            sides.place += ratio(own_side * baselines.centre(own.expected), sides.span)
+        spread = np.sqrt(with_trend / without) if with_trend and without else 1.0
+        majority, doubt = self._majority_beyond(side, sides)
+        return Observed(agreement + gain, majority, spread, doubt)
 
-    def _majority_bias(self, side: Array, shift: Array) -> float:
-        """Return what the majority statistic of residuals gains from the shift alone.
+    def _outcomes(self) -> list[Outcome]:
+        """Return the numbers, or the commonest classes."""
+        if self.z is not None:
+            return [Outcome.of_numbers(self.number, self.baselines)]
+        counts = np.bincount(self.log.choice)
+        common = np.argsort(-counts, kind="stable")[: min(MAX_COLUMNS, np.count_nonzero(counts))]
+        chosen, one = (self.log.choice == k for k in common), np.ones(1)
+        return [Outcome(y, self.baselines.mean(y).astype(np.float32), one, one) for y in chosen]
 
-        No formula gives that, so the sides are dealt out again with the shift and without it, in
+    def _of_residuals(self, fit: Outcome) -> tuple[float, float, float]:
+        """Return what residuals add to the agreement, and its variance with the trend and without.
+
+        Let a trend shift an event's mean by s and its variance V by v. Given their baseline's
+        total, two of its n events covary by an extra -(v + v') / (n - 2) - v v' / (n V), which is
+        added back. The product fades out towards three events, where the sum alone is exact.
+        Shuffled numbers also keep their sum of squares, which gives a further
+        -(kurtosis - skew^2 - 1) s s' V / (n (V + mean of s^2)).
+        """
+        baselines, visible = self.baselines, self.visible
+        centred, shift = baselines.centre(fit.y), baselines.centre(fit.expected)
+        n, variance = baselines.size.take(baselines.of_event), baselines.mean(centred**2)
+        rate, squares = fit.y - centred, baselines.mean(shift**2)
+        weight = ratio(np.ones(1), rate if self.z is None else variance)
+        # A true shift explains its own square. A fitted one also takes some noise with it, much of
+        # it for a person in few threads, so what it explains is measured, over the whole log.
+        explains = ratio(dot(weight * shift, 2 * centred - shift), dot(weight * shift, shift))
+        scale = np.sqrt(ratio(variance, np.maximum(variance - explains * squares, variance / 2)))
+        # The two events of a pair agree as much in either order.
+        residual = np.where(n > 2, scale * (centred - shift), centred)
+        v = (n > 2) * variance * ratio(baselines.centre(fit.slope), baselines.mean(fit.slope))
+        single = v / np.maximum(n - 2, 1)
+        of_pairs = single * visible.size + visible.sum(single)
+        gain = self._with_seen(residual, weight) - self._with_seen(centred, weight)
+        gain += self._with_seen(v, weight * ratio(n - 3, n**2 * variance))
+        if self.z is None:  # a shift also meets the rates of other baselines that an event sees
+            of_pairs -= shift * (visible.sum(rate) - rate * visible.size)
+        else:
+            z = self.z.take(self.options)
+            tails = baselines.mean(z**4) - baselines.mean(z**3) ** 2 - 1
+            gain += self._with_seen(shift, (n > 2) * ratio(tails, n * (variance + squares)))
+        spreads = (self._with_seen(x, weight**2 * self.per_seen) for x in (variance + v, variance))
+        return gain + dot(weight * self.per_seen, of_pairs), next(spreads), next(spreads)
+
+    def _majority_beyond(self, side: Array, fit: Outcome) -> tuple[float, float]:
+        """Return the residuals' majority statistic less its gain from the trend, and its doubt.
+
+        No formula gives that, so the sides are dealt out again with the trend and without it, in
         the order of logistic noise (Pareto sampling). Raising an event's noise by one raises its
         expected side by half the mean distance between two sides of its baseline.
         """
-        baseline, size = self.baselines.of_event, self.baselines.size.take(self.baselines.of_event)
+        baselines, shift = self.baselines, self.baselines.centre(fit.expected)
+        baseline, size = baselines.of_event, baselines.size.take(baselines.of_event)
         order = np.lexsort([side, baseline])
         rank = unsort(np.arange(len(side)) - start_of_run(run_starts(baseline.take(order))), order)
-        push = ratio(shift, self.baselines.mean(side * (2 * rank + 1 - size)) / size)
+        distance, mean = baselines.mean(side * (2 * rank + 1 - size)) / size, baselines.mean(fit.y)
+        push = baselines.centre(logit(fit.place.clip(1e-6, 1 - 1e-6)))
+        push *= ratio(mean * (fit.span - mean), fit.span * distance)
         sides, rng, gains = side.take(order), np.random.default_rng(0), []
+        centre, deviation = baselines.mean(side), np.sqrt(baselines.mean((fit.y - mean) ** 2))
 
         def deal(key: Array) -> Array:
             return unsort(sides, np.argsort(baseline + expit(key / 4) / 2))
 
+        def of_residuals(residuals: Array) -> float:
+            return self._majority(centre + deviation * self._standardise(residuals))
+
         for _ in range(_N_DEALS):
             noise = rng.logistic(size=len(side))
             pushed, plain = deal(noise + push), deal(noise)
-            # Chances level off, so a large push moves the sides by less than the shift.
             moved = ratio(dot(pushed - plain, shift), dot(shift, shift)) * shift
-            gains.append(self._majority(self._less(pushed, moved)) - self._majority(plain))
-        return float(np.mean(gains))
-
-    def _of_residuals(self, y: Array, shift: Array, weight: Array) -> tuple[float, Array]:
-        """Return the agreement of ``y - shift``, on the shuffles' scale, and each event's variance.
-
-        A shift changes an event's variance by v = shift * third moment / variance, and a class's
-        by shift^2 less. Given their baseline's total, two of its n events then covary by an extra
-        -(v + v') / (n - 2) - v v' / (n * variance), which is added back. The product
-        fades out towards three events, where the sum alone is exact.
-        """
-        baselines, centred = self.baselines, self.baselines.centre(y)
-        shift, variance = baselines.centre(shift), baselines.mean(centred**2)
-        # A true shift explains its own square. A fitted one also takes some noise with it, much of
-        # it for a person in few threads, so what it explains is measured, over the whole log.
-        gain = ratio(dot(weight * shift, 2 * centred - shift), dot(weight * shift, shift))
-        left = np.maximum(variance - gain * baselines.mean(shift**2), variance / 2)
-        scale = np.sqrt(ratio(variance, left))
-        v = shift * ratio(baselines.mean(centred**3), variance)
-        if self.z is None:
-            v -= baselines.centre(shift**2)
-        n = baselines.size.take(baselines.of_event)
-        v, residual = scale * v, y - centred + scale * (centred - shift)
-        single = ratio(scale * v, np.maximum(n - 2, 0))
-        extra = dot(weight * self.per_seen, single * self.visible.size + self.visible.sum(single))
-        extra += self._with_seen(v, weight * ratio(np.maximum(n - 3, 0), n**2 * variance))
-        # The two events of a pair agree as much in either order.
-        agreement = self._with_seen(np.where(n > 2, residual, y), weight) + float(extra)
-        return agreement, np.maximum(variance + (n > 2) * scale * v, 0)
-
-    def _less(self, y: Array, shift: Array) -> Array:
-        mean = self.baselines.mean(y)
-        return mean + np.sqrt(self.baselines.mean((y - mean) ** 2)) * self._standardise(y - shift)
-
-    def _columns(self) -> Iterator[tuple[Array, Array]]:
-        """Yield the commonest classes and their rates in the baseline, or numbers and variances."""
-        if self.z is not None:
-            y = self.baselines.centre(self.number)
-            yield y, self.baselines.mean(y * y)
-            return
-        counts = np.bincount(self.log.choice)
-        for k in np.argsort(-counts, kind="stable")[: min(MAX_COLUMNS, np.count_nonzero(counts))]:
-            y = (self.log.choice == k).astype(float)
-            yield y, self.baselines.mean(y)
-
-    def _shifts(self) -> list[Array] | None:
-        """Return how far the shared shifts move each column, or ``None`` if there are none.
-
-        Where threads cover different levels, one step falls short, so each further step fits what
-        the last one left.
-        """
-        if self.log.group[0] == self.log.group[-1]:
-            return None
-        factors = list(_factors(self.log, self.baselines))
-        total: defaultdict[int, Array] = defaultdict(lambda: np.zeros(1, dtype=np.float32))
-        for _ in range(_MAX_STEPS):
-            step = SharedShifts(factors, self.baselines, lone=self.z is not None)
-            for k, (y, taste) in enumerate(self._columns()):
-                step.add(self.baselines.centre(y - total[k]), taste)
-            if self.z is None:
-                step.taste_sum[:] = 1  # the rarer classes count too, with no shift of their own
-            trust, mean_shift = step.solve()
-            if dot(trust, step.score) < 1:
-                break
-            for k, (y, taste) in enumerate(self._columns()):
-                # Leaving the thread out of a noisy shift errs as far one way as counting it errs
-                # the other way, so it counts by half.
-                shifts = step.propose(self.baselines.centre(y - total[k]), taste, own=0.5)
-                total[k] = (total[k] + taste * (dot(trust, shifts) - mean_shift)).astype(np.float32)
-        return list(total.values()) if total[0].any() else None
+            gains.append(of_residuals(pushed - moved) - self._majority(plain))
+        gain = float(np.mean(gains))
+        return of_residuals(side - shift) - gain, _DEALS_ERROR * abs(gain)
 
 
 def _rows_to_test(log: Log, baseline: Array) -> Array:
@@ -245,27 +225,6 @@ def _rows_to_test(log: Log, baseline: Array) -> Array:
     visit = visit.take(firsts)
     turn = np.arange(len(firsts)) - start_of_run(run_starts(visit))
     return rows.take(np.sort(firsts[turn == visit % np.bincount(visit).take(visit)]))
-
-
-def _factors(log: Log, baselines: Strata) -> Iterator[ThreadCells | Curve]:
-    """Yield each event's position, its stage of the thread, its age, its date and its person."""
-    earlier = find_visible(log, None)
-    # Many noisy levels earn only partial trust, which would leave a part of a smooth trend in.
-    rank = IN_MEMORY.ranks(earlier.size)
-    yield Curve(rank, log.group, baselines, len(rank), max_knots=3)
-    levels = [
-        position_bins(earlier.size),
-        _N_STAGES * earlier.size // np.bincount(log.group).take(log.group),
-    ]
-    if log.time is not None:
-        age = log.time - log.time.take(earlier.start)
-        levels.append(2 * _N_STAGES * IN_MEMORY.ranks(age) // len(age))
-        rank = IN_MEMORY.ranks(log.time)
-        yield Curve(rank, log.group, baselines, len(rank))
-        yield from periods(rank, log.group, len(rank))
-    if log.person is not None:
-        levels.append(log.person)
-    yield from (ThreadCells.cross(log.group, level) for level in levels)
 
 
 class _Shuffle:

@@ -144,9 +144,10 @@ def permute_log(
     null = run_replicates(
         statistics, n_resamples, n_jobs=n_jobs, random_state=random_state, prefer="threads"
     )
-    *observed, widening = statistics.observed()
+    *observed, widening, doubt = statistics.observed()
     agreement, majority = np.array([observed, *null]).T
     agreement[1:] += (widening - 1) * (agreement[1:] - agreement[1:].mean())
+    majority[0] -= np.clip(majority[0] - majority[1:].mean(), -doubt, doubt)
     # Equal statistics differ by rounding, as they are summed in different orders.
     rounding = 1e-10 * len(log.choice)
     extreme = _z_scores(agreement, rounding)

@@ -89,6 +89,12 @@ class Strata(NamedTuple):
         """Give each event the mean of its stratum."""
         return (self.pooled(np.bincount(self.of_event, values)) / self.size).take(self.of_event)
 
+    def greatest(self, values: Array) -> Array:
+        """Give each event the greatest value of its stratum, within this part."""
+        most = np.full(len(self.size), -np.inf)
+        np.maximum.at(most, self.of_event, values.astype(float))
+        return most.take(self.of_event)
+
     def centre(self, values: Array) -> Array:
         """Subtract the mean of each stratum."""
         return values - self.mean(values)

@@ -65,6 +65,23 @@ def test_a_shared_trend_stays_out_of_both_statistics_in_a_large_log(stars):
     assert abs(result.majority_z) < 3
 
 
+@pytest.mark.parametrize(
+    "world",
+    [
+        {"n_threads": 3000},
+        {"n_threads": 500, "length": 100},
+        {"n_threads": 500, "length": 100, "n_classes": 3},
+        {"n_threads": 500, "length": 100, "n_classes": 5, "stars": True},
+    ],
+    ids=str,
+)
+def test_a_steep_trend_in_a_large_log_is_not_taken_for_copying(world):
+    log = simulate(0, 0, trend=2, **world)
+    result = herding_test(**arguments(log, numeric="stars" in world, n_resamples=39))
+    assert -4 < (result.statistic - result.null_mean) / result.null_std < 3
+    assert abs(result.majority_z) < 3
+
+
 @pytest.mark.parametrize("world", [{"people": "crowd"}, {"trend": 1}, {"trend": -1}], ids=str)
 def test_where_nobody_copies_the_statistic_has_the_nulls_mean_and_spread(world):
     """This sees a wrong size on far fewer logs than counting rejections does."""

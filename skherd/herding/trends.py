@@ -1,0 +1,115 @@
+"""What the test for herding expects of each event, given the trends that threads share.
+
+An outcome y lies between the least and the greatest value of its baseline, which for a class are
+0 and 1. Its expected place q in that range follows a logit,
+
+    logit(q) = the baseline's intercept + the shifts of the event's position, date and person.
+"""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from skherd._base.groups import dot, ratio
+from skherd._base.typing import Array
+from skherd.herding.counts import Log, find_visible
+from skherd.herding.pooling import IN_MEMORY
+from skherd.herding.shared import Curve, SharedShifts, Strata, ThreadCells, periods, position_bins
+
+_N_STAGES = 10
+_MAX_STEPS = 8  # later ones only chase noise, which the stopping rule takes for a trend
+
+
+@dataclass
+class Outcome:
+    """A class's indicator, or a number, with its expected ``place`` in a range of width ``span``.
+
+    Its variance at that place is ``dispersion * span**2 * place * (1 - place)``.
+    """
+
+    y: Array
+    place: Array
+    span: Array
+    dispersion: Array
+
+    @classmethod
+    def of_numbers(cls, y: Array, baselines: Strata) -> "Outcome":
+        """Start from each baseline's mean, with y counted from its least value."""
+        y = y + baselines.greatest(-y)
+        mean, span = baselines.mean(y), baselines.greatest(y)
+        dispersion = ratio(baselines.mean((y - mean) ** 2), mean * (span - mean))
+        return cls(y, ratio(mean, span), span, dispersion)
+
+    @property
+    def expected(self) -> Array:
+        """Each event's expected y."""
+        return self.span * self.place.astype(float)
+
+    @property
+    def slope(self) -> Array:
+        """How fast that rises with the logit."""
+        return self.expected * (1 - self.place)
+
+
+def fit_trends(
+    outcomes: list[Outcome], factors: list[ThreadCells | Curve], baselines: Strata, *, lone: bool
+) -> bool:
+    """Move the classes, or a ``lone`` number, by Newton steps. Tell whether any trend was found."""
+
+    def residual_and_taste(own: Outcome) -> tuple[Array, Array]:
+        taste = own.dispersion * own.span * own.slope if lone else own.expected
+        return baselines.centre(own.y - own.expected), taste
+
+    def intercept_step(own: Outcome) -> Array:
+        gap = baselines.mean(own.y - own.expected)
+        return ratio(gap, baselines.mean(own.slope if lone else own.expected))
+
+    def move(log_odds: Iterable[Array]) -> None:
+        total = np.ones(len(baselines.of_event))
+        for own, change in zip(outcomes, log_odds, strict=True):
+            added = own.place * np.expm1(change.clip(-2, 2))
+            own.place += added
+            total += added
+        for own in outcomes:
+            own.place /= total
+
+    for n_taken in range(_MAX_STEPS):
+        step = SharedShifts(factors, baselines, lone=lone)
+        for own in outcomes:
+            step.add(*residual_and_taste(own))
+        # The rarer classes count too, with no shift of their own.
+        step.taste_sum = np.maximum(step.taste_sum, 1)
+        trust = step.solve()[0]
+        if dot(trust, step.score) < 1:
+            return n_taken > 0
+        # Leaving the thread out of a noisy shift errs as far one way as counting it errs the other
+        # way, so it counts by half.
+        move(
+            own.dispersion * own.span * dot(trust, step.propose(*residual_and_taste(own), own=0.5))
+            for own in outcomes
+        )
+        for _ in range(2):
+            move(map(intercept_step, outcomes))
+    return True
+
+
+def find_factors(log: Log, baselines: Strata) -> Iterator[ThreadCells | Curve]:
+    """Yield each event's position, its stage of the thread, its age, its date and its person."""
+    earlier = find_visible(log, None)
+    # Many noisy levels earn only partial trust, which would leave a part of a smooth trend in.
+    rank = IN_MEMORY.ranks(earlier.size)
+    yield Curve(rank, log.group, baselines, len(rank), max_knots=3)
+    levels = [
+        position_bins(earlier.size),
+        _N_STAGES * earlier.size // np.bincount(log.group).take(log.group),
+    ]
+    if log.time is not None:
+        age = log.time - log.time.take(earlier.start)
+        levels.append(2 * _N_STAGES * IN_MEMORY.ranks(age) // len(age))
+        rank = IN_MEMORY.ranks(log.time)
+        yield Curve(rank, log.group, baselines, len(rank))
+        yield from periods(rank, log.group, len(rank))
+    if log.person is not None:
+        levels.append(log.person)
+    yield from (ThreadCells.cross(log.group, level) for level in levels)
