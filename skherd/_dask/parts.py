@@ -14,7 +14,7 @@ from tqdm.auto import tqdm
 
 from skherd._base.parts import Item, Parts, Result, add
 from skherd._base.threads import single_threaded_blas
-from skherd._dask.storage import StoredPart, write
+from skherd._dask.storage import StoredPart
 
 _FAN_IN = 4
 _QUIET_SECONDS = 5
@@ -43,29 +43,25 @@ class DaskParts(Parts[Item]):
     def __init__(self, items: Sequence[Delayed], workspace: Workspace) -> None:
         self.items, self.workspace = items, workspace
 
-    def map(self, function: Callable[..., Result], *others: Parts[Any]) -> "DaskParts[Result]":
+    def map(self, function: Callable[..., Result], *others: Parts[object]) -> "DaskParts[Result]":
         """Add a step to each part's tasks."""
         # One node holds the function, so that the arrays which it refers to are sent only once.
-        shared, parts = (
-            delayed(_Function(function), traverse=False),
-            (p.items for p in (self, *others)),
-        )
-        tasks = [delayed(_apply)(shared, *items) for items in zip(*parts, strict=True)]
+        shared = delayed(_Function(function), traverse=False)
+        tasks = list(map(partial(delayed(_apply), shared), self.items, *(p.items for p in others)))
         return DaskParts(tasks, self.workspace)
 
     def keep(self) -> "DaskParts[Item]":
         """Store the parts on the cluster, which rebuilds any that it loses, or else on disk."""
         if hasattr(get_scheduler(), "__self__"):  # the method of a client
             return DaskParts(dask.persist(*self.items), self.workspace)
-        stored = self.collect(partial(write, folder=self.workspace.folder))
-        tasks = [delayed(StoredPart.read)(StoredPart(*place)) for place in stored]
-        return DaskParts(tasks, self.workspace)
+        stored = self.collect(partial(StoredPart, folder=self.workspace.folder))
+        return DaskParts(list(map(delayed(StoredPart.read), stored)), self.workspace)
 
-    def collect(self, function: Callable[..., Result], *others: Parts[Any]) -> list[Result]:
+    def collect(self, function: Callable[..., Result], *others: Parts[object]) -> list[Result]:
         """Pass over the data."""
         return self._compute(self.map(function, *others).items)
 
-    def sum(self, function: Callable[..., Result], *others: Parts[Any]) -> Result:
+    def sum(self, function: Callable[..., Result], *others: Parts[object]) -> Result:
         """Pass over the data, adding a few parts at a time."""
         tasks = self.map(function, *others).items
         while len(tasks) > 1:
@@ -85,12 +81,12 @@ class DaskParts(Parts[Item]):
         """Whether the parts are on Dask."""
         return True
 
-    def _compute(self, tasks: Sequence[Any]) -> list[Any]:
+    def _compute(self, tasks: Sequence[Delayed]) -> list[Any]:
         results = dask.compute(*tasks)
         self.workspace.progress.update()
         return list(results)
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         # An object that holds parts may go to a worker with a function, but its parts stay here.
         return Parts, ([],)
 
@@ -98,10 +94,10 @@ class DaskParts(Parts[Item]):
 class _Function:
     """A function that Dask treats as data."""
 
-    def __init__(self, function: Callable[..., Any]) -> None:
+    def __init__(self, function: Callable[..., object]) -> None:
         self.function = function
 
 
-def _apply(step: _Function, *items: Any) -> Any:
+def _apply(step: _Function, *items: object) -> object:
     with single_threaded_blas():
         return step.function(*items)

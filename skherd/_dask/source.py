@@ -4,13 +4,13 @@ import copy
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
-from typing import Any
 
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 
-from skherd._dask.frames import rows_where, side_by_side, whole_groups
+from skherd._dask.frames import rows_where, side_by_side
+from skherd._dask.groups import whole_groups
 from skherd._dask.parts import DaskParts, Workspace, open_workspace
 from skherd._tables.numbers import holds_numbers
 from skherd._tables.sample import Sample, read_sample
@@ -29,7 +29,7 @@ def header_of(X: object) -> Table:
 
 
 @contextmanager
-def open_dask(X: Any, y: object, sample_weight: object) -> Iterator["DaskSource"]:
+def open_dask(X: dd.DataFrame, y: object, sample_weight: object) -> Iterator["DaskSource"]:
     """Make a source, and clear away what it stored."""
     if not (
         isinstance(y, dd.DataFrame | dd.Series) and isinstance(sample_weight, dd.Series | None)
@@ -44,7 +44,7 @@ def open_dask(X: Any, y: object, sample_weight: object) -> Iterator["DaskSource"
 class DaskSource(Source):
     """Reads only the columns that are asked for, a partition at a time.
 
-    ``found`` keeps the first outline, and the parts for each way of keeping rows together.
+    Outlines and parts are kept with the columns that they hold, and serve again if those suffice.
     """
 
     def __init__(
@@ -63,7 +63,8 @@ class DaskSource(Source):
         self.others = {"y": y.rename(columns=dict(zip(y.columns, self.outcomes, strict=True)))}
         if weights is not None:
             self.others["sample_weight"] = weights
-        self.found: dict[tuple[int, ...] | None, Any] = {}
+        self.outlines: list[tuple[list[set[Hashable]], pd.DataFrame]] = []
+        self.splits: dict[tuple[int, ...], tuple[list[Hashable], DaskParts[pd.DataFrame]]] = {}
 
     def outline(
         self,
@@ -72,20 +73,24 @@ class DaskSource(Source):
         others: Iterable[int | None] = (),
     ) -> Sample:
         """Pass over the data. The rows' weights add up to the number of all rows."""
-        if None not in self.found:
-            self.found[None] = self._outline(*map(self._names, (labels, terms, others)))
-        rows, self.n_rows = self.found[None]
+        shown, ranged, held = map(self._names, (labels, terms, others))
+        held += [name for name in self.outcomes if name in self.header.positions]
+        wanted = [{*shown}, {*shown, *ranged}, {*shown, *ranged, *held}]
+        serving = (rows for known, rows in self.outlines if all(map(set.issubset, wanted, known)))
+        if (rows := next(serving, None)) is None:
+            rows, self.n_rows = self._outline(shown, ranged, held)
+            self.outlines.append((wanted, rows))
         return self._reader()(rows.assign(sample_weight=self.n_rows / max(len(rows), 1)))
 
     def parts(
         self, columns: Iterable[int | None], together: Sequence[int] = ()
     ) -> DaskParts[Sample]:
         """Shuffle the rows as far as is needed."""
-        names, known = self._names([*columns, *together]), self.found.get(tuple(together))
+        names, known = self._names([*columns, *together]), self.splits.get(tuple(together))
         if known is None or not {*names} <= {*known[0]}:
             names = [*names, *(name for name in self.outcomes if name in self.header.positions)]
             parts = whole_groups(self._frame(names), self._names(together), self.workspace)
-            known = self.found[tuple(together)] = names, parts
+            known = self.splits[tuple(together)] = names, parts
         return known[1].map(self._reader())
 
     def partitions(self) -> DaskParts[Sample | None]:

@@ -10,7 +10,7 @@ from collections import Counter
 from functools import cached_property
 from itertools import pairwise
 from numbers import Integral
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeGuard
 
 import narwhals.stable.v2 as nw
 import numpy as np
@@ -19,6 +19,9 @@ from scipy import sparse
 from sklearn.utils import check_array
 
 from skherd._base.typing import Array
+
+if TYPE_CHECKING:
+    import dask.dataframe as dd
 
 
 class Table:
@@ -150,7 +153,7 @@ class Table:
         raise ValueError(f"{role} names column {key!r}, which is not in the table. {cure}")
 
 
-def is_dask(data: object) -> bool:
+def is_dask(data: object) -> "TypeGuard[dd.DataFrame]":
     """Tell whether something is a Dask frame or series, without importing Dask."""
     return hasattr(data, "__dask_graph__") and hasattr(data, "map_partitions")
 

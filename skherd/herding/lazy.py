@@ -17,8 +17,8 @@ from numpy.typing import ArrayLike
 from skherd._base.groups import distinct_rows
 from skherd._base.parts import Parts
 from skherd._base.typing import Array, ColumnSpec
-from skherd._dask.frames import POSITION, side_by_side, whole_groups, with_positions
-from skherd._dask.groups import UNJOINED, map_groups
+from skherd._dask.frames import POSITION, side_by_side, with_positions
+from skherd._dask.groups import UNJOINED, group_keys, map_groups, whole_groups
 from skherd._dask.parts import DaskParts, open_workspace
 from skherd._dask.source import open_dask
 from skherd._tables.labels import read_labels
@@ -202,23 +202,11 @@ def _read_part(
         table = rows[list(own)].rename(columns=own)
         columns[role] = table if len(own) > 1 else table.iloc[:, 0]
     keys = {
-        role: _keys(rows[list(names[role])], rows[POSITION].to_numpy())
+        role: group_keys(rows[list(names[role])]).to_numpy(np.int64)
         for role in names.keys() & {"baseline", "person"}
     }
+    if "person" in keys:  # a blank is like no other row
+        is_blank = read_labels(columns["person"], allow_blank=True).codes < 0
+        strangers = ~pd.util.hash_array(rows[POSITION].to_numpy()).view(np.int64)
+        keys["person"] = np.where(is_blank, strangers, keys["person"])
     return read_threads(columns, numeric, keys)
-
-
-def _keys(table: pd.DataFrame, position: Array) -> Array:
-    """Hash each row's labels, alike in every part. A blank is like no other row."""
-    keys = np.zeros(len(table), dtype=np.uint64)
-    for _, column in table.items():
-        codes, levels = read_labels(column, allow_blank=True)
-        # One part may hold as whole numbers what another holds among fractions.
-        is_number = levels.dtype.kind in "iuf"
-        hashed = pd.util.hash_array(levels.astype(np.int64) if is_number else levels)
-        if levels.dtype.kind == "f":
-            hashed = np.where(levels % 1 == 0, hashed, pd.util.hash_array(levels.astype(float)))
-        own = np.append(hashed, np.uint64(0)).take(codes)
-        own[codes < 0] = ~pd.util.hash_array(position[codes < 0])
-        keys = pd.util.hash_array(keys) ^ own
-    return keys.view(np.int64)

@@ -94,8 +94,8 @@ class EarlierChoices(TransformerMixin, BaseEstimator):
     time, person and choice. Without ``time``, each table stands alone and no event is stored.
     After a fit on Dask it stores the lazy frame instead, whose files must stay in place.
 
-    Dask joins the output to the input by their index, as in ``assign`` or a filter, and can mix up
-    rows if that index repeats. Pass columns through ``keep`` instead.
+    Dask joins the output to the input by their index, as in ``assign`` or a filter. That is
+    refused if the index repeats; pass columns through ``keep`` instead.
 
     Examples
     --------

@@ -25,6 +25,7 @@ from skherd import (
     herding_test,
     measure_herding,
 )
+from skherd._tables.source import open_source
 from skherd.datasets import make_threads
 
 
@@ -175,6 +176,32 @@ def test_a_pipeline_reads_parquet_and_predicts_lazily(log, tmp_path):
     assert_allclose(logs.compute(), expected.predict_log_proba(table), atol=1e-5)
     assert labels.compute().tolist() == expected.predict(table).tolist()
     assert labels.index.compute().equals(table.index)
+
+
+@pytest.mark.filterwarnings("ignore:Boolean Series key will be reindexed")
+@pytest.mark.parametrize("write_index", [True, False])
+def test_a_join_by_index_is_right_or_refused(log, tmp_path, write_index):
+    table, frame = split(log, "shuffled")
+    frame.to_parquet(tmp_path, write_index=write_index)
+    frame, model = dd.read_parquet(tmp_path), pipeline().fit(table, table["choice"])
+    seen, chance = model[0].transform(frame), model.predict_proba(frame)["option_0"]
+    joins = [frame.assign(chance=chance)[["chance", "time"]], frame[seen["option_0"] > 0]]
+    if not write_index:
+        for joined in joins:
+            with pytest.raises(ValueError, match="index of the Dask frame repeats.*keep="):
+                joined.compute()
+        return
+    assigned, filtered = (joined.compute().sort_index() for joined in joins)
+    assert_allclose(assigned["chance"], model.predict_proba(table)[:, 0])
+    assert filtered.index.equals(table.index[model[0].transform(table)["option_0"] > 0])
+
+
+def test_an_outline_shows_the_columns_that_it_is_asked_for(log):
+    frame = dd.from_pandas(log[["arm", "thread", "stars"]], 2)
+    with open_source(frame, frame["stars"]) as source:
+        source.outline([0], [], [1])
+        assert set(source.outline([1]).table.column(1)) == set(log["thread"])
+        assert source.outline([], [2]).table.column(2).max() == log["stars"].max()
 
 
 def test_what_needs_all_rows_is_refused_at_once(log):
