@@ -54,6 +54,8 @@ def run_starts(*keys: Array) -> Array:
 def start_of_run(starts: Array) -> Array:
     """Give each row the position at which its run began."""
     positions = np.flatnonzero(starts)
+    if len(positions) == len(starts):
+        return positions
     return np.repeat(positions, np.diff(positions, append=len(starts)))
 
 
@@ -120,6 +122,11 @@ def _small_codes(column: Array) -> tuple[Array, int]:
             return whole, size
     codes, levels = pd.factorize(column)
     return codes, len(levels)
+
+
+def sum_by(codes: Array, values: Array, size: int) -> Array:
+    """Add up the values of each group. A plain sum is several times faster for a single one."""
+    return values.sum(keepdims=True) if size == 1 else np.bincount(codes, values, size)
 
 
 def summing_matrix(codes: Array, size: int, weights: Array | None = None) -> sparse.csc_array:

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from skherd._base.groups import dot, ratio, stable_order
+from skherd._base.groups import dot, ratio, stable_order, sum_by
 from skherd._base.parts import Parts
 from skherd._base.summary import summary_table
 from skherd._base.threads import single_threaded_blas
@@ -16,7 +16,6 @@ from skherd.herding.inversion import Evidence, MomentSums
 from skherd.herding.logs import warn_of_lone_events
 from skherd.herding.moments import (
     AcrossThreads,
-    Dates,
     Events,
     MomentTerms,
     WithinThreads,
@@ -24,6 +23,7 @@ from skherd.herding.moments import (
     residual,
 )
 from skherd.herding.pooling import Pool, Tally, map_pooled, sum_present
+from skherd.herding.shared import Dates
 from skherd.herding.threads import Coding, Threads, open_threads
 
 TERMS = ["at_least", "at_most"]
@@ -177,17 +177,22 @@ def _add_up(
 
     def sums_of(part: Array | slice) -> MomentSums:
         outcome, seen, leverage = own = [a[part] for a in values]
+        total = np.array([a.sum() for a in own])
+        if terms.echo is not None:
+            outcome -= terms.echo[0, part]
+            seen -= terms.echo[1, part]
 
         def by_cluster(codes: Array, size: int) -> Array:
-            return np.column_stack([np.bincount(codes[part], a, size) for a in own])
+            return np.column_stack([sum_by(codes[part], a, size) for a in own])
 
         tallies = [Tally(keys, by_cluster(codes, len(keys))) for codes, keys in clusters]
-        threads, inflated = by_cluster(thread, 0), [inflation[part] * a for a in (outcome, seen)]
+        threads, inflated = (
+            by_cluster(thread, thread.max() + 1),
+            [inflation[part] * a for a in (outcome, seen)],
+        )
         alone = np.array([[dot(a, outcome), dot(a, seen)] for a in inflated])
         squares = dot(leverage, leverage), dot(threads.T, threads)
-        return MomentSums(
-            threads.sum(axis=0), alone, *squares, tallies[: len(nested)], tallies[len(nested) :]
-        )
+        return MomentSums(total, alone, *squares, tallies[: len(nested)], tallies[len(nested) :])
 
     if events.n_conditions == 1:
         return [sums_of(slice(None))]

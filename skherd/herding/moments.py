@@ -18,13 +18,22 @@ from typing import NamedTuple
 
 import numpy as np
 
-from skherd._base.groups import dot, is_sorted, ratio, run_starts, stable_order, start_of_run
+from skherd._base.groups import (
+    dot,
+    is_sorted,
+    ratio,
+    run_starts,
+    stable_order,
+    start_of_run,
+    sum_by,
+)
 from skherd._base.typing import Array
 from skherd.herding.counts import Visible, find_visible
 from skherd.herding.pooling import Pool
 from skherd.herding.shared import (
     MAX_COLUMNS,
     Curve,
+    Dates,
     SharedShifts,
     Strata,
     ThreadCells,
@@ -36,6 +45,7 @@ from skherd.herding.threads import Coding, Threads
 # These two set only how precise the estimate is.
 _PRIOR_EVENTS = 5
 _RIDGE_EVENTS = 2
+_KEPT_COLUMNS = 5  # more are made anew for each use, so that memory follows the events
 
 
 class Column(NamedTuple):
@@ -50,37 +60,25 @@ class Column(NamedTuple):
     origin: float
 
 
-class MomentTerms(NamedTuple):
+class MomentTerms:
     """Each event's part of the moment, ``outcome - w * seen``, with its stratum's mean removed.
 
-    ``leverage`` is its squared instrument.
+    ``leverage`` is its squared instrument. ``echo``, if any, is what an event's outcome and seen
+    take from the other threads' terms, by moving a curve that is fitted to them all.
     """
 
-    rows: Array
-    strata: Strata
-    outcome: Array
-    seen: Array
-    leverage: Array
-
-    @classmethod
-    def zeros(cls, rows: Array, strata: Strata) -> "MomentTerms":
-        """Start the sums over classes."""
-        return cls(rows, strata, *np.zeros((3, len(rows))))
+    def __init__(self, rows: Array, strata: Strata) -> None:
+        self.rows, self.strata = rows, strata
+        self.outcome, self.seen, self.leverage = np.zeros((3, len(rows)))
+        self.echo: Array | None = None
 
     def add(self, h: Array, column: Column) -> tuple[Array, Array]:
         """Add one class. Return its choices and what was seen of it, less their strata's means."""
         y, seen = (self.strata.centre(part.take(self.rows)) for part in (column.y, column.seen))
-        self.outcome[:] += h * y
-        self.seen[:] += h * seen
-        self.leverage[:] += h * h
+        self.outcome += h * y
+        self.seen += h * seen
+        self.leverage += h * h
         return y, seen
-
-
-class Dates(NamedTuple):
-    """Each event's rank in the calendar, among the whole log's events that could copy."""
-
-    rank: Array
-    n_events: int
 
 
 class Events:
@@ -97,7 +95,8 @@ class Events:
         self.n_columns = min(len(coding.classes), MAX_COLUMNS)
         self.earlier = find_visible(log, None)
         self.visible = self.earlier if window is None else find_visible(log, window)
-        self.position, self.n_seen = self.earlier.size, self.visible.size
+        self.position = self.earlier.size
+        self.n_seen = self.position if window is None else self.visible.size
         self.own: tuple[Array, Visible] | None = None
         self.is_newcomer = np.ones(len(log.choice), dtype=bool)
         if log.person is not None:
@@ -106,36 +105,38 @@ class Events:
             self.is_newcomer = self.earlier.among_equals(log.person, log.person)[1].size == 0
         self.rows = np.flatnonzero((self.n_seen > 0) & self.is_newcomer)
         self._periods: tuple[Array, list[ThreadCells]] | None = None
-        self.lone: Column | None = None
-        self.choice = coding.choice(threads)
-        if coding.is_numeric or len(coding.classes) <= 2:
-            self.lone = self._column(self.choice.astype(float, copy=False), coding.origin)
+        self.choice, self.lone = coding.choice(threads), coding.is_numeric or self.n_columns <= 2
+        self.kept: list[Column] = []
+        if self.lone:
+            self.kept = [self._column(self.choice.astype(float, copy=False), coding.origin)]
+        elif self.n_columns <= _KEPT_COLUMNS:
+            self.kept = list(self.columns())
 
-    def columns(self) -> Iterator[Column]:
-        """Yield an indicator for each class, or the lone column of two classes or of numbers.
+    def columns(self) -> Iterable[Column]:
+        """Give an indicator for each class, or the lone column of two classes or of numbers.
 
         The equation is linear, so it holds as well for classes that share a column. That bounds
         the cost, and loses precision only where a single thread has dozens of classes.
         """
-        if self.lone is not None:
-            yield self.lone
-            return
-        folded = self.choice % MAX_COLUMNS
-        for k in range(self.n_columns):
-            yield self._column((folded == k).astype(float), 1 / self.n_columns)
+        if self.kept:
+            return self.kept
+        folded, n = self.choice % MAX_COLUMNS, self.n_columns
+        return (self._column((folded == k).astype(float), 1 / n) for k in range(n))
 
     def _column(self, y: Array, origin: float) -> Column:
         earlier = self.earlier.sum(y)
+        running = ratio(earlier, self.position)
+        if self.n_seen is self.position:
+            return Column(y, running, running, origin)
         seen = earlier if self.visible is self.earlier else self.visible.sum(y)
         if self.own is not None:
-            order, own = self.own
-            seen = seen - own.sum(y.take(order))
-        return Column(y, ratio(seen, self.n_seen), ratio(earlier, self.position), origin)
+            seen = seen - self.own[1].sum(y.take(self.own[0]))
+        return Column(y, ratio(seen, self.n_seen), running, origin)
 
     def cells(self, level: Array, rows: Array, pool: Pool) -> ThreadCells:
         """Cross the threads of some rows with their levels, apart for each condition."""
         keys = [level] if self.n_conditions == 1 else [self.condition.take(rows), level]
-        return ThreadCells.cross(self.log.group.take(rows), *keys, pool=pool)
+        return ThreadCells(self.log.group.take(rows), Strata.of(*keys, pool=pool))
 
     def dates(self, pool: Pool) -> Dates:
         """Rank the events that could copy by condition, and then by time."""
@@ -145,21 +146,26 @@ class Events:
         if self.n_conditions > 1:
             with pool.step(2):
                 rank = pool.ranks(self.condition.take(self.rows) * n_events + rank)
-        of_event = np.zeros(len(self.position), dtype=np.intp)
-        of_event[self.rows] = rank
-        return Dates(of_event, n_events)
+        return Dates(rank, n_events)
 
     def calendar(
-        self, dates: Dates | None, rows: Array, strata: Strata, pool: Pool
+        self,
+        dates: Dates | None,
+        rows: Array,
+        strata: Strata,
+        cells: ThreadCells | None,
+        pool: Pool,
     ) -> list[ThreadCells | Curve]:
-        """Follow some rows through the calendar, if there is one, by a curve and by periods."""
+        """Follow some order of the rows through the calendar, by a curve and by periods."""
         if dates is None:
             return []
-        rank, thread = dates.rank.take(rows), self.log.group.take(rows)
+        thread = self.log.group.take(rows)
+        if rows is not self.rows:
+            dates = dates._replace(rank=dates.rank.take(np.searchsorted(self.rows, rows)))
         # Both moments need the periods, and usually of the rows in the same order.
         if self._periods is None or self._periods[0] is not rows:
-            self._periods = rows, periods(rank, thread, dates.n_events, pool)
-        return [Curve(rank, thread, strata, dates.n_events, pool), *self._periods[1]]
+            self._periods = rows, periods(dates, thread, pool)
+        return [Curve(dates, thread, strata, cells, pool), *self._periods[1]]
 
 
 class WithinThreads:
@@ -194,8 +200,9 @@ class WithinThreads:
     def instrument(self, column: Column) -> Array:
         """Return h, from z: how far what an event saw lies from the best guess at the taste."""
         running = column.running.take(self.rows)
-        recent, running = column.seen.take(self.rows) - running, running - column.origin
-        z = recent + self.shrinkage * running
+        z = self.shrinkage * (running - column.origin)
+        if column.seen is not column.running:
+            z += column.seen.take(self.rows) - running
         z = self.weight * (z - self.positions.mean_of_others(z))
         return z - self.earlier.sum(z * self.per_later)
 
@@ -203,17 +210,18 @@ class WithinThreads:
         """Return the moment's terms, less the part of them that shared shifts explain."""
         events, pool = self.events, self.pool
         pool.wait_for(1, self._instrumented())
-        terms, kept = MomentTerms.zeros(self.rows, self.strata), []
+        terms, kept = MomentTerms(self.rows, self.strata), []
         for column, h in self._instrumented():
             terms.add(h, column)
-            kept = [] if events.lone is None else [(column, h)]
+            kept += [(column, h)] if events.kept else []
         condition = events.condition.take(self.rows)
-        sums = [np.bincount(condition, a, events.n_conditions) for a in (terms.outcome, terms.seen)]
+        sums = [sum_by(condition, a, events.n_conditions) for a in (terms.outcome, terms.seen)]
         with pool.step(2):
-            first_guess = np.clip(ratio(*pool.total(sums)), 0, 0.9).take(events.condition)
+            first_guess = np.clip(ratio(*pool.total(sums)), 0, 0.9)
+        first_guess = first_guess.take(events.condition) if events.n_conditions > 1 else first_guess
         pool.wait_for(2)
-        shared = self._shared(kept or self._instrumented(), first_guess)
-        return terms._replace(outcome=terms.outcome - shared)
+        terms.outcome -= self._shared(kept or self._instrumented(), first_guess)
+        return terms
 
     def _instrumented(self) -> Iterator[tuple[Column, Array]]:
         for k, column in enumerate(self.events.columns()):
@@ -225,22 +233,18 @@ class WithinThreads:
         events, rows, pool = self.events, self.rows, self.pool
         pool.wait_for(3, (residual(events, column, copying, pool) for column in events.columns()))
         with pool.step(3):
-            factors = [self.positions, *events.calendar(self.dates, rows, self.strata, pool)]
+            factors = [self.positions, *events.calendar(self.dates, rows, self.strata, None, pool)]
         if events.person is not None:
             factors.append(events.cells(events.person.take(rows), rows, pool))
         with pool.step(4):
-            shifts = SharedShifts(factors, self.strata, pool, lone=events.lone is not None)
-            h_moves, h_taste = np.zeros((len(factors), len(rows))), np.zeros(len(rows))
+            shifts = SharedShifts(factors, self.strata, pool, lone=events.lone)
             for column, h in columns:
-                u, taste = residual(events, column, copying, pool)
-                taste = taste.take(rows)
-                taste = taste * (1 - taste) if shifts.lone else taste
-                h_moves += h * shifts.add(self.strata.centre(u.take(rows)), taste)
-                h_taste += h * taste
+                u, taste = (part.take(rows) for part in residual(events, column, copying, pool))
+                shifts.add(self.strata.centre(u), taste * (1 - taste) if shifts.lone else taste, h)
         with pool.step(5):
-            trust, mean_shift = shifts.solve()
+            trust = shifts.trust()
         pool.wait_for(5)
-        return dot(trust, h_moves) - mean_shift * h_taste
+        return shifts.explained(trust)
 
 
 def residual(events: Events, column: Column, copying: Array, pool: Pool) -> tuple[Array, Array]:
@@ -262,7 +266,8 @@ def _likely_taste(
     u: Array, own_share: Array, level: Array, pooled: Callable[[Array], Array], pool: Pool
 ) -> Array:
     """Fit ``u = own_share * p`` at each level, and shrink p as far as chance explains it."""
-    own_size, own_sums = np.bincount(level, own_share**2), np.bincount(level, own_share * u)
+    n = int(level.max()) + 1
+    own_size, own_sums = (sum_by(level, own_share * a, n) for a in (own_share, u))
     size, sums, counted = pooled(own_size), pooled(own_sums), own_share > 0
     totals = np.count_nonzero(counted), own_size.sum(), own_sums.sum(), dot(u * counted, u)
     # A level that spans parts counts in each by its share.
@@ -286,15 +291,14 @@ class AcrossThreads:
     def __init__(self, events: Events, dates: Dates | None, pool: Pool) -> None:
         self.events, self.dates, self.pool = events, dates, pool
         self.rows = rows = events.rows
-        thread = events.log.group.take(rows)
         place, self.n_seen = position_bins(events.position.take(rows)), events.n_seen.take(rows)
         keys = [c.take(rows) for c in (events.baseline, events.condition)]
         with pool.step(1):
-            self.strata = strata = Strata.of(*keys, place, pool=pool)
-            self.cells = cells = ThreadCells.within(thread, strata.of_event, strata.pooled)
+            self.strata = Strata.of(*keys, place, pool=pool)
+            self.cells = cells = ThreadCells(events.log.group.take(rows), self.strata)
             weight = cells.sum(self.n_seen)
-            self.total = cells.in_all_threads(weight)
-        self.others_share = ((self.total - weight) / self.total).take(cells.of_event)
+            self.total = cells.by_level(weight).take(cells.level)
+        self.others_share = cells.spread((self.total - weight) / self.total)
         person = events.person
         self.persons = None if person is None else events.cells(person.take(rows), rows, pool)
 
@@ -307,7 +311,7 @@ class AcrossThreads:
         """Return h: how far what an event saw lies from what the other threads' events saw."""
         seen, cells = column.seen.take(self.rows), self.cells
         others = cells.in_other_threads(cells.sum(self.n_seen * seen)) / self.total
-        h = self.n_seen * (self.others_share * seen - others.take(cells.of_event))
+        h = self.n_seen * (self.others_share * seen - cells.spread(others))
         if self.persons is None:
             return h
         # Taking a person's mean elsewhere from h is the same as taking it from u.
@@ -322,32 +326,36 @@ class AcrossThreads:
         Threads that ran at different dates differ by that alone. The same linear fit is taken from
         y and from s, and so from u, whatever w is. How far to trust it is learnt from y, and the
         slow curve is favoured.
+
+        The curve follows h too, so each event's residual has an echo in the other threads' terms.
+        The variance leaves it out, as in the theorem of Frisch and Waugh. The curve's fit to h is N
+        times its fit to s.
         """
         events, rows, strata, pool = self.events, self.rows, self.strata, self.pool
         with pool.step(1):
-            factors = events.calendar(self.dates, rows, strata, pool)
-        terms = MomentTerms.zeros(rows, strata)
-        fits = [SharedShifts(factors, strata, pool, lone=events.lone is not None) for _ in "ys"]
-        h_moves, h_taste = np.zeros((2, len(factors), len(rows))), np.zeros(len(rows))
+            factors = events.calendar(self.dates, rows, strata, self.cells, pool)
+        terms, echo = MomentTerms(rows, strata), np.zeros((2, len(rows)))
+        of_y, of_s = (SharedShifts(factors, strata, pool, lone=events.lone) for _ in "ys")
         for k, column in enumerate(events.columns()):
             with pool.step(1):
                 h = self.instrument(column)
-                centred = terms.add(h, column)
+                y, seen = terms.add(h, column)
             if not factors:
                 continue
             taste = baseline_taste(events, k, column, pool).take(rows)
             if not pool.knows(2):
                 continue
-            taste = taste if events.lone is None else taste * (1 - taste)
-            h_taste += h * taste
+            taste = taste * (1 - taste) if of_y.lone else taste
             with pool.step(3):
-                for moves, fit, values in zip(h_moves, fits, centred, strict=True):
-                    moves += h * fit.add(values, taste)
+                y_curve, s_curve = of_y.add(y, taste, h), of_s.add(seen, taste, h)
+            echo[0] += s_curve * (y - y_curve)
+            echo[1] += s_curve * (seen - s_curve)
         if factors:
             pool.wait_for(4)
             with pool.step(5):
-                trust = fits[0].solve(favour_first=True)[0]
-            for part, moves, fit in zip((terms.outcome, terms.seen), h_moves, fits, strict=True):
-                part -= dot(trust, moves - ratio(fit.shift_sum, fit.taste_sum) * h_taste)
+                trust = of_y.trust(favour_first=True)
+            terms.outcome -= of_y.explained(trust)
+            terms.seen -= of_s.explained(trust)
+            terms.echo = np.multiply(echo, trust[0] * self.n_seen, out=echo)
         pool.wait_for(self.n_steps(bool(factors), self.persons is not None))
         return terms

@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from operator import iadd
 from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 from scipy.optimize import nnls
 
-from skherd._base.groups import distinct_rows, dot, ratio
+from skherd._base.groups import distinct_rows, dot, is_sorted, ratio, run_starts
 from skherd._base.typing import Array
 from skherd.herding.pooling import IN_MEMORY, Pool
 
@@ -22,57 +23,15 @@ def position_bins(n_earlier: Array) -> Array:
     return (8 * np.log1p(n_earlier)).astype(np.intp)
 
 
-class ThreadCells(NamedTuple):
-    """The events that one thread has at one level of something that threads share.
+class Dates(NamedTuple):
+    """Each event's rank in the calendar, among so many events of the whole log."""
 
-    ``pooled`` adds the other parts' share to a sum for each level.
-    """
-
-    of_event: Array
-    level: Array
-    size: Array
-    pooled: Callable[[Array], Array]
-
-    @classmethod
-    def cross(cls, thread: Array, *keys: Array, pool: Pool = IN_MEMORY) -> "ThreadCells":
-        """Cross each event's thread with its level, which is a combination of keys."""
-        level, known_as = pool.levels(*keys)
-        return cls.within(thread, level, partial(pool.by_key, known_as))
-
-    @classmethod
-    def within(cls, thread: Array, level: Array, pooled: Callable[[Array], Array]) -> "ThreadCells":
-        """Cross threads with levels that are encoded already."""
-        of_event, rows = distinct_rows(thread, [level])
-        return cls(of_event, level.take(rows), np.bincount(of_event), pooled)
-
-    def sum(self, values: Array) -> Array:
-        """Add up the events of each cell."""
-        return np.bincount(self.of_event, values)
-
-    def in_all_threads(self, sums: Array) -> Array:
-        """Give each cell the sum over its level."""
-        return self.pooled(np.bincount(self.level, sums)).take(self.level)
-
-    def in_other_threads(self, sums: Array) -> Array:
-        """Give each cell the sum over the other cells of its level."""
-        return self.in_all_threads(sums) - sums
-
-    def mean_of_others(self, values: Array, ridge: float = 0.0) -> Array:
-        """Give each event its level's mean over other threads and ``ridge`` events of zero."""
-        count = self.in_other_threads(self.size) + ridge
-        return ratio(self.in_other_threads(self.sum(values)), count).take(self.of_event)
-
-    def shift(self, residual: Array, taste: Array, own: float) -> Array:
-        """Give each event its level's residuals over its tastes. Its thread counts by ``own``."""
-        sums, weights = self.sum(residual), self.sum(taste)
-        total, others = self.in_all_threads(weights), self.in_other_threads(sums)
-        if own:
-            others += own * sums * (1 - ratio(weights, total))
-        return ratio(others, total).take(self.of_event)
+    rank: Array
+    n_events: int
 
 
 class Strata(NamedTuple):
-    """Sets of events that have one taste."""
+    """Sets of events that share something. ``pooled`` adds the other parts' share to their sums."""
 
     of_event: Array
     size: Array
@@ -100,63 +59,119 @@ class Strata(NamedTuple):
         return values - self.mean(values)
 
 
+class ThreadCells:
+    """The events that one thread has at one level of something that threads share."""
+
+    def __init__(self, thread: Array, levels: Strata) -> None:
+        self.pooled, self.thread, self.level = levels.pooled, thread, levels.of_event
+        self.of_event: Array | None = None
+        key = thread * len(levels.size) + self.level
+        if (key[1:] > key[:-1]).all():
+            return  # each event is a cell
+        if is_sorted(key):
+            starts = run_starts(key)
+            self.of_event, rows = np.cumsum(starts) - 1, np.flatnonzero(starts)
+        else:
+            self.of_event, rows = distinct_rows(thread, [self.level])
+        self.thread, self.level = thread.take(rows), self.level.take(rows)
+
+    def sum(self, values: Array) -> Array:
+        """Add up the events of each cell."""
+        return values if self.of_event is None else np.bincount(self.of_event, values)
+
+    def spread(self, values: Array) -> Array:
+        """Give each event the value of its cell."""
+        return values if self.of_event is None else values.take(self.of_event)
+
+    def by_level(self, sums: Array) -> Array:
+        """Add up the cells of each level."""
+        return self.pooled(np.bincount(self.level, sums))
+
+    def in_other_threads(self, sums: Array) -> Array:
+        """Give each cell the sum over the other cells of its level."""
+        return self.by_level(sums).take(self.level) - sums
+
+    def mean_of_others(self, values: Array, ridge: float = 0.0) -> Array:
+        """Give each event its level's mean over other threads and ``ridge`` events of zero."""
+        count = self.in_other_threads(self.sum(np.ones(len(values)))) + ridge
+        return self.spread(ratio(self.in_other_threads(self.sum(values)), count))
+
+    def shift(self, residual: Array, taste: Array, own: float) -> Array:
+        """Give each event its level's residuals over its tastes. Its thread counts by ``own``."""
+        sums, weights = self.sum(residual), self.sum(taste)
+        per_weight = ratio(np.ones(1), self.by_level(weights)).take(self.level)
+        others = self.in_other_threads(sums)
+        if own:
+            others += own * sums * (1 - weights * per_weight)
+        others *= per_weight
+        return self.spread(others)
+
+
 class Curve:
     """A broken line through dates or positions, fitted by least squares within strata.
 
     Means by period miss a slow swing, since centring each thread takes most of it away. With X the
-    centred basis and S = X'r, thread g gets the coefficients (X'X)^-1 (S - S_g).
+    centred basis and S = X'r, thread g gets the coefficients (X'X)^-1 (S - S_g). ``cells`` crosses
+    threads with the strata, unless each stratum lies within a thread.
     """
 
     def __init__(
         self,
-        rank: Array,
+        dates: Dates,
         thread: Array,
         strata: Strata,
-        n: int,
+        cells: ThreadCells | None,
         pool: Pool = IN_MEMORY,
         max_knots: int = _MAX_KNOTS,
     ) -> None:
-        self.pool, self.n_events = pool, n
-        n_knots = min(int(np.cbrt(n)) + 2, max_knots)
-        place = rank * ((n_knots - 1) / n)
-        knot = place.astype(np.intp)
+        self.pool, self.cells, self.n_events = pool, cells, dates.n_events
+        self.n_knots = n_knots = min(int(np.cbrt(dates.n_events)) + 2, max_knots)
         # Each event lies between two knots, which its basis weighs by 1 - up and up.
-        up, self.n_knots = place - knot, n_knots
-        weights = np.column_stack([1 - up, up]).ravel()
-        self.basis = _basis(thread * n_knots + knot, weights, n_knots)
-        sums = _basis(strata.of_event * n_knots + knot, weights, n_knots).T @ np.ones(len(rank))
-        sums = sums.reshape(-1, n_knots)
-        self.means = strata.pooled(sums) / strata.size[:, None]
-        beside = np.diag(np.bincount(knot, up * (1 - up), n_knots - 1), 1)
+        up = dates.rank * ((n_knots - 1) / dates.n_events)
+        index = sparse.get_index_dtype(maxval=len(up) * n_knots + int(thread.max()) * n_knots)
+        knot = up.astype(index)
+        up -= knot
+        weights, slots = np.empty((len(up), 2)), np.empty((len(up), 2), index)
+        weights[:, 0], weights[:, 1] = 1 - up, up
+
+        def basis(owner: Array) -> sparse.csr_array:
+            """Give each owner a set of knots."""
+            slots[:, 0] = owner * n_knots + knot
+            slots[:, 1] = slots[:, 0] + 1
+            starts, width = (
+                np.arange(0, slots.size + 1, 2, dtype=index),
+                (owner.max() + 1) * n_knots,
+            )
+            return sparse.csr_array((weights.ravel(), slots.ravel(), starts), (len(up), width))
+
+        sums = basis(strata.of_event).sum(axis=0).reshape(-1, n_knots)
+        self.basis, means = basis(thread), strata.pooled(sums) / strata.size[:, None]
+        beside = np.diag(np.bincount(knot, up * weights[:, 0], n_knots - 1), 1)
         beside += beside.T
-        products = beside + np.diag(sums.sum(axis=0) - beside.sum(axis=0)) - dot(sums.T, self.means)
+        products = beside + np.diag(sums.sum(axis=0) - beside.sum(axis=0)) - dot(sums.T, means)
         with pool.next_step():
             products = pool.total(products)
         # A ridge of one event fixes the level, which centring removes.
         self.inverse = np.linalg.inv(products + np.eye(n_knots))
-        self.pairs, rows = distinct_rows(thread, [strata.of_event])
-        self.pair_places = thread.take(rows), strata.of_event.take(rows)
+        if cells is not None:
+            self.means, self.starts = means, np.append(0, np.cumsum(np.bincount(cells.thread)))
 
     def shift(self, residual: Array, taste: Array, own: float) -> Array:
         """Give each event the line's height over the mean taste. Its thread counts by ``own``."""
-        totals = sparse.coo_array((np.bincount(self.pairs, residual), self.pair_places))
-        scores = (self.basis.T @ residual).reshape(-1, self.n_knots) - totals @ self.means
+        scores, cells = (self.basis.T @ residual).reshape(-1, self.n_knots), self.cells
+        if cells is not None:
+            scores -= sparse.csr_array((cells.sum(residual), cells.level, self.starts)) @ self.means
         score, taste_sum = self.pool.total((scores.sum(axis=0), taste.sum()))
-        coef = dot(score - (1 - own) * scores, ratio(self.inverse, taste_sum / self.n_events))
+        inverse = ratio(self.inverse, taste_sum / self.n_events)
+        coef = dot(scores, (own - 1) * inverse)
+        coef += dot(score, inverse)
         return self.basis @ coef.ravel()
 
 
-def _basis(slot: Array, weights: Array, n_knots: int) -> sparse.csr_array:
-    """Give each event weights at its slot and the next, among whole sets of knots."""
-    columns, starts = np.column_stack([slot, slot + 1]).ravel(), np.arange(0, len(weights) + 1, 2)
-    shape = len(slot), (slot.max() // n_knots + 1) * n_knots
-    return sparse.csr_array((weights, columns, starts), shape=shape)
-
-
-def periods(rank: Array, thread: Array, n_events: int, pool: Pool = IN_MEMORY) -> list[ThreadCells]:
-    """Cut the calendar, given as ranks, into long periods and into short ones."""
-    sizes = [int(np.sqrt(n_events)) + 2 * _SHORT_PERIOD, _SHORT_PERIOD]
-    return [ThreadCells.cross(thread, rank // size, pool=pool) for size in sizes]
+def periods(dates: Dates, thread: Array, pool: Pool = IN_MEMORY) -> list[ThreadCells]:
+    """Cut the calendar into long periods and into short ones."""
+    sizes = [int(np.sqrt(dates.n_events)) + 2 * _SHORT_PERIOD, _SHORT_PERIOD]
+    return [ThreadCells(thread, Strata.of(dates.rank // size, pool=pool)) for size in sizes]
 
 
 class SharedShifts:
@@ -180,43 +195,56 @@ class SharedShifts:
         lone: bool,
     ) -> None:
         self.factors, self.strata, self.pool, self.lone = factors, strata, pool, lone
-        n_factors, n_events = len(factors), len(strata.of_event)
-        self.score, self.products = np.zeros(n_factors), np.zeros((n_factors, n_factors))
-        self.taste_sum, self.shift_sum = np.zeros(n_events), np.zeros((n_factors, n_events))
+        self.sums: dict[str, Array] = {}
 
     def propose(self, residual: Array, taste: Array, own: float = 0.0) -> Array:
         """Return each factor's shift for one class. The event's thread counts by ``own``."""
-        shifts = np.empty(self.shift_sum.shape)
+        shifts = np.empty((len(self.factors), len(residual)))
         for shift, factor in zip(shifts, self.factors, strict=True):
             raw = factor.shift(residual, taste, own)
             with self.pool.next_step():
                 np.subtract(raw, self.strata.mean(raw), out=shift)
         return shifts
 
-    def add(self, residual: Array, taste: Array) -> Array:
-        """Take in one class, and return its shifts times its taste."""
+    def add(self, residual: Array, taste: Array, h: Array | None = None) -> Array:
+        """Take in one class, with its instrument if it has one. Return the first factor's move."""
         shifts = self.propose(residual, taste)
         moves = shifts * taste
-        self.score += dot(shifts, residual)
-        self.products += dot(moves, shifts.T)
+        self._accumulate(score=dot(shifts, residual), products=dot(moves, shifts.T))
+        if h is not None:
+            self._accumulate(h_moves=np.multiply(moves, h, out=shifts))
+        first = moves[0].copy()
         if not self.lone:
-            self.taste_sum += taste
-            self.shift_sum += moves
-        return moves
+            self._accumulate(
+                moves=moves, taste=taste.copy(), h_taste=taste * (0 if h is None else h)
+            )
+        return first
 
-    def solve(self, *, favour_first: bool = False) -> tuple[Array, Array]:
-        """Return the trust in each factor, and each event's sum of p d under that trust.
+    def _accumulate(self, **values: Array) -> None:
+        for name, value in values.items():
+            self.sums[name] = iadd(self.sums[name], value) if name in self.sums else value
+
+    def trust(self, *, favour_first: bool = False) -> Array:
+        """Return how far to trust each factor.
 
         A noisy fit of a real shift earns less than full trust, which leaves a part of the shift in.
         With ``favour_first``, the first factor gets twice what it earns alone, up to full trust.
         """
-        mean_shift = ratio(self.shift_sum, self.taste_sum)
-        information = self.products - dot(mean_shift, self.shift_sum.T)
-        information, score = self.pool.total((information, self.score))
+        information, sums = self.sums["products"], self.sums
+        if not self.lone:
+            information = information - dot(ratio(sums["moves"], sums["taste"]), sums["moves"].T)
+        information, score = self.pool.total((information, sums["score"]))
         # The ridge is a prior spread of 3 in trust, and keeps equal factors apart.
         information, n = information + np.eye(len(score)) / 9, int(favour_first)
         favoured = np.clip(2 * score[:n] / information[0, 0], 0, 1)
         root = np.linalg.cholesky(information[n:, n:])
         score = (score - dot(information[:, :n], favoured))[n:]
-        trust = np.r_[favoured, nnls(root.T, np.linalg.solve(root, score))[0]]
-        return trust, dot(trust, mean_shift)
+        return np.r_[favoured, nnls(root.T, np.linalg.solve(root, score))[0]]
+
+    def explained(self, trust: Array) -> Array:
+        """Return each event's sum over classes of h p_k (d_k - sum of p d), under some trust."""
+        sums = self.sums
+        total = dot(trust, sums["h_moves"])
+        if not self.lone:
+            total -= ratio(dot(trust, sums["moves"]), sums["taste"]) * sums["h_taste"]
+        return total

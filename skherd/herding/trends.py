@@ -15,7 +15,15 @@ from skherd._base.groups import dot, ratio
 from skherd._base.typing import Array
 from skherd.herding.counts import Log, find_visible
 from skherd.herding.pooling import IN_MEMORY
-from skherd.herding.shared import Curve, SharedShifts, Strata, ThreadCells, periods, position_bins
+from skherd.herding.shared import (
+    Curve,
+    Dates,
+    SharedShifts,
+    Strata,
+    ThreadCells,
+    periods,
+    position_bins,
+)
 
 _N_STAGES = 10
 _MAX_STEPS = 8  # later ones only chase noise, which the stopping rule takes for a trend
@@ -78,10 +86,10 @@ def fit_trends(
         step = SharedShifts(factors, baselines, lone=lone)
         for own in outcomes:
             step.add(*residual_and_taste(own))
-        # The rarer classes count too, with no shift of their own.
-        step.taste_sum = np.maximum(step.taste_sum, 1)
-        trust = step.solve()[0]
-        if dot(trust, step.score) < 1:
+        if not lone:  # the rarer classes count too, with no shift of their own
+            step.sums["taste"] = np.maximum(step.sums["taste"], 1)
+        trust = step.trust()
+        if dot(trust, step.sums["score"]) < 1:
             return n_taken > 0
         # Leaving the thread out of a noisy shift errs as far one way as counting it errs the other
         # way, so it counts by half.
@@ -96,20 +104,17 @@ def fit_trends(
 
 def find_factors(log: Log, baselines: Strata) -> Iterator[ThreadCells | Curve]:
     """Yield each event's position, its stage of the thread, its age, its date and its person."""
-    earlier = find_visible(log, None)
+    earlier, thread, n_events = find_visible(log, None), log.group, len(log.group)
+    cells, position = ThreadCells(thread, baselines), earlier.size
     # Many noisy levels earn only partial trust, which would leave a part of a smooth trend in.
-    rank = IN_MEMORY.ranks(earlier.size)
-    yield Curve(rank, log.group, baselines, len(rank), max_knots=3)
-    levels = [
-        position_bins(earlier.size),
-        _N_STAGES * earlier.size // np.bincount(log.group).take(log.group),
-    ]
+    yield Curve(Dates(IN_MEMORY.ranks(position), n_events), thread, baselines, cells, max_knots=3)
+    levels = [position_bins(position), _N_STAGES * position // np.bincount(thread).take(thread)]
     if log.time is not None:
         age = log.time - log.time.take(earlier.start)
-        levels.append(2 * _N_STAGES * IN_MEMORY.ranks(age) // len(age))
-        rank = IN_MEMORY.ranks(log.time)
-        yield Curve(rank, log.group, baselines, len(rank))
-        yield from periods(rank, log.group, len(rank))
+        levels.append(2 * _N_STAGES * IN_MEMORY.ranks(age) // n_events)
+        dates = Dates(IN_MEMORY.ranks(log.time), n_events)
+        yield Curve(dates, thread, baselines, cells)
+        yield from periods(dates, thread)
     if log.person is not None:
         levels.append(log.person)
-    yield from (ThreadCells.cross(log.group, level) for level in levels)
+    yield from (ThreadCells(thread, Strata.of(level)) for level in levels)
