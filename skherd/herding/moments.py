@@ -136,7 +136,7 @@ class Events:
     def cells(self, level: Array, rows: Array, pool: Pool) -> ThreadCells:
         """Cross the threads of some rows with their levels, apart for each condition."""
         keys = [level] if self.n_conditions == 1 else [self.condition.take(rows), level]
-        return ThreadCells(self.log.group.take(rows), Strata.of(*keys, pool=pool))
+        return ThreadCells.cross(self.log.group.take(rows), *keys, pool=pool)
 
     def dates(self, pool: Pool) -> Dates:
         """Rank the events that could copy by condition, and then by time."""
@@ -292,10 +292,12 @@ class AcrossThreads:
         self.events, self.dates, self.pool = events, dates, pool
         self.rows = rows = events.rows
         place, self.n_seen = position_bins(events.position.take(rows)), events.n_seen.take(rows)
-        keys = [c.take(rows) for c in (events.baseline, events.condition)]
+        thread, *keys = (
+            c.take(rows) for c in (events.log.group, events.baseline, events.condition)
+        )
         with pool.step(1):
-            self.strata = Strata.of(*keys, place, pool=pool)
-            self.cells = cells = ThreadCells(events.log.group.take(rows), self.strata)
+            self.strata = strata = Strata.of(*keys, place, pool=pool)
+            self.cells = cells = ThreadCells(thread, strata.of_event, strata.pooled)
             weight = cells.sum(self.n_seen)
             self.total = cells.by_level(weight).take(cells.level)
         self.others_share = cells.spread((self.total - weight) / self.total)

@@ -62,10 +62,10 @@ class Strata(NamedTuple):
 class ThreadCells:
     """The events that one thread has at one level of something that threads share."""
 
-    def __init__(self, thread: Array, levels: Strata) -> None:
-        self.pooled, self.thread, self.level = levels.pooled, thread, levels.of_event
+    def __init__(self, thread: Array, level: Array, pooled: Callable[[Array], Array]) -> None:
+        self.thread, self.level, self.pooled = thread, level, pooled
         self.of_event: Array | None = None
-        key = thread * len(levels.size) + self.level
+        key = thread * (level.max() + 1) + level
         if (key[1:] > key[:-1]).all():
             return  # each event is a cell
         if is_sorted(key):
@@ -74,6 +74,12 @@ class ThreadCells:
         else:
             self.of_event, rows = distinct_rows(thread, [self.level])
         self.thread, self.level = thread.take(rows), self.level.take(rows)
+
+    @classmethod
+    def cross(cls, thread: Array, *keys: Array, pool: Pool = IN_MEMORY) -> "ThreadCells":
+        """Cross each event's thread with its level, which is a combination of keys."""
+        level, known_as = pool.levels(*keys)
+        return cls(thread, level, partial(pool.by_key, known_as))
 
     def sum(self, values: Array) -> Array:
         """Add up the events of each cell."""
@@ -171,7 +177,7 @@ class Curve:
 def periods(dates: Dates, thread: Array, pool: Pool = IN_MEMORY) -> list[ThreadCells]:
     """Cut the calendar into long periods and into short ones."""
     sizes = [int(np.sqrt(dates.n_events)) + 2 * _SHORT_PERIOD, _SHORT_PERIOD]
-    return [ThreadCells(thread, Strata.of(dates.rank // size, pool=pool)) for size in sizes]
+    return [ThreadCells.cross(thread, dates.rank // size, pool=pool) for size in sizes]
 
 
 class SharedShifts:

@@ -105,7 +105,7 @@ def fit_trends(
 def find_factors(log: Log, baselines: Strata) -> Iterator[ThreadCells | Curve]:
     """Yield each event's position, its stage of the thread, its age, its date and its person."""
     earlier, thread, n_events = find_visible(log, None), log.group, len(log.group)
-    cells, position = ThreadCells(thread, baselines), earlier.size
+    cells, position = ThreadCells.cross(thread, baselines.of_event), earlier.size
     # Many noisy levels earn only partial trust, which would leave a part of a smooth trend in.
     yield Curve(Dates(IN_MEMORY.ranks(position), n_events), thread, baselines, cells, max_knots=3)
     levels = [position_bins(position), _N_STAGES * position // np.bincount(thread).take(thread)]
@@ -117,4 +117,4 @@ def find_factors(log: Log, baselines: Strata) -> Iterator[ThreadCells | Curve]:
         yield from periods(dates, thread)
     if log.person is not None:
         levels.append(log.person)
-    yield from (ThreadCells(thread, Strata.of(level)) for level in levels)
+    yield from (ThreadCells.cross(thread, level) for level in levels)
