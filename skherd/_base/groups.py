@@ -135,10 +135,16 @@ def summing_matrix(codes: Array, size: int, weights: Array | None = None) -> spa
     return sparse.csc_array((weights, codes, np.arange(len(codes) + 1)), shape=(size, len(codes)))
 
 
+def sum_columns(values: Array, codes: Array, size: int) -> Array:
+    """Add up each group's columns, into a row each. It is quickest where groups come in runs."""
+    starts = np.flatnonzero(run_starts(codes))
+    return summing_matrix(codes[starts], size) @ np.add.reduceat(values, starts, axis=1).T
+
+
 def cross_product(left: Array, right: Array, weights: Array | None = None) -> Array:
     """Return ``left.T @ diag(weights) @ right``, in blocks that suit BLAS for tall matrices."""
     total = np.zeros((left.shape[1], right.shape[1]))
-    for rows in blocks(len(left), 4096):
+    for rows in blocks(len(left), 8192):
         total += dot(left[rows].T if weights is None else left[rows].T * weights[rows], right[rows])
     return total
 

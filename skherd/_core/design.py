@@ -107,6 +107,11 @@ class Design(NamedTuple):
         return len(self.content) <= MAX_DENSE_TERMS
 
     @property
+    def has_long_solves(self) -> bool:
+        """Whether solves are iterative, and so too long for a jackknife of each cluster."""
+        return not self.can_be_formed or len(self.absorbed) > 1
+
+    @property
     def centres(self) -> Array:
         """What has been taken off each coefficient's column."""
         return self._pad([columns.centres for columns in self.dense], 0)
@@ -197,7 +202,7 @@ def build_design(
     return Design(
         n_intercepts,
         dense,
-        sparse.hstack(parts, format="csr") if parts else None,
+        _stack(parts) if parts else None,
         n_sparse,
         stored if order is None else stored[order],
         [
@@ -205,6 +210,14 @@ def build_design(
             for i, term in enumerate(controls)
         ],
         wide[-1:] if sum(widths[i] for i in wide[:-1]) <= _MAX_FORMED_LEVELS else wide,
+    )
+
+
+def _stack(parts: list[sparse.sparray]) -> sparse.csr_array:
+    """Join sparse columns. SciPy's sparse matrices pick the narrowest, quickest indices."""
+    stacked = sparse.hstack(parts, format="csr")
+    return sparse.csr_array(
+        sparse.csr_matrix((stacked.data, stacked.indices, stacked.indptr), stacked.shape)
     )
 
 

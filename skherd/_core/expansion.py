@@ -11,13 +11,13 @@ from typing import NamedTuple
 import numpy as np
 
 from skherd._base.groups import (
-    dot,
+    compact,
     is_constant_within,
     is_sorted,
     one_row_each,
     ratio,
     stable_order,
-    summing_matrix,
+    sum_columns,
 )
 from skherd._base.parts import Parts
 from skherd._base.threads import map_threads
@@ -48,13 +48,6 @@ def whole_clusters(clusters: Array) -> Iterator[WholeClusters]:
         rows = slice(starts[first], starts[last])
         edges = starts[first : last + 1] - starts[first]
         yield WholeClusters(rows if order is None else order[rows], edges)
-
-
-def cells_of(clusters: Array, levels: Array) -> tuple[Array, Array, Array]:
-    """Cross clusters with levels. Return each row's cell, and each cell's cluster and level."""
-    size = int(levels.max()) + 1
-    cells, of_row = np.unique(clusters * size + levels, return_inverse=True)
-    return of_row, *np.divmod(cells, size)
 
 
 class ClusterSums(NamedTuple):
@@ -94,13 +87,17 @@ class ClusterSums(NamedTuple):
             (jacobian, residual, scale), mean[part.rows] = block.least_squares(), block.fit.mean
             for start, stop in pairwise(part.edges):
                 own, g = jacobian[:, start:stop], members[start]
-                gradients[g], informations[g] = dot(own, residual[start:stop]), dot(own, own.T)
+                gradients[g], informations[g] = own @ residual[start:stop], own @ own.T
             if codes is None:
                 return
-            of_row, owners, found = cells_of(members, codes[part.rows])
-            adding = summing_matrix(of_row, len(found), scale)
-            cross, weight, score = adding @ jacobian.T, adding @ scale, adding @ residual
-            levels[found], owner[found] = np.column_stack([cross, weight, score]), owners
+            of_row, found = compact(codes[part.rows], len(levels))
+            owner[found] = owners = members[one_row_each(of_row)]
+            cross = sum_columns(np.multiply(jacobian, scale, out=jacobian), of_row, len(found))
+            weight, score = (
+                np.bincount(of_row, scale * scale),
+                np.bincount(of_row, scale * residual),
+            )
+            levels[found] = np.column_stack([cross, weight, score])
             means = ratio(cross, weight[:, None])
             for g in members[part.edges[:-1]]:
                 mine = owners == g

@@ -74,13 +74,13 @@ class Clusters(NamedTuple):
         cells = distinct_rows(self.codes, [self.crossed])[0]
         return [Clusters.of(codes, self.kind) for codes in (self.codes, self.crossed, cells)]
 
-    def spanned_by(self, levels: Array) -> Array:
-        """Mark the levels that occur in more than one cluster."""
-        own = self.codes.take(one_row_each(levels))
-        spans = (np.bincount(levels, self.codes != own.take(levels)) > 0) | (self.copies[own] > 1)
-        if self.crossed is not None:
-            spans &= Clusters.of(self.crossed, self.kind).spanned_by(levels)
-        return spans
+    def count_up_to_two(self, rows: Array) -> int:
+        """Count the clusters that some rows lie in, in the way that has fewest."""
+        if not len(rows):
+            return 0
+        codes = self.codes.take(rows)
+        is_several = np.ptp(codes) > 0 or self.copies[codes[0]] > 1
+        return 1 + int(is_several and (self.crossed is None or np.ptp(self.crossed[rows]) > 0))
 
     def to_resample(self) -> Array | None:
         """Return the codes that the bootstrap draws, or ``None`` for rows."""

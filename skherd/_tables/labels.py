@@ -192,12 +192,6 @@ def read_ages(column: pd.Series) -> Labels:
     return read_labels(pd.Series(read_counts(column), name=column.name, copy=False))
 
 
-def match_ages(column: pd.Series, known: Array) -> Array:
-    """Encode each age as the oldest known one that it has reached."""
-    codes, levels = read_ages(column)
-    return np.maximum(np.searchsorted(known, levels, side="right") - 1, 0).take(codes)
-
-
 def check_level_count(name: Any, levels: Array, limit: int, cure: str) -> None:
     """Refuse a column with more levels than a model can hold, before memory is taken."""
     if len(levels) > limit:

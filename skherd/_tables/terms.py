@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from skherd._base.typing import Array
-from skherd._tables.labels import check_level_count, match_labels, read_labels
+from skherd._tables.labels import check_level_count, match_labels, read_ages, read_labels
 from skherd._tables.numbers import holds_numbers, read_numbers, refuse, refuse_disguised_text
 
 MAX_LEVELS = 1000
@@ -65,11 +65,18 @@ def refuse_ids(name: Any, levels: Array, n_rows: float) -> None:
         )
 
 
-def match_term(column: pd.Series, levels: Array | None, *, allow_new: bool = False) -> Term:
-    """Read a column as ``fit`` read it."""
+def match_term(
+    column: pd.Series, levels: Array | None, *, allow_new: bool = False, is_age: bool = False
+) -> Term:
+    """Read a column as ``fit`` read it. An age counts as the oldest known one that it reached."""
     if levels is None:
-        return Term(term_name(column.name), read_numbers(column), None)
-    return Term(term_name(column.name), match_labels(column, levels, allow_new=allow_new), levels)
+        values = read_numbers(column)
+    elif is_age:
+        codes, ages = read_ages(column)
+        values = np.maximum(np.searchsorted(levels, ages, side="right") - 1, 0).take(codes)
+    else:
+        values = match_labels(column, levels, allow_new=allow_new)
+    return Term(term_name(column.name), values, levels)
 
 
 def dependent_columns(gram: Array, scale: Array) -> dict[int, list[int]]:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import pandas as pd
 
 from skherd._base.typing import Array
-from skherd._tables.labels import match_ages, read_labels
+from skherd._tables.labels import read_labels
 from skherd._tables.numbers import holds_numbers, read_numbers
 from skherd._tables.table import Table
 from skherd._tables.terms import Term, count_rows, match_term, refuse_ids, term_name
@@ -72,11 +72,7 @@ def _read(column: pd.Series, weights: Array | None) -> Term:
 
 def match_controls(table: Table, specs: list[ControlSpec]) -> list[Term]:
     """Encode new rows as the training rows were. A new level is -1."""
-    terms = []
-    for position, levels, role in specs:
-        column = table.column(position)
-        if role == "post_age" and levels is not None:
-            terms.append(Term(term_name(column.name), match_ages(column, levels), levels))
-        else:
-            terms.append(match_term(column, levels, allow_new=role != "post_type"))
-    return terms
+    return [
+        match_term(table.column(i), known, allow_new=role != "post_type", is_age=role == "post_age")
+        for i, known, role in specs
+    ]

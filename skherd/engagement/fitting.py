@@ -22,7 +22,7 @@ from skherd.engagement.exposure import Exposure
 from skherd.engagement.luck import Luck
 from skherd.engagement.outcome import Fitted, Start
 from skherd.engagement.prediction import Forecaster, expected_impressions, read_impressions
-from skherd.engagement.problem import EncodedRows, EngagementProblem, Settings
+from skherd.engagement.problem import EncodedRows, EngagementProblem, Settings, with_mix
 from skherd.engagement.reach_effect import ReachProblem, ReachRows
 from skherd.engagement.replicates import Resampler
 from skherd.engagement.result import EngagementFit, Layout
@@ -81,24 +81,22 @@ def fit_engagement(source: Source, specs: Mapping[str, Any], *, pool: bool = Fal
         partial(expected_impressions, stage, len(roles.impressions), n_jobs) if stage else None,
         expected,
     )
+    if any(design and design.has_long_solves for design in (encoder.design, encoder.reach)):
+        source.require_memory("Several controls of over 1,000 levels", "Keep one such control")
     added = [None if i in roles.controls else role for i, _, role in terms.controls.specs()]
     problem = EngagementProblem(
-        Parts([]),
+        *with_mix(parts.map(encoder.encode).keep()),
         source.n_rows,
         encoder.design,
-        np.empty(0),
         list(outline.counts),
         terms.content.names(sample.table, terms.vectorizer),
         terms.content.spec,
         added.index("page") if "page" in added else None,
-        encoder.reach and ReachProblem(Parts([]), encoder.reach, terms.first_stage.specs()),
+        encoder.reach and ReachProblem(encoder.reach, terms.first_stage.specs()),
         Settings(
             specs["dispersion"], specs["bin_alpha"], specs["alpha"] or (texts and "auto") or 0
         ),
     )
-    if problem.leaves_out_groups:
-        source.require_memory("Several controls of over 1,000 levels", "Keep one such control")
-    problem = problem.with_rows(parts.map(encoder.encode).keep())
     warn_of_excess(problem.rows)
     outcomes, reach, correlations = problem.fit(not clusters.why_no_errors, n_jobs)
 
@@ -187,11 +185,12 @@ def _with_luck(
 ) -> EngagementFit:
     """Measure how far some thousands of the rows fell from their predictions."""
     share = min(_LUCK_ROWS / problem.n_rows, 1)
+    is_as_fitted = forecaster.first_stage is None or (problem.page, problem.reach) == (None, None)
 
     def compare(part: Outcomes, encoded: EncodedRows, *rates: Array) -> Array:
         n_rows = part.sample.table.n_rows
         rows = np.sort(np.random.default_rng(0).choice(n_rows, int(np.ceil(share * n_rows)), False))
-        if forecaster.first_stage is None:
+        if is_as_fitted:
             means = np.array([rate[rows] for rate in rates]) * encoded.exposure.total[rows]
         else:
             means = forecaster(part.sample.table.take(rows)).counts

@@ -22,20 +22,24 @@ from skherd._core.objective import BLOCK_ROWS, RowFit
 _LOG_ODDS_LIMIT = 150.0
 
 
-def chances(intercepts: Array, eta: Array) -> Array:
-    """Return ``logistic(intercept_d + eta)``, by bin and row, at one exponential for each."""
-    of_bin, of_row = (np.exp(-x.clip(-_LOG_ODDS_LIMIT, _LOG_ODDS_LIMIT)) for x in (intercepts, eta))
-    against = np.multiply.outer(of_bin, of_row)
-    against += 1
-    return np.reciprocal(against, out=against)
+def rate_and_slopes(shares: Array, intercepts: Array, eta: Array) -> tuple[Array, Array]:
+    """Return each row's rate, and its derivative in each intercept.
+
+    With ``u = exp(eta)`` and ``a = exp(-intercept)``, the logistic is ``u / (a + u)`` and its
+    derivative ``a * u / (a + u)**2``. That takes one exponential for each row, not for each bin.
+    """
+    u, a = (np.exp(x.clip(-_LOG_ODDS_LIMIT, _LOG_ODDS_LIMIT)) for x in (eta, -intercepts[:, None]))
+    by_bin = shares / (both := a + u)
+    rate = u * by_bin.sum(axis=0)
+    by_bin /= both
+    by_bin *= np.multiply(a, u, out=both)
+    return rate, by_bin
 
 
 def mixed_rate(shares: Array, intercepts: Array, eta: Array) -> Array:
     """Return each row's rate."""
     parts = blocks(len(eta), BLOCK_ROWS)
-    return np.concatenate(
-        [np.einsum("dn,dn->n", shares[:, rows], chances(intercepts, eta[rows])) for rows in parts]
-    )
+    return np.concatenate([rate_and_slopes(shares[:, i], intercepts, eta[i])[0] for i in parts])
 
 
 class Engagement(NamedTuple):
@@ -49,10 +53,8 @@ class Engagement(NamedTuple):
     def __call__(self, rows: Rows, intercepts: Array, eta: Array) -> RowFit:
         """Evaluate some rows."""
         trials, counts = self.trials[rows], self.counts[rows]
-        chance = chances(intercepts, eta)
-        by_bin = self.shares[:, rows] * chance
-        rate = np.minimum(by_bin.sum(axis=0), 1 - 1e-12)
-        by_bin *= np.subtract(1, chance, out=chance)  # now the rate's slope in each intercept
+        rate, slopes = rate_and_slopes(self.shares[:, rows], intercepts, eta)
+        rate = np.minimum(rate, 1 - 1e-12)
 
         kappa = self.dispersion - 1 / trials
         kappa[kappa == 0] = 1e-100  # the limit, which is Poisson
@@ -60,7 +62,7 @@ class Engagement(NamedTuple):
         value = counts * np.log(rate) - (counts + 1 / kappa) * np.log1p(kappa * mean)
         trials_per_variance = 1 / (rate * (1 + kappa * mean))
         score, precision = (counts - mean) * trials_per_variance, trials * trials_per_variance
-        return RowFit(rate, by_bin, value, score, precision)
+        return RowFit(rate, slopes, value, score, precision)
 
     def pearson_residuals(self, rate: Array) -> Array:
         """Return each row's error, in standard deviations."""

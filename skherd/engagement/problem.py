@@ -67,6 +67,12 @@ class EncodedRows(NamedTuple):
         return Part(model, self.design, self.weights, self.ways, n_jobs)
 
 
+def with_mix(rows: Parts[EncodedRows]) -> tuple[Parts[EncodedRows], Array]:
+    """Find the bins' shares of all impressions, and give them to the rows that have none."""
+    mix = overall_mix(rows.sum(lambda own: own.exposure.by_bin(own.weights)))
+    return rows.map(lambda own: own._replace(exposure=own.exposure.filled(mix))), mix
+
+
 class Solved(NamedTuple):
     """Each outcome's fit, the effects on reach, and how the effects' errors go together."""
 
@@ -79,9 +85,9 @@ class EngagementProblem(NamedTuple):
     """The encoded rows and the settings. ``page`` is the control that ``within_page`` added."""
 
     rows: Parts[EncodedRows]
+    mix: Array
     n_rows: int
     design: Design
-    mix: Array
     outcomes: list[Hashable]
     terms: list[str]
     content: ContentSpec
@@ -104,7 +110,7 @@ class EngagementProblem(NamedTuple):
         method = ErrorMethod(self._keys(), cells, is_auto[2]) if with_errors else None
         reach, on_reach = None, None
         if self.reach is not None:
-            reach, errors = self.reach.fit(ridge, tuning.alpha, method, n_jobs)
+            reach, errors = self.reach.fit(self._reach_rows, ridge, tuning.alpha, method, n_jobs)
             on_reach = errors and (reach.effects.coef, errors)
         if method is None:
             return Solved(fitted, reach, None)
@@ -122,21 +128,12 @@ class EngagementProblem(NamedTuple):
             for name, own, start in zip(self.outcomes, fit.outcomes, starts, strict=True)
         ]
         if self.reach is not None and fit.reach is not None:
-            reach, _ = self.reach.fit(fit.reach.alpha * self.content.is_shrunk)
+            reach, _ = self.reach.fit(self._reach_rows, fit.reach.alpha * self.content.is_shrunk)
         return fit._replace(outcomes=outcomes, reach=reach, mix=self.mix)
 
-    def with_rows(self, rows: Parts[EncodedRows]) -> "EngagementProblem":
-        """Put in some rows, and find their mix of bins."""
-        mix = overall_mix(rows.sum(lambda own: own.exposure.by_bin(own.weights)))
-        reach = self.reach and self.reach._replace(rows=rows.map(attrgetter("reach")))
-        rows = rows.map(lambda own: own._replace(exposure=own.exposure.filled(mix)))
-        return self._replace(rows=rows, mix=mix, reach=reach)
-
     @property
-    def leaves_out_groups(self) -> bool:
-        """Whether solves are too long for the jackknife to leave out each cluster."""
-        designs = [self.design, self.reach.design] if self.reach else [self.design]
-        return any(not design.can_be_formed or len(design.absorbed) > 1 for design in designs)
+    def _reach_rows(self) -> Parts[ReachRows]:
+        return self.rows.map(attrgetter("reach"))
 
     def _outcome(
         self, name: Hashable, settings: Iterable[float], n_jobs: int | None = None
@@ -149,7 +146,7 @@ class EngagementProblem(NamedTuple):
         return Outcome(name, likelihood, dispersion, self.n_rows, self.terms, is_split, pages)
 
     def _keys(self) -> list[Array]:
-        if not self.leaves_out_groups:
+        if not (self.design.has_long_solves or (self.reach and self.reach.design.has_long_solves)):
             return []
         rows = self.rows.whole()
         keys = [rows.exposure.total, *rows.counts.values()]

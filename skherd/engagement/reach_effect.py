@@ -70,9 +70,8 @@ class ReachRows(NamedTuple):
 
     def log_ratio(self) -> tuple[Array, Array]:
         """Return the response, and the variance that stands for a small count's bias."""
-        return np.log((self.observed + 0.5) / self.expected), (
-            _FEW_IMPRESSIONS / self.expected
-        ) ** 2
+        response = np.log((self.observed + 0.5) / self.expected)
+        return response, (_FEW_IMPRESSIONS / self.expected) ** 2
 
     def weigh(self, values: Array) -> Array:
         """Multiply a value of each row by the row's weight."""
@@ -80,51 +79,50 @@ class ReachRows(NamedTuple):
 
 
 class ReachProblem(NamedTuple):
-    """The rows, a design laid out as theirs are, and the first stage's terms as controls."""
+    """A design laid out as the rows' are, and the first stage's terms as controls."""
 
-    rows: Parts[ReachRows]
     design: Design
     specs: list[ControlSpec]
 
     def fit(
         self,
+        rows: Parts[ReachRows],
         ridge: Array,
         cells: Cells | None = None,
         method: ErrorMethod | None = None,
         n_jobs: int | None = None,
     ) -> tuple[ReachFit, TermErrors | None]:
         """Return the fit and its errors. Given ``cells``, the ridge is scaled to suit."""
-        design, (weight, total, squares, centre) = self.design, self.rows.sum(_moments)
+        design, (weight, total, squares, centre) = self.design, rows.sum(_moments)
         variance = max(squares / weight - (total / weight) ** 2, 0)
-        parts = self.rows.map(partial(_as_part, variance, centre / weight, n_jobs))
-
-        def solve(penalty: Penalty) -> tuple[Objective, Array, Expansion]:
-            objective = Objective(parts, design, penalty)
-            near, _ = Expansion.of(objective, np.zeros(design.n_coefficients))
-            if design.can_be_formed:
-                return objective, near.step(), near
-            optimum = newton.maximise(objective, near.step(), 1e-6, borrowed=near.system)
-            if not optimum.converged:
-                raise FitFailed("The effects on reach did not converge. Use exposure='observed'.")
-            return objective, optimum.coef, near
+        parts = rows.map(partial(_as_part, variance, centre / weight, n_jobs))
+        objective = Objective(parts, design, Penalty.of(design, ridge))
+        # The objective is quadratic, so one pass over the rows serves every ridge.
+        near, _ = Expansion.of(objective, np.zeros(design.n_coefficients))
 
         def trial(penalty: Penalty) -> tuple[Objective, Array, System]:
-            objective, coef, near = solve(penalty)
-            return objective, coef, near.system
+            own = near.penalised(penalty)
+            return objective.penalised(penalty.ridge), own.step(), own.system
 
-        penalty = Penalty.of(design, ridge)
-        objective, coef, near = solve(choose_ridge(penalty, cells, trial) if cells else penalty)
+        if cells is not None:
+            objective = objective.penalised(choose_ridge(objective.penalty, cells, trial).ridge)
+            near = near.penalised(objective.penalty)
+        coef = near.step()
+        if not design.can_be_formed:
+            coef, _, _, converged = newton.maximise(objective, coef, 1e-6, borrowed=near.system)
+            if not converged:
+                raise FitFailed("The effects on reach did not converge. Use exposure='observed'.")
         is_lost = near.system.unidentified(design.content_targets)
         effects = Estimates.without_errors(np.where(is_lost, np.nan, coef[design.content]))
         errors = method and method(objective, near, coef)[0]
         if errors is not None:
             effects = errors.estimates(effects.coef, effects.bias)
-        predictor = self._predictor(np.nan_to_num(effects.coef))
+        predictor = self._predictor(rows, np.nan_to_num(effects.coef))
         return ReachFit(effects, predictor, self.specs, objective.penalty.ridge.max()), errors
 
-    def _predictor(self, coef: Array) -> Predictor:
+    def _predictor(self, rows: Parts[ReachRows], coef: Array) -> Predictor:
         """Take out of the effects what the first stage's terms already predict of them."""
-        rows, offsets = self.rows, [np.empty(0)] * len(self.specs)
+        offsets = [np.empty(0)] * len(self.specs)
         shifts = rows.map(lambda own: own.design.content_part(coef)).keep()
         slopes = [i for i, spec in enumerate(self.specs) if spec.levels is None]
         for i in slopes:

@@ -10,7 +10,7 @@ from skherd._base.typing import Array
 from skherd._tables.clusters import Clusters
 from skherd.engagement.exposure import Exposure
 from skherd.engagement.outcome import Start
-from skherd.engagement.problem import EngagementProblem
+from skherd.engagement.problem import EngagementProblem, with_mix
 from skherd.engagement.result import EngagementFit, Predictor
 from skherd.reach.problem import FirstStageProblem
 from skherd.reach.regressor import EdgeRankRegressor, refit
@@ -51,7 +51,8 @@ class Resampler(NamedTuple):
             else:
                 rows = rows._replace(reach=rows.reach._replace(expected=expected.sum(axis=0)))
         one_each = one_row_each(self.clusters.codes)
-        problem = self.problem._replace(n_rows=len(drawn)).with_rows(Parts([rows]))
+        parts, mix = with_mix(Parts([rows]))
+        problem = self.problem._replace(rows=parts, mix=mix, n_rows=len(drawn))
         return problem.refit(fit, self.starts, weights[one_each] / self.weights[one_each]), stage
 
     def typical_content(self) -> Array:

@@ -137,10 +137,16 @@ class OutcomeSolver(NamedTuple):
             if not optimum.converged or (change <= 100 * tolerance and rough <= tolerance):
                 return found
             rough = min(rough, change**2 / 10)
-            can_borrow = self.n_rows >= _LARGE_DATA_ROWS and not self.tuning.dispersion
-            borrowed = replace(optimum.system, penalty=likelihood.penalty) if can_borrow else None
+            borrowed = self._borrow(optimum.system, likelihood.penalty)
             coef = optimum.coef
         return found._replace(optimum=optimum._replace(converged=False))
+
+    def _borrow(self, system: System, penalty: Penalty) -> System | None:
+        """Keep the information for another penalty, where a new one would cost much."""
+        is_costly = self.n_rows >= _LARGE_DATA_ROWS or system.wide_block is not None
+        return (
+            replace(system, penalty=penalty) if is_costly and not self.tuning.dispersion else None
+        )
 
     def _with_bin_alpha(
         self, likelihood: Likelihood, rates: Parts[Array], n_bins: float
@@ -157,12 +163,17 @@ class OutcomeSolver(NamedTuple):
         self, likelihood: Likelihood, dispersion: float, coef: Array
     ) -> tuple[Likelihood, float, Array]:
         """Choose the ridge, and return a fit near it. Each trial starts from the last."""
+        system: System | None = None
 
         def fit(penalty: Penalty) -> tuple[Likelihood, Array, System]:
-            nonlocal likelihood, dispersion, coef
+            nonlocal likelihood, dispersion, coef, system
             trial = likelihood.penalised(penalty.ridge)
             likelihood, dispersion, (coef, _, system, _), _ = self.refine(
-                trial, dispersion, coef, REPLICATE_TOLERANCE
+                trial,
+                dispersion,
+                coef,
+                REPLICATE_TOLERANCE,
+                system and self._borrow(system, trial.penalty),
             )
             return likelihood, coef, system
 

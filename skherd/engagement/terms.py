@@ -12,6 +12,7 @@ from skherd._base.typing import Array
 from skherd._core.design import Columns, Design, build_design
 from skherd._tables.clusters import Clusters
 from skherd._tables.labels import match_labels, read_labels
+from skherd._tables.references import LevelRows, default_reference
 from skherd._tables.sample import Sample
 from skherd._tables.table import Table
 from skherd._tables.terms import Term
@@ -88,7 +89,7 @@ def read_terms(
         specs["reference"],
         weights,
         controls=controls.terms,
-        default_reference=partial(_first_that_serves, parts),
+        default_reference=partial(_default_reference, parts),
         has_ridge=specs["alpha"] != 0 and texts is None,
     )
     _refuse_the_answer(content, outline.counts)
@@ -105,17 +106,12 @@ def read_posts(table: Table, post: int | None) -> Array | None:
     return None if post is None else read_labels(table.column(post)).codes
 
 
-def _first_that_serves(parts: Parts[Outcomes], position: int, levels: Array) -> int:
-    """Pick the first level that has engagement and, if any such does, several clusters."""
+def _default_reference(parts: Parts[Outcomes], position: int, levels: Array) -> int:
+    def of_part(part: Outcomes) -> LevelRows:
+        codes = match_labels(part.sample.table.column(position), levels)
+        return LevelRows(codes, list(part.counts.values()), part.clusters)
 
-    def tally(part: Outcomes) -> tuple[list[Array], Array]:
-        codes, n = match_labels(part.sample.table.column(position), levels), len(levels)
-        spans = np.bincount(codes, part.clusters.spanned_by(codes).take(codes), n) > 0
-        n_clusters = 1 * (np.bincount(codes, minlength=n) > 0) + spans  # counted up to two
-        return [np.bincount(codes, counts, n) for counts in part.counts.values()], n_clusters
-
-    counts, n_clusters = parts.sum(tally)
-    return int(np.argmax(2 * np.count_nonzero(counts, axis=0) + (n_clusters > 1)))
+    return default_reference(parts.map(of_part).keep(), len(levels))
 
 
 def _refuse_the_answer(content: Content, outcomes: dict[Hashable, Array]) -> None:

@@ -25,11 +25,11 @@ class Texts(NamedTuple):
     @classmethod
     def read(cls, column: pd.Series) -> "Texts":
         """Read a column."""
-        values = column.astype(object).where(column.notna(), "")
-        if (bad := ~values.map(lambda value: isinstance(value, str)).to_numpy(bool)).any():
-            refuse(column, bad, "values that are not text", "Convert it with astype('string').")
-        codes, distinct = values.str.strip().factorize(sort=True)
-        return cls(codes, distinct.tolist())
+        codes, found = pd.factorize(column.astype(object).where(column.notna(), ""))
+        if (bad := np.array([not isinstance(value, str) for value in found])).any():
+            refuse(column, bad[codes], "values that are not text", "Use astype('string').")
+        stripped, distinct = pd.factorize(found.str.strip(), sort=True)
+        return cls(stripped[codes], distinct.tolist())
 
     def fit_features(
         self, vectorizer: BaseEstimator | None, name: object

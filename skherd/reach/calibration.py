@@ -58,14 +58,13 @@ def calibrate(parts: Parts[FittedRows], n_ages: int, monotonic: bool) -> tuple[C
     low, width = float(ends.min()), max(float(np.ptp(ends)), 1e-6) * (1 + 1e-9) / _GRID
 
     def tabulate(part: FittedRows) -> Array:
-        (fit, y, age, weights), sums = part, np.zeros((2, n_ages, _GRID))
+        (fit, y, age, weights), sums = part, np.zeros((2, n_ages * _GRID))
         for rows in blocks(len(fit)):
             index = ((fit[rows] - low) * (1 / width)).astype(np.intp)
             index += age[rows] * _GRID
-            for table, amount in zip(sums, (np.exp(fit[rows]), y[rows]), strict=True):
-                weighted = amount if weights is None else weights[rows] * amount
-                table += np.bincount(index, weighted, table.size).reshape(table.shape)
-        return sums
+            for table, amount in zip(sums, (np.exp(fit[rows]), y[rows].astype(float)), strict=True):
+                np.add.at(table, index, amount if weights is None else weights[rows] * amount)
+        return sums.reshape(2, n_ages, _GRID)
 
     exposure, observed = parts.sum(tabulate)
     observed = observed + _TRACE / exposure.sum() * exposure

@@ -13,7 +13,7 @@ from skherd._base.groups import ratio, summing_matrix
 from skherd._base.summary import Estimates, errors_from_powers, powers_of_shifts
 from skherd._base.typing import Array, Rows
 from skherd._core.expansion import whole_clusters
-from skherd._core.jackknife import lost_without
+from skherd._core.leave_out import ClusterRows, LeaveOut
 from skherd._tables.clusters import Clusters
 from skherd.reach.solver import BinRegression, WithinPages
 
@@ -47,20 +47,14 @@ def leverages(data: WithinPages, clusters: Clusters) -> Iterator[Leverage]:
 
         # Only a cluster that takes up a whole degree of freedom can be all that a term rests on.
         is_large = adding @ np.einsum("ij,ij->i", centred, influence) + page_share > 0.999
+        is_large &= copies <= 1
         is_lost = np.zeros(len(data.root), dtype=bool)
-        for g in np.flatnonzero(is_large & (copies <= 1)):
-            part = slice(edges[g], edges[g + 1])
-            is_lost |= _lost_without(data, centred[part], weight[part], page[part])
+        if (large := is_large[member]).any():
+            scale, ends = np.sqrt(weight[large]), np.append(0, np.diff(edges)[is_large].cumsum())
+            rows = ClusterRows(ends, centred[large] @ data.root * scale[:, None], 0 * scale)
+            rows = rows.with_moving_levels(page[large], scale, data.page_weight)
+            _, is_lost = LeaveOut(data.root).by_rows(rows)
         yield Leverage(own, cells, member, centred, 1 / np.maximum(left, 1e-6), is_lost)
-
-
-def _lost_without(data: WithinPages, centred: Array, weight: Array, page: Array) -> Array:
-    """Leave out some cells. That also moves their pages' means, which costs a row for each."""
-    white, (pages, of_cell) = centred @ data.root, np.unique(page, return_inverse=True)
-    rest = 1 - ratio(np.bincount(of_cell, weight), data.page_weight[pages])
-    stretch = np.sqrt(ratio(1.0 * (rest > 1e-9), rest * data.page_weight[pages]))
-    moves = (of_cell == np.arange(len(pages))[:, None]) * weight @ white * stretch[:, None]
-    return lost_without(np.vstack([white * np.sqrt(weight)[:, None], moves]), data.root)
 
 
 class ErrorSums(NamedTuple):

@@ -14,12 +14,12 @@ from skherd._tables.clusters import Clusters, default_clusters
 from skherd._tables.labels import (
     Labels,
     check_level_count,
-    match_ages,
     match_labels,
     read_ages,
     read_labels,
 )
 from skherd._tables.numbers import read_counts
+from skherd._tables.references import LevelRows, default_reference
 from skherd._tables.sample import Sample
 from skherd._tables.table import Table
 from skherd._tables.terms import (
@@ -125,31 +125,15 @@ class FirstStageRows(NamedTuple):
 
 
 def choose_references(parts: Parts[FirstStageRows], layout: FirstStageLayout) -> list[int]:
-    """Pick each category's first level that has impressions on more than one cluster, in every bin.
+    """Pick each category's reference level."""
 
-    Failing that, take the one that has in most bins, and then the one shown in most.
-    """
-    n_bins = np.count_nonzero(parts.sum(lambda part: [y.any() for y in part.impressions]))
+    def of_term(term: int, part: FirstStageRows) -> LevelRows:
+        return LevelRows(part.columns.terms[term].values, part.impressions, part.clusters)
 
-    def first_that_serves(term: int, n_levels: int) -> int:
-        merits = []
-        for level in range(n_levels):
-            n_clusters = np.array(parts.sum(partial(_count_clusters, term, level)))
-            merits.append((np.count_nonzero(n_clusters > 1), np.count_nonzero(n_clusters)))
-            if merits[-1][0] == n_bins:
-                break
-        return merits.index(max(merits))
-
-    sizes = [0 if levels is None else len(levels) for levels in layout.levels]
-    return [first_that_serves(term, size) if size else 0 for term, size in enumerate(sizes)]
-
-
-def _count_clusters(term: int, level: int, part: FirstStageRows) -> list[int]:
-    """Count, up to two, the clusters on which a level has impressions in each bin."""
-    rows = np.flatnonzero(part.columns.terms[term].values == level)
-    shown = (part.clusters.codes.take(rows[y.take(rows) > 0]) for y in part.impressions)
-    copies = part.clusters.copies
-    return [len(codes) and 1 + int(np.ptp(codes) > 0 or copies[codes[0]] > 1) for codes in shown]
+    return [
+        0 if levels is None else default_reference(parts.map(partial(of_term, term)), len(levels))
+        for term, levels in enumerate(layout.levels)
+    ]
 
 
 def find_roles(table: Table, specs: Mapping[str, ColumnSpec]) -> FirstStageRoles:
@@ -217,15 +201,13 @@ def _read_ages(column: pd.Series, n_rows: float) -> Term:
 
 def match_columns(table: Table, layout: FirstStageLayout) -> FirstStageColumns:
     """Encode new data as the training data was. All new pages get the code after the last."""
-    roles, page, terms = layout.roles, np.zeros(table.n_rows, dtype=np.intp), []
+    roles, page = layout.roles, np.zeros(table.n_rows, dtype=np.intp)
     if roles.page is not None:
         page = match_labels(table.column(roles.page), layout.pages, allow_new=True)
         page[page < 0] = len(layout.pages)
-    for position, known in zip(roles.terms(), layout.levels, strict=True):
-        column = table.column(position)
-        if position == roles.post_age and known is not None:
-            terms.append(Term(term_name(column.name), match_ages(column, known), known))
-        else:
-            terms.append(match_term(column, known))
+    terms = [
+        match_term(table.column(position), known, is_age=position == roles.post_age)
+        for position, known in zip(roles.terms(), layout.levels, strict=True)
+    ]
     audiences = [read_counts(table.column(position)) for position in roles.audience]
     return FirstStageColumns(layout, page, audiences, terms)

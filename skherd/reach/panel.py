@@ -36,7 +36,9 @@ class Grouping(NamedTuple):
 
     def total(self, values: Array | None) -> Array:
         """Sum a value of each row, or count the rows, within each group."""
-        return np.bincount(self.of_row, values, len(self.page)).astype(float, copy=False)
+        totals = np.zeros(len(self.page))
+        np.add.at(totals, self.of_row, 1.0 if values is None else np.asarray(values, dtype=float))
+        return totals
 
 
 class Panel(NamedTuple):

@@ -3,7 +3,8 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.interpolate import CubicSpline, PPoly
+from scipy import sparse
+from scipy.interpolate import CubicSpline
 
 from skherd._base.typing import Array
 
@@ -33,7 +34,12 @@ class SplineCurve(NamedTuple):
     def __call__(self, audience: Array) -> Array:
         """Evaluate it, holding the audience within the range of the breaks."""
         x = np.clip(np.log1p(audience) if self.log else audience, *self.breaks[[0, -1]])
-        return PPoly.construct_fast(self.powers, self.breaks)(x)
+        # PPoly does the same, but in twice the time and without letting other bins' threads run.
+        piece = np.searchsorted(self.breaks[1:-1], x, side="right")
+        t, n_pieces = x - self.breaks.take(piece), len(self.breaks) - 1
+        local = np.stack([t * t * t, t * t, t, np.ones(len(t))], axis=-1)[:, None]
+        rows = sparse.bsr_array((local, piece, np.arange(len(t) + 1)), (len(t), 4 * n_pieces))
+        return rows @ np.concatenate(self.powers.swapaxes(0, 1))
 
     def times(self, coef: Array) -> "SplineCurve":
         """Return the function that a basis and its coefficients make."""

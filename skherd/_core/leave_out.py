@@ -1,0 +1,83 @@
+"""Leaving clusters out of a least-squares problem, in units where its information is the identity.
+
+With ``Z`` a cluster's rows and ``r`` its residuals, the shift is ``(I - Z'Z)^-1 Z'r``. Beside it
+goes a probe: an arbitrary direction, which blows up wherever nothing is left to estimate a term
+from.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from skherd._base.groups import distinct_rows, ratio, summing_matrix
+from skherd._base.typing import Array
+from skherd._core.system import arbitrary_direction
+
+_DAMPING = 1e-9
+
+
+class ClusterRows(NamedTuple):
+    """The weighted ``Z`` and ``r`` of some clusters, which start and end at ``edges``."""
+
+    edges: Array
+    white: Array
+    residual: Array
+
+    def with_moving_levels(self, levels: Array, scale: Array, weights: Array) -> "ClusterRows":
+        """Allow for an absorbed fixed effect, whose levels move too when a cluster is left out.
+
+        ``scale`` is the root of each row's weight, and ``weights`` is each level's in all. With
+        ``h`` a cluster's share of a level, their common rows' mean is divided by ``sqrt(1 - h)``.
+        """
+        sizes = np.diff(self.edges)
+        cell, rows = distinct_rows(np.repeat(np.arange(len(sizes)), sizes), [levels])
+        own = np.bincount(cell, scale * scale)
+        left = 1 - ratio(own, weights[levels[rows]])
+        stretch = ratio(1 / np.sqrt(np.where(left > _DAMPING, left, 1)) - 1, own)
+        if not stretch.any():
+            return self
+        adding = summing_matrix(cell, len(rows), scale)
+        white = self.white + (adding @ self.white * stretch[:, None])[cell] * scale[:, None]
+        residual = self.residual + (adding @ self.residual * stretch)[cell] * scale
+        return ClusterRows(self.edges, white, residual)
+
+
+class LeaveOut:
+    """Gives each cluster's shift of the ``targets``, and marks those that rest on one cluster."""
+
+    def __init__(self, targets: Array) -> None:
+        self.targets, self.probe = targets, arbitrary_direction(targets.shape[1])
+
+    def by_sums(self, gradients: Array, informations: Array) -> tuple[Array, Array]:
+        """Work from each cluster's ``Z'r`` and ``Z'Z``."""
+        return self._on_targets(self._steps(gradients, informations))
+
+    def by_rows(self, rows: ClusterRows) -> tuple[Array, Array]:
+        """Work from the rows, for all clusters of one size at once."""
+        sizes = np.diff(rows.edges)
+        steps = np.empty((len(sizes), len(self.probe), 2))
+        for size in np.unique(sizes):
+            index = rows.edges[:-1][sizes == size, None] + np.arange(size)
+            white, residual = rows.white[index], rows.residual[index, None]
+            turned = white.transpose(0, 2, 1)
+            if size > len(self.probe):
+                steps[sizes == size] = self._steps((turned @ residual)[:, :, 0], turned @ white)
+            else:
+                # Woodbury's identity: (I - Z'Z)^-1 Z' = Z' (I - ZZ')^-1, a solve of its own size.
+                right = np.dstack([residual, white @ self.probe])
+                steps[sizes == size] = turned @ _solve_rest(white @ turned, right)
+        return self._on_targets(steps)
+
+    def _steps(self, gradients: Array, informations: Array) -> Array:
+        right = np.dstack([gradients, np.broadcast_to(self.probe, gradients.shape)])
+        return _solve_rest(informations, right)
+
+    def _on_targets(self, steps: Array) -> tuple[Array, Array]:
+        shifts, probes = np.tensordot(steps, self.targets, (1, 1)).transpose(1, 0, 2)
+        return shifts, np.abs(probes).max(axis=0) > 1e6 * np.linalg.norm(self.targets, axis=1)
+
+
+def _solve_rest(own: Array, right: Array) -> Array:
+    """Solve with the information that is left."""
+    left = (1 + _DAMPING) * np.eye(own.shape[-1]) - own
+    return right / left if own.shape[-1] == 1 else np.linalg.solve(left, right)
