@@ -143,10 +143,8 @@ class OutcomeSolver(NamedTuple):
 
     def _borrow(self, system: System, penalty: Penalty) -> System | None:
         """Keep the information for another penalty, where a new one would cost much."""
-        is_costly = self.n_rows >= _LARGE_DATA_ROWS or system.wide_block is not None
-        return (
-            replace(system, penalty=penalty) if is_costly and not self.tuning.dispersion else None
-        )
+        is_cheap = self.n_rows < _LARGE_DATA_ROWS and system.wide_block is None
+        return None if is_cheap or self.tuning.dispersion else replace(system, penalty=penalty)
 
     def _with_bin_alpha(
         self, likelihood: Likelihood, rates: Parts[Array], n_bins: float
@@ -168,12 +166,9 @@ class OutcomeSolver(NamedTuple):
         def fit(penalty: Penalty) -> tuple[Likelihood, Array, System]:
             nonlocal likelihood, dispersion, coef, system
             trial = likelihood.penalised(penalty.ridge)
+            borrowed = system and self._borrow(system, trial.penalty)
             likelihood, dispersion, (coef, _, system, _), _ = self.refine(
-                trial,
-                dispersion,
-                coef,
-                REPLICATE_TOLERANCE,
-                system and self._borrow(system, trial.penalty),
+                trial, dispersion, coef, REPLICATE_TOLERANCE, borrowed
             )
             return likelihood, coef, system
 
@@ -222,7 +217,8 @@ def _rough_fit(likelihood: Likelihood, coef: Array) -> Array:
     if not rough.converged:
         return coef
     if not design.absorbed:
-        return _maximise(held, rough.coef, _ROUGH_TOLERANCE / 3, rough.system).coef
+        _, system = sample.linearise(rough.coef)
+        return _maximise(held, rough.coef, LONGEST_FIRST_STEP, system).coef
 
     def by_level(part: EngagementPart, rate: Array) -> list[Array]:
         levels, n_levels = part.design.absorbed_codes, design.n_coefficients - design.n_formed
