@@ -6,13 +6,14 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy import sparse
+from scipy.linalg import hilbert
 from scipy.optimize import approx_fprime, minimize
 
 from skherd._base.parts import Parts
-from skherd._core import sparse_solvers
 from skherd._core.design import Columns, build_design
 from skherd._core.newton import PlainPoint, SolveWith, maximise
 from skherd._core.objective import Objective, Part
+from skherd._core.sparse_solvers import conjugate_gradients
 from skherd._core.system import Penalty
 from skherd._tables.terms import Term
 from skherd.engagement.model import Engagement
@@ -81,12 +82,10 @@ def test_one_step_solves_least_squares(widths):
     )
 
 
-def test_conjugate_gradients_that_do_not_converge_are_a_failure(monkeypatch):
-    objective, coef = problem("reach", [1100, 1200], n_rows=9000)
-    gradient, information = objective.linearise(coef)
-    monkeypatch.setattr(sparse_solvers, "cg", lambda _, vector, **__: (vector, 1))
+def test_conjugate_gradients_that_do_not_converge_are_a_failure():
+    hilbert_matrix = sparse.csr_array(hilbert(30))
     with pytest.raises(ValueError, match="did not converge. Drop a control"):
-        information.solve(gradient)
+        conjugate_gradients(hilbert_matrix, (-1.0) ** np.arange(30), 1e-8)
 
 
 @pytest.mark.parametrize("seed", range(5))

@@ -4,15 +4,18 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
-from functools import cache
+from functools import cache, reduce
 from typing import TypeVar
 
 from joblib import effective_n_jobs
 from threadpoolctl import ThreadpoolController
 
+from skherd._base.parts import add
+
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
+_LANES = 8  # a fixed number, so that sums do not depend on the number of threads
 _controller = cache(ThreadpoolController)
 _limit_is_held = threading.Lock()
 
@@ -47,3 +50,11 @@ def map_threads(
         # joblib polls for results every 10 ms, which is longer than a small fit.
         with ThreadPoolExecutor(n_threads) as pool:
             return list(pool.map(function, items))
+
+
+def sum_threads(
+    function: Callable[[Item], Result], items: Sequence[Item], n_jobs: int | None
+) -> Result:
+    """Add up a function of each item, holding few of its results at a time."""
+    lanes = [items[lane::_LANES] for lane in range(min(_LANES, len(items)))]
+    return add(*map_threads(lambda lane: reduce(add, map(function, lane)), lanes, n_jobs))

@@ -14,6 +14,8 @@ from skherd._base.typing import Array, Rows
 from skherd._tables.terms import Term
 
 MAX_DENSE_TERMS = 2000
+MANY_TERMS = 100  # fewer take about the memory of the table itself, and so need no limit
+_MAX_BYTES = 3 * 10**9
 _MAX_DENSE_LEVELS = 40
 _MAX_FORMED_LEVELS = 1000
 
@@ -31,7 +33,15 @@ class Columns(NamedTuple):
     @classmethod
     def of(cls, columns: Iterable[Array], n_rows: int, like: "Columns | None" = None) -> "Columns":
         """Stack some columns. Those of a part are centred ``like`` those of the whole."""
-        small = [_as_bytes(column) for column in columns]
+        small, width = [], 1
+        for column in map(_as_bytes, columns):
+            small.append(column)
+            width = max(width, 1 if column.dtype == np.uint8 else 8)
+            if len(small) > MANY_TERMS and len(small) * n_rows * width > _MAX_BYTES:
+                raise ValueError(
+                    f"There are {len(small):,} dense terms or more on {n_rows:,} rows, and the "
+                    f"limit is {_MAX_BYTES:,} bytes. Merge rare values, or pass a Dask frame."
+                )
         if like is not None and like.centres.any():
             return like._replace(values=np.array(small, dtype=float) - like.centres[:, None])
         if like is not None:
@@ -149,6 +159,12 @@ class Design(NamedTuple):
     def dense_terms(self, rows: Rows) -> Array:
         """Return some rows' dense terms, as ``(n_terms, n_rows)`` numbers."""
         return np.concatenate([columns.values[:, rows] for columns in self.dense], dtype=float)
+
+    def wide_part(self, rows: Rows, coef: Array) -> Array | float:
+        """Return what the wide terms add to some rows."""
+        if self.is_dense_but_for_one and (levels := self.absorbed_codes) is not None:
+            return coef[self.n_dense :].take(levels[rows])
+        return 0.0 if self.wide is None else self.wide[rows] @ coef[self.n_dense :]
 
     def take(self, rows: Array) -> "Design":
         """Keep the given rows."""

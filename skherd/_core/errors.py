@@ -7,42 +7,28 @@ import numpy as np
 from scipy import sparse
 
 from skherd._base.groups import ratio
-from skherd._base.parts import Parts
-from skherd._base.summary import Estimates
 from skherd._base.typing import Array
-from skherd._core.expansion import Expansion
-from skherd._core.jackknife import Shifts, jackknife, standard_errors
-from skherd._core.objective import Objective
+from skherd._core.jackknife import Regression, jackknife
 from skherd._core.ridge import Cells, Posterior
 
 
-class TermErrors(NamedTuple):
-    """The shifts of the free terms, and the errors and degrees of freedom of the others.
+class Correlations(NamedTuple):
+    """The correlations of the errors of the ``covered`` terms, outcome after outcome."""
 
-    ``posterior`` is all the terms' covariance, up to a factor, if there is a ridge and room for it.
+    covered: Array
+    matrix: Array
+
+
+class ContentErrors(NamedTuple):
+    """Arrays of standard errors above their degrees of freedom.
+
+    ``content`` has each outcome's, then the common regression's, then those of each outcome's
+    content plus the common one's. ``further`` has those of each outcome's own targets.
     """
 
-    is_free: Array
-    ways: list[Parts[Shifts]]
-    std_err: Array
-    dof: Array
-    posterior: Array | None = None
-
-    def estimates(self, coef: Array, bias: Array) -> Estimates:
-        """Attach the errors to their estimates."""
-        errors = np.empty((2, len(coef)))
-        errors[:, ~self.is_free] = self.std_err, self.dof
-        if self.ways:
-            errors[:, self.is_free] = standard_errors(self.ways)
-        return Estimates(coef, np.where(np.isfinite(coef), errors[0], np.inf), errors[1], bias)
-
-    def plus(self, other: "TermErrors") -> "TermErrors":
-        """Return the errors of each term plus its counterpart: for shrunken ones, a bound."""
-        ways = [
-            own.map(Shifts.plus, theirs) for own, theirs in zip(self.ways, other.ways, strict=True)
-        ]
-        std_err, dof = self.std_err + other.std_err, np.minimum(self.dof, other.dof)
-        return TermErrors(self.is_free, ways, std_err, dof)
+    content: Array
+    further: list[Array]
+    correlations: Correlations
 
 
 class ErrorMethod(NamedTuple):
@@ -52,45 +38,44 @@ class ErrorMethod(NamedTuple):
     cells: Cells | None
     is_chosen: bool
 
-    def __call__(
-        self,
-        objective: Objective,
-        near: Expansion,
-        coef: Array,
-        further: sparse.csr_array | None = None,
-    ) -> tuple[TermErrors, list[Parts[Shifts]]]:
-        """Return the content's errors, and the jackknife's shifts of ``further @ coef``."""
-        design, ridge = objective.design, objective.penalty.ridge
-        is_free = ridge[design.content] == 0
-        targets, n_free = design.content_targets[is_free], np.count_nonzero(is_free)
-        if further is not None:
-            targets = sparse.vstack([targets, further], format="csr")
-        ways = jackknife(objective, near, coef, targets, self.keys) if targets.shape[0] else []
-        own = [way.map(lambda own: own.select(slice(n_free))) for way in ways if n_free]
-        errors = TermErrors(is_free, own, np.empty(0), np.empty(0))
-        if self.cells is not None:
-            posterior = Posterior.of(objective, near.system, coef, self.cells)
-            std_err, dof = posterior.errors(ridge, self.cells, self.is_chosen)
-            root = near.system.inverse.root[design.content] if design.can_be_formed else None
-            errors = TermErrors(is_free, own, std_err, dof, None if root is None else root @ root.T)
-        return errors, [way.map(lambda own: own.select(slice(n_free, None))) for way in ways]
+    def __call__(self, outcomes: list[Regression], common: Regression | None) -> ContentErrors:
+        """Work out the errors of regressions with the same content, on the same clusters."""
+        fits, (objective, *_) = [*outcomes, common] if common else outcomes, outcomes[0]
+        is_free = objective.penalty.ridge[objective.design.content] == 0
+        n_free, n_sets = int(is_free.sum()), len(fits) + bool(common) * len(outcomes)
+
+        def with_content(fit: Regression) -> Regression:
+            free = fit.objective.design.content_targets[is_free]
+            return fit._replace(targets=sparse.vstack([free, fit.targets], format="csr"))
+
+        def combine(shifts: Sequence[Array]) -> Array:
+            free, further = zip(*(np.split(own, [n_free], axis=-1) for own in shifts), strict=True)
+            totals = [own + free[-1] for own in free[: n_sets - len(free)]]
+            return np.concatenate([*free, *totals, *further], axis=-1)
+
+        n_paired = n_free * len(outcomes)
+        errors, matrix = jackknife([*map(with_content, fits)], combine, n_paired, self.keys)
+        free, further = np.split(errors, [n_sets * n_free], axis=1)
+        content, covered = np.empty((n_sets, 2, len(is_free))), is_free
+        content[:, :, is_free] = free.reshape(2, n_sets, n_free).swapaxes(0, 1)
+        if (cells := self.cells) is not None:
+            shrunk = [
+                Posterior.of(own, near.system, coef, cells).errors(own, cells, self.is_chosen)
+                for own, near, coef, _ in fits
+            ]
+            # The error of a sum is at most the sum of the errors.
+            std_err, dof = shrunk[-1]
+            shrunk += [(own + std_err, np.minimum(own_dof, dof)) for own, own_dof in shrunk[:-1]]
+            content[:, :, ~is_free] = shrunk[:n_sets]
+            if objective.design.can_be_formed:
+                covered, matrix = np.ones_like(is_free), _posterior_covariance(outcomes)
+        scale = np.sqrt(matrix.diagonal())
+        correlations = Correlations(covered, ratio(matrix, np.outer(scale, scale)))
+        return ContentErrors(content, np.split(further, len(outcomes), axis=1), correlations)
 
 
-def correlations(outcomes: Sequence[TermErrors]) -> tuple[Array, Array]:
-    """Mark the terms whose correlations can be given, and give them across all outcomes."""
-    first, n = outcomes[0], len(outcomes[0].is_free)
-    if first.posterior is not None:
-        covered, matrix = np.ones(n, dtype=bool), np.full((n * len(outcomes),) * 2, np.nan)
-        for i, errors in enumerate(outcomes):
-            matrix[i * n : i * n + n, i * n : i * n + n] = errors.posterior
-    else:
-        covered, matrix = first.is_free, np.zeros((np.sum(first.is_free) * len(outcomes),) * 2)
-        for way, *others in [*zip(*(errors.ways for errors in outcomes), strict=True)][:2]:
-            matrix += way.sum(_cross_products, *others)
-    scale = np.sqrt(matrix.diagonal())
-    return covered, ratio(matrix, np.outer(scale, scale))
-
-
-def _cross_products(*outcomes: Shifts) -> Array:
-    shifts = np.hstack([own.values for own in outcomes])
-    return (shifts.T * outcomes[0].copies) @ shifts
+def _posterior_covariance(outcomes: list[Regression]) -> Array:
+    """Return each outcome's, up to a factor. That between outcomes is not known."""
+    roots = [fit.near.system.inverse.root[fit.objective.design.content] for fit in outcomes]
+    unknown = np.full((len(roots[0]),) * 2, np.nan)
+    return np.block([[a @ a.T if a is b else unknown for b in roots] for a in roots])

@@ -22,32 +22,39 @@ from skherd._base.groups import (
 from skherd._base.parts import Parts
 from skherd._base.threads import map_threads
 from skherd._base.typing import Array, Rows
-from skherd._core.design import Design
+from skherd._core.design import MANY_TERMS, Design
 from skherd._core.objective import BLOCK_ROWS, Objective, Part
 from skherd._core.system import Penalty, System
 
 _LARGE_CLUSTER = 50
+_MAX_ENTRIES = 10**8
 _NEAR = 0.03  # in log odds; over this distance, the errors move by a fraction of a percent
 
 
 class WholeClusters(NamedTuple):
-    """A block of whole clusters: its rows, and where each cluster starts and ends among them."""
+    """A block of whole clusters, its rows, and where each cluster starts and ends among them."""
 
+    clusters: slice
     rows: Rows
     edges: Array
 
 
-def whole_clusters(clusters: Array) -> Iterator[WholeClusters]:
+def whole_clusters(
+    clusters: Array, n_terms: int, size: int = BLOCK_ROWS
+) -> Iterator[WholeClusters]:
     """Split the rows into blocks of whole clusters, in the clusters' order."""
     order = None if is_sorted(clusters) else stable_order(clusters)
     starts = np.append(0, np.bincount(clusters).cumsum())
-    cuts = np.searchsorted(
-        starts, np.append(np.arange(0, len(clusters), BLOCK_ROWS), len(clusters))
-    )
+    if n_terms > MANY_TERMS and (largest := np.diff(starts).max()) * n_terms > _MAX_ENTRIES:
+        raise ValueError(
+            f"One cluster has {largest:,} rows and {n_terms:,} terms, and the limit is "
+            f"{_MAX_ENTRIES:,} entries. Merge rare values, or leave that page or cluster out."
+        )
+    cuts = np.searchsorted(starts, np.append(np.arange(0, len(clusters), size), len(clusters)))
     for first, last in pairwise(np.unique(cuts)):
         rows = slice(starts[first], starts[last])
         edges = starts[first : last + 1] - starts[first]
-        yield WholeClusters(rows if order is None else order[rows], edges)
+        yield WholeClusters(slice(first, last), rows if order is None else order[rows], edges)
 
 
 class ClusterSums(NamedTuple):
@@ -76,14 +83,14 @@ class ClusterSums(NamedTuple):
     @classmethod
     def of(cls, rows: Part, coef: Array, clusters: Array) -> tuple["ClusterSums", Array]:
         """Take the sums. Also return each row's mean."""
-        design, wide_part = rows.design, rows.wide_part(coef)
+        design = rows.design
         p, codes, n_clusters = design.n_dense, design.absorbed_codes, int(clusters.max()) + 1
         gradients, informations = np.empty((n_clusters, p)), np.empty((n_clusters, p, p))
         levels, owner = np.zeros((len(coef) - p, p + 2)), np.zeros(len(coef) - p, dtype=np.intp)
         mean = np.empty(len(clusters))
 
         def add_up(part: WholeClusters) -> None:
-            block, members = rows.block(part.rows, coef, wide_part), clusters[part.rows]
+            block, members = rows.block(part.rows, coef), clusters[part.rows]
             (jacobian, residual, scale), mean[part.rows] = block.least_squares(), block.fit.mean
             for start, stop in pairwise(part.edges):
                 own, g = jacobian[:, start:stop], members[start]
@@ -104,7 +111,7 @@ class ClusterSums(NamedTuple):
                 gradients[g] -= score[mine] @ means[mine]
                 informations[g] -= cross[mine].T @ means[mine]
 
-        map_threads(add_up, list(whole_clusters(clusters)), rows.n_jobs)
+        map_threads(add_up, list(whole_clusters(clusters, p)), rows.n_jobs)
         return cls(coef, gradients, informations, levels, owner), mean
 
     def linearise(

@@ -16,6 +16,18 @@ from skherd._core.system import arbitrary_direction
 _DAMPING = 1e-9
 
 
+class Shifts(NamedTuple):
+    """A row of shifts for each cluster, and the estimates that rest on one cluster."""
+
+    values: Array
+    is_lost: Array
+
+    @classmethod
+    def of_nothing(cls, n_clusters: int) -> "Shifts":
+        """Stand in where no estimate is wanted."""
+        return cls(np.empty((n_clusters, 0)), np.empty(0, dtype=bool))
+
+
 class ClusterRows(NamedTuple):
     """The weighted ``Z`` and ``r`` of some clusters, which start and end at ``edges``."""
 
@@ -43,16 +55,16 @@ class ClusterRows(NamedTuple):
 
 
 class LeaveOut:
-    """Gives each cluster's shift of the ``targets``, and marks those that rest on one cluster."""
+    """Gives each cluster's shift of the ``targets``."""
 
     def __init__(self, targets: Array) -> None:
         self.targets, self.probe = targets, arbitrary_direction(targets.shape[1])
 
-    def by_sums(self, gradients: Array, informations: Array) -> tuple[Array, Array]:
+    def by_sums(self, gradients: Array, informations: Array) -> Shifts:
         """Work from each cluster's ``Z'r`` and ``Z'Z``."""
         return self._on_targets(self._steps(gradients, informations))
 
-    def by_rows(self, rows: ClusterRows) -> tuple[Array, Array]:
+    def by_rows(self, rows: ClusterRows) -> Shifts:
         """Work from the rows, for all clusters of one size at once."""
         sizes = np.diff(rows.edges)
         steps = np.empty((len(sizes), len(self.probe), 2))
@@ -72,9 +84,10 @@ class LeaveOut:
         right = np.dstack([gradients, np.broadcast_to(self.probe, gradients.shape)])
         return _solve_rest(informations, right)
 
-    def _on_targets(self, steps: Array) -> tuple[Array, Array]:
+    def _on_targets(self, steps: Array) -> Shifts:
         shifts, probes = np.tensordot(steps, self.targets, (1, 1)).transpose(1, 0, 2)
-        return shifts, np.abs(probes).max(axis=0) > 1e6 * np.linalg.norm(self.targets, axis=1)
+        sizes = np.linalg.norm(self.targets, axis=1)
+        return Shifts(shifts, np.abs(probes).max(axis=0) > 1e6 * sizes)
 
 
 def _solve_rest(own: Array, right: Array) -> Array:

@@ -8,8 +8,8 @@ import numpy as np
 from scipy import sparse
 
 from skherd._base.groups import blocks, dot, ratio
-from skherd._base.parts import Parts, add
-from skherd._base.threads import map_threads
+from skherd._base.parts import Parts
+from skherd._base.threads import sum_threads
 from skherd._base.typing import Array, Rows
 from skherd._core.design import Design
 from skherd._core.iterative import IterativeSystem
@@ -17,7 +17,6 @@ from skherd._core.system import Penalty, System, wide_block
 from skherd._tables.clusters import Clusters
 
 BLOCK_ROWS = 8192
-_LANES = 8  # a fixed number, so that sums do not depend on the number of threads
 
 
 class RowFit(NamedTuple):
@@ -110,15 +109,11 @@ class Part(Generic[ModelType]):
         """Give the marked rows no weight, or take off the given share of it."""
         return replace(self, weights=self.weigh(1.0 - rows))
 
-    def wide_part(self, coef: Array) -> Array | None:
-        """Return what the wide terms add to each row."""
-        return None if self.design.wide is None else self.design.wide @ coef[self.design.n_dense :]
-
-    def block(self, rows: Rows, coef: Array, wide_part: Array | None) -> Block:
+    def block(self, rows: Rows, coef: Array) -> Block:
         """Evaluate some rows."""
         n, terms = self.design.n_intercepts, self.design.dense_terms(rows)
         linear = coef[n : n + len(terms)] @ terms
-        fit = self.model(rows, coef[:n], linear if wide_part is None else linear + wide_part[rows])
+        fit = self.model(rows, coef[:n], linear + self.design.wide_part(rows, coef))
         if self.weights is not None:
             weights = self.weights[rows]
             fit = RowFit(fit.mean, fit.slopes, *(weights * part for part in fit[2:]))
@@ -126,39 +121,33 @@ class Part(Generic[ModelType]):
 
     def row_scores(self, coef: Array) -> Array:
         """Return each row's score and information in its linear predictor."""
-        wide_part, found = self.wide_part(coef), np.empty((2, self.n_rows))
+        found = np.empty((2, self.n_rows))
         for rows in blocks(self.n_rows, BLOCK_ROWS):
-            fit, _, slope = self.block(rows, coef, wide_part)
+            fit, _, slope = self.block(rows, coef)
             found[:, rows] = fit.score * slope, fit.precision * slope**2
         return found
 
     def evaluate(self, coef: Array, with_system: bool) -> tuple[Sums, RowValues]:
         """Pass over the rows, in blocks that fit the processor's cache."""
-        wide, wide_part, p = self.design.wide, self.wide_part(coef), self.design.n_dense
+        wide, p = self.design.wide, self.design.n_dense
         mean = np.empty(self.n_rows)
         scores, information = np.empty((2, 0 if wide is None else self.n_rows))
 
-        def add_up(lane: list[slice]) -> tuple[float, Array, Array, Array]:
-            value, gradient = 0.0, np.zeros(p)
-            dense, cross = (np.zeros((with_system * n, p)) for n in (p, len(coef) - p))
-            for rows in lane:
-                block = self.block(rows, coef, wide_part)
-                mean[rows] = block.fit.mean
-                value += block.fit.value.sum()
-                gradient += block.gradient()
+        def add_up(rows: slice) -> tuple[float, Array, Array, Array]:
+            block = self.block(rows, coef)
+            mean[rows], dense, cross = block.fit.mean, np.empty((0, p)), np.empty((0, p))
+            if wide is not None:
+                scores[rows] = block.fit.score * block.slope
+            if with_system:
+                jacobian, _, scale = block.least_squares()
+                dense = dot(jacobian, jacobian.T)
                 if wide is not None:
-                    scores[rows] = block.fit.score * block.slope
-                if with_system:
-                    jacobian, _, scale = block.least_squares()
-                    dense += dot(jacobian, jacobian.T)
-                    if wide is not None:
-                        information[rows] = scale * scale
-                        cross += _scaled(wide[rows], scale).T @ jacobian.T
-            return value, gradient, dense, cross
+                    information[rows] = scale * scale
+                    cross = _scaled(wide[rows], scale).T @ jacobian.T
+            return block.fit.value.sum(), block.gradient(), dense, cross
 
         pieces = blocks(self.n_rows, max(BLOCK_ROWS, len(coef) - p))
-        lanes = [pieces[lane::_LANES] for lane in range(min(_LANES, len(pieces)))]
-        value, gradient, dense, cross = add(*map_threads(add_up, lanes, self.n_jobs))
+        value, gradient, dense, cross = sum_threads(add_up, pieces, self.n_jobs)
         diagonal = np.empty(0)
         if wide is not None:
             gradient = np.append(gradient, scores @ wide)

@@ -92,9 +92,9 @@ class Posterior(NamedTuple):
         variances = variances.clip(system.units[shrunk] ** 2, 1 / ridge)
         return cls(shrunk, variances, edf, max(phi, 1))
 
-    def errors(self, ridge: Array, cells: Cells, is_chosen: bool) -> tuple[Array, Array]:
+    def errors(self, objective: Objective, cells: Cells, is_chosen: bool) -> tuple[Array, Array]:
         """Return errors and degrees of freedom. A chosen ridge is itself known only roughly."""
-        prior_share = is_chosen * ridge[self.shrunk] * self.variances
+        prior_share = is_chosen * objective.penalty.ridge[self.shrunk] * self.variances
         dof = 1 / (prior_share**2 / max(self.edf, 1) + (1 - prior_share) ** 2 / cells.dof)
         return np.sqrt(self.phi * self.variances), dof
 

@@ -98,7 +98,7 @@ def fit_engagement(source: Source, specs: Mapping[str, Any], *, pool: bool = Fal
         ),
     )
     warn_of_excess(problem.rows)
-    outcomes, reach, correlations = problem.fit(not clusters.why_no_errors, n_jobs)
+    outcomes, fits, reach, correlations = problem.fit(not clusters.why_no_errors, n_jobs)
 
     clusters = _diagnose(encoder, parts, outcomes)
     layout = Layout(
@@ -109,7 +109,6 @@ def fit_engagement(source: Source, specs: Mapping[str, Any], *, pool: bool = Fal
         problem.outcomes,
         sample.is_flat,
     )
-    fits = [outcome.fit for outcome in outcomes]
     result = EngagementFit(layout, fits, reach, problem.mix, clusters.why_no_errors, correlations)
     if not pool:
         forecaster = Forecaster(result, stage, terms.vectorizer, n_jobs)
@@ -204,7 +203,8 @@ def _with_luck(
 
     found = np.hstack(parts.collect(compare, problem.rows, *map(attrgetter("rates"), fits)))
     n_posts, outcomes = problem.rows.sum(count_posts), []
-    for fitted, counts, mean in zip(fits, *np.split(found[1:], 2), strict=True):
+    by_outcome = zip(forecaster.fit.outcomes, fits, *np.split(found[1:], 2), strict=True)
+    for fit, fitted, counts, mean in by_outcome:
         n_terms = min(count_terms(fitted.near.system), 0.8 * n_posts)
-        outcomes.append(fitted.fit._replace(luck=Luck.of(counts, mean, found[0], n_posts, n_terms)))
+        outcomes.append(fit._replace(luck=Luck.of(counts, mean, found[0], n_posts, n_terms)))
     return forecaster.fit._replace(outcomes=outcomes)

@@ -1,4 +1,4 @@
-"""Errors for one outcome's effects and for its bins' rates.
+"""Errors for the effects, and for the bins' rates.
 
 Shrinking the bins leaves some selection uncorrected. With ``H`` the information and ``P`` the
 penalty, an estimate's bias is ``b @ intercepts``, where ``b`` is its row of ``(H + P)^-1 P``. A
@@ -13,52 +13,71 @@ from scipy.special import expit, logit, softmax
 
 from skherd._base.summary import Estimates
 from skherd._base.typing import Array
-from skherd._core.errors import ErrorMethod, TermErrors
-from skherd._core.jackknife import standard_errors
+from skherd._core.errors import Correlations, ErrorMethod
+from skherd._core.jackknife import Regression
 from skherd._core.system import System
 from skherd.engagement.outcome import Fitted
-from skherd.engagement.result import OutcomeFit
+from skherd.engagement.result import OutcomeFit, ReachFit
 
 _WIDEST_SPREAD = 0.6  # of the bins' log odds, as a standard deviation
 
 
 def add_errors(
-    fitted: Fitted, mix: Array, method: ErrorMethod, reach: tuple[Array, TermErrors] | None
-) -> tuple[OutcomeFit, TermErrors]:
+    outcomes: list[Fitted],
+    reach: tuple[ReachFit, Regression] | None,
+    mix: Array,
+    method: ErrorMethod,
+) -> tuple[list[OutcomeFit], ReachFit | None, Correlations]:
     """Add the errors, the bins' rates and, given the effects on reach, the total effects."""
-    fit, likelihood, near, coef, *_ = fitted
-    effects, intercepts = fit.effects.coef, coef[: len(mix)]
-    contrasts = _against_average(intercepts, mix, len(coef))
-    errors, by_bin = method(likelihood, near, coef, contrasts if len(mix) > 1 else None)
-    targets = sparse.vstack([likelihood.design.content_targets, contrasts], format="csr")
-    pull, on_bins = np.split(_WIDEST_SPREAD * _shrinkage(near.system, targets), [len(effects)])
+    regressions = [
+        Regression(own.likelihood, own.near, own.coef, _against_average(own.coef, mix))
+        for own in outcomes
+    ]
+    content, by_bin, correlations = method(regressions, reach and reach[1])
+    fits, n = [], len(outcomes)
+    for i, (fitted, regression) in enumerate(zip(outcomes, regressions, strict=True)):
+        coef, targets = fitted.fit.effects.coef, fitted.likelihood.design.content_targets
+        pull = _shrinkage(fitted.near.system, sparse.vstack([targets, regression.targets], "csr"))
+        bias = pull[: len(coef)] / np.sqrt(mix @ mix)
+        total = reach and _estimates(coef + reach[0].effects.coef, content[n + 1 + i], bias)
+        bins = _bins(fitted, regression.targets, mix, by_bin[i], pull[len(coef) :])
+        effects = _estimates(coef, content[i], bias)
+        fits.append(fitted.fit._replace(effects=effects, total=total, bins=bins))
+    if reach is None:
+        return fits, None, correlations
+    coef, _, _, bias = reach[0].effects
+    return fits, reach[0]._replace(effects=_estimates(coef, content[n], bias)), correlations
 
-    bias = pull / np.sqrt(mix @ mix)
-    fit = fit._replace(effects=errors.estimates(effects, bias))
-    if reach is not None:
-        fit = fit._replace(total=errors.plus(reach[1]).estimates(effects + reach[0], bias))
 
-    count, trials = fitted.totals.counts, fitted.totals.trials
-    std_err, dof = standard_errors(by_bin) if len(mix) > 1 else (np.zeros(1), np.full(1, np.inf))
-    if likelihood.penalty.spread == 0:
-        std_err = np.where(near.system.unidentified(contrasts), np.inf, std_err)
-    log_odds = _at_overall_rate(intercepts, mix, count / trials)
+def _estimates(coef: Array, errors: Array, bias: Array) -> Estimates:
+    return Estimates(coef, np.where(np.isfinite(coef), errors[0], np.inf), errors[1], bias)
+
+
+def _bins(
+    fitted: Fitted, contrasts: sparse.csr_array, mix: Array, errors: Array, pull: Array
+) -> Estimates:
+    """Return the bins' log odds, from the errors of their distances from the average."""
+    count, (std_err, dof) = fitted.totals.counts, errors
+    log_odds = _at_overall_rate(fitted.coef[: len(mix)], mix, count / fitted.totals.trials)
+    if len(mix) == 1:
+        return Estimates(log_odds, np.full(1, count**-0.5), np.full(1, np.inf), np.zeros(1))
+    if fitted.likelihood.penalty.spread == 0:
+        std_err = np.where(fitted.near.system.unidentified(contrasts), np.inf, std_err)
     # Nothing lines the intercepts up with one bin's own row, so two deviations bound its bias.
-    bins = Estimates(log_odds, np.sqrt(std_err**2 + 1 / count), dof, 2 * on_bins)
-    return fit._replace(bins=bins), errors
+    return Estimates(log_odds, np.sqrt(std_err**2 + 1 / count), dof, 2 * pull)
 
 
-def _against_average(intercepts: Array, mix: Array, width: int) -> sparse.csr_array:
-    """Return each intercept less their mean, weighted as they move the overall rate."""
-    rows = np.eye(len(mix)) - softmax(intercepts + np.log(mix + 1e-300))
-    return sparse.hstack([rows, sparse.csr_array((len(mix), width - len(mix)))], format="csr")
+def _against_average(coef: Array, mix: Array) -> sparse.csr_array:
+    """Return each of several intercepts less their mean, weighted as they move the overall rate."""
+    rows = np.eye(n := len(mix)) - softmax(coef[:n] + np.log(mix + 1e-300))
+    return sparse.csr_array(rows if n > 1 else rows[:0]) @ sparse.eye_array(n, len(coef)).tocsr()
 
 
 def _shrinkage(system: System, targets: sparse.csr_array) -> Array:
-    """Return ``|b|`` for each target."""
+    """Return ``0.6 * |b|`` for each target."""
     n_bins, width = system.design.n_intercepts, targets.shape[1]
     penalty = np.pad(system.penalty.on_intercepts(n_bins), ((0, 0), (0, width - n_bins)))
-    return np.linalg.norm([targets @ system.solve(row) for row in penalty], axis=0)
+    return _WIDEST_SPREAD * np.linalg.norm([targets @ system.solve(row) for row in penalty], axis=0)
 
 
 def _at_overall_rate(intercepts: Array, mix: Array, overall: float) -> Array:

@@ -11,7 +11,7 @@ from sklearn.exceptions import ConvergenceWarning
 from skherd._base.parts import Parts
 from skherd._base.typing import Array
 from skherd._core.design import Design
-from skherd._core.errors import ErrorMethod, correlations
+from skherd._core.errors import Correlations, ErrorMethod
 from skherd._core.objective import Objective, Part
 from skherd._core.ridge import Cells
 from skherd._core.system import Penalty
@@ -23,7 +23,7 @@ from skherd.engagement.model import Engagement
 from skherd.engagement.outcome import Fitted, Outcome, Start, not_converged
 from skherd.engagement.pages import Pages
 from skherd.engagement.reach_effect import ReachProblem, ReachRows
-from skherd.engagement.result import Correlations, EngagementFit, ReachFit
+from skherd.engagement.result import EngagementFit, OutcomeFit, ReachFit
 from skherd.engagement.solver import EngagementPart, Tuning
 
 _FIRST_GUESSES = 0.0, 0.0, 100.0  # for the settings that are "auto"
@@ -74,9 +74,10 @@ def with_mix(rows: Parts[EncodedRows]) -> tuple[Parts[EncodedRows], Array]:
 
 
 class Solved(NamedTuple):
-    """Each outcome's fit, the effects on reach, and how the effects' errors go together."""
+    """Each outcome's solution and its fit, the effects on reach, and how errors go together."""
 
-    outcomes: list[Fitted]
+    solutions: list[Fitted]
+    outcomes: list[OutcomeFit]
     reach: ReachFit | None
     correlations: Correlations | None
 
@@ -107,16 +108,11 @@ class EngagementProblem(NamedTuple):
         fitted = [outcome.fit(tuning) for outcome in outcomes]
         self._warn_of_failures(fitted)
 
-        method = ErrorMethod(self._keys(), cells, is_auto[2]) if with_errors else None
-        reach, on_reach = None, None
-        if self.reach is not None:
-            reach, errors = self.reach.fit(self._reach_rows, ridge, tuning.alpha, method, n_jobs)
-            on_reach = errors and (reach.effects.coef, errors)
-        if method is None:
-            return Solved(fitted, reach, None)
-        found = [add_errors(outcome, self.mix, method, on_reach) for outcome in fitted]
-        fitted = [own._replace(fit=fit) for own, (fit, _) in zip(fitted, found, strict=True)]
-        return Solved(fitted, reach, Correlations(*correlations([own for _, own in found])))
+        reach = self.reach and self.reach.fit(self._reach_rows, ridge, tuning.alpha, n_jobs)
+        if not with_errors:
+            return Solved(fitted, [own.fit for own in fitted], reach and reach[0], None)
+        method = ErrorMethod(self._keys(), cells, is_auto[2])
+        return Solved(fitted, *add_errors(fitted, reach, self.mix, method))
 
     def refit(self, fit: EngagementFit, starts: list[Start], draws: Array) -> EngagementFit:
         """Fit a replicate's rows. The penalties stay as they were chosen."""
@@ -128,7 +124,8 @@ class EngagementProblem(NamedTuple):
             for name, own, start in zip(self.outcomes, fit.outcomes, starts, strict=True)
         ]
         if self.reach is not None and fit.reach is not None:
-            reach, _ = self.reach.fit(self._reach_rows, fit.reach.alpha * self.content.is_shrunk)
+            ridge = fit.reach.alpha * self.content.is_shrunk
+            reach, _ = self.reach.fit(self._reach_rows, ridge, None, None)
         return fit._replace(outcomes=outcomes, reach=reach, mix=self.mix)
 
     @property

@@ -14,6 +14,7 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from skherd._base.groups import ratio
 from skherd._base.parts import Parts
@@ -21,8 +22,8 @@ from skherd._base.summary import Estimates
 from skherd._base.typing import Array, Rows
 from skherd._core import newton
 from skherd._core.design import Design
-from skherd._core.errors import ErrorMethod, TermErrors
 from skherd._core.expansion import Expansion
+from skherd._core.jackknife import Regression
 from skherd._core.objective import Objective, Part, RowFit
 from skherd._core.ridge import Cells, choose_ridge
 from skherd._core.system import Penalty, System
@@ -85,14 +86,9 @@ class ReachProblem(NamedTuple):
     specs: list[ControlSpec]
 
     def fit(
-        self,
-        rows: Parts[ReachRows],
-        ridge: Array,
-        cells: Cells | None = None,
-        method: ErrorMethod | None = None,
-        n_jobs: int | None = None,
-    ) -> tuple[ReachFit, TermErrors | None]:
-        """Return the fit and its errors. Given ``cells``, the ridge is scaled to suit."""
+        self, rows: Parts[ReachRows], ridge: Array, cells: Cells | None, n_jobs: int | None
+    ) -> tuple[ReachFit, Regression]:
+        """Return the fit, and what its errors come from. Given ``cells``, the ridge is chosen."""
         design, (weight, total, squares, centre) = self.design, rows.sum(_moments)
         variance = max(squares / weight - (total / weight) ** 2, 0)
         parts = rows.map(partial(_as_part, variance, centre / weight, n_jobs))
@@ -114,11 +110,9 @@ class ReachProblem(NamedTuple):
                 raise FitFailed("The effects on reach did not converge. Use exposure='observed'.")
         is_lost = near.system.unidentified(design.content_targets)
         effects = Estimates.without_errors(np.where(is_lost, np.nan, coef[design.content]))
-        errors = method and method(objective, near, coef)[0]
-        if errors is not None:
-            effects = errors.estimates(effects.coef, effects.bias)
         predictor = self._predictor(rows, np.nan_to_num(effects.coef))
-        return ReachFit(effects, predictor, self.specs, objective.penalty.ridge.max()), errors
+        fit = ReachFit(effects, predictor, self.specs, objective.penalty.ridge.max())
+        return fit, Regression(objective, near, coef, sparse.csr_array((0, len(coef))))
 
     def _predictor(self, rows: Parts[ReachRows], coef: Array) -> Predictor:
         """Take out of the effects what the first stage's terms already predict of them."""

@@ -6,6 +6,7 @@ import numpy as np
 
 from skherd._base.summary import Estimates
 from skherd._base.typing import Array
+from skherd._core.errors import Correlations
 from skherd.engagement.content import ContentSpec
 from skherd.engagement.controls import ControlSpec
 from skherd.engagement.luck import Luck
@@ -46,13 +47,6 @@ class ReachFit(NamedTuple):
     predictor: Predictor
     controls: list[ControlSpec]
     alpha: float
-
-
-class Correlations(NamedTuple):
-    """The correlations of the errors of the ``covered`` terms, outcome after outcome."""
-
-    covered: Array
-    matrix: Array
 
 
 class Layout(NamedTuple):

@@ -34,9 +34,8 @@ class Leverage(NamedTuple):
 
 def leverages(data: WithinPages, clusters: Clusters) -> Iterator[Leverage]:
     """Go through the blocks."""
-    codes, first = data.panel.cells.cluster, 0
-    for cells, edges in whole_clusters(codes):
-        own = slice(first, first := first + len(edges) - 1)
+    codes = data.panel.cells.cluster
+    for own, cells, edges in whole_clusters(codes, len(data.gram)):
         member, copies = codes[cells] - own.start, clusters.copies[own]
         centred, weight = data.centred(cells), data.cell_weight[cells]
         page, influence = data.panel.cells.page[cells], centred @ data.inverse
@@ -53,7 +52,7 @@ def leverages(data: WithinPages, clusters: Clusters) -> Iterator[Leverage]:
             scale, ends = np.sqrt(weight[large]), np.append(0, np.diff(edges)[is_large].cumsum())
             rows = ClusterRows(ends, centred[large] @ data.root * scale[:, None], 0 * scale)
             rows = rows.with_moving_levels(page[large], scale, data.page_weight)
-            _, is_lost = LeaveOut(data.root).by_rows(rows)
+            is_lost = LeaveOut(data.root).by_rows(rows).is_lost
         yield Leverage(own, cells, member, centred, 1 / np.maximum(left, 1e-6), is_lost)
 
 

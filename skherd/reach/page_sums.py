@@ -39,7 +39,7 @@ class PageSums(NamedTuple):
             starmap(slice, pairwise(np.searchsorted(part.page, np.arange(panel.n_pages + 1))))
             for part in (panel.cells, panel.units)
         )
-        by_page = [response.moments(rows, means, *page) for page in zip(cells, units, strict=True)]
+        by_page = response.moments(rows, means, zip(cells, units, strict=True))
         return cls(
             data.page_weight,
             means,

@@ -5,6 +5,7 @@ Rows of the first kind form a *unit*, and of the second a *cell*. The spline is 
 unit and the other terms once per cell; a row is just a pair of codes.
 """
 
+from collections.abc import Iterator
 from functools import partial, reduce
 from operator import iadd
 from typing import NamedTuple
@@ -18,8 +19,7 @@ from skherd._base.typing import Array, Matrix
 from skherd.reach.inputs import FirstStageColumns
 
 _MAX_ENTRIES = 5 * 10**8
-# Indicators are stored densely if they are few, or small in all. That changes no result.
-FEW_INDICATORS, FEW_ENTRIES = 40, 2 * 10**7
+_FEW_INDICATORS = 40  # more are stored sparsely, which changes no result
 
 
 class Grouping(NamedTuple):
@@ -73,7 +73,7 @@ class Panel(NamedTuple):
 
 
 def build_panel(columns: FirstStageColumns, cluster: Array, n_jobs: int | None) -> Panel:
-    """Group the rows, and give each level but a category's reference a column."""
+    """Group the rows."""
     page, audiences, terms = columns.page, columns.audiences, columns.terms
     nest = page if cluster is page else distinct_rows(cluster, [page])[0]
     # The total moves when almost any bin does, which leaves the bins themselves little to split.
@@ -81,33 +81,48 @@ def build_panel(columns: FirstStageColumns, cluster: Array, n_jobs: int | None) 
     (unit, unit_rows), (cell, cell_rows) = map_threads(
         partial(distinct_rows, nest), [total + audiences, [t.values for t in terms]], n_jobs
     )
-    n_pages, widths = len(columns.layout.pages), columns.layout.widths
-    n_numbers = sum(term.levels is None for term in terms)
-    if len(cell_rows) * n_numbers + n_pages * sum(widths) > _MAX_ENTRIES:
-        raise ValueError(
-            f"The first stage has {sum(widths):,} terms, most from column "
-            f"{terms[np.argmax(widths)].name!r}: too many for {len(page):,} rows on {n_pages:,} "
-            f"pages, as the limit is {_MAX_ENTRIES:,} entries. Merge rare values, or leave it out."
-        )
-    most = max(FEW_INDICATORS, FEW_ENTRIES / max(len(cell_rows), len(unit_rows)))
-    is_wide, parts = sum(widths) - n_numbers > most, [np.empty((len(cell_rows), 0))]
-    for (_, values, levels), reference in zip(terms, columns.layout.references, strict=True):
-        others = np.delete(np.arange(1 if levels is None else len(levels)), reference)
-        if levels is None:
-            parts.append(values[cell_rows, None].astype(float))
-        elif is_wide:
-            parts.append(summing_matrix(values[cell_rows], len(levels)).T[:, others])
-        else:
-            parts.append(values[cell_rows, None] == others)
     return Panel(
         Grouping(unit, page[unit_rows], cluster[unit_rows]),
         map_threads(lambda audience: audience.take(unit_rows).astype(float), audiences, n_jobs),
         Grouping(cell, page[cell_rows], cluster[cell_rows]),
-        sparse.hstack(parts, format="csr") if is_wide else np.hstack(parts),
+        _term_matrix(columns, cell_rows),
         columns.age[cell_rows],
         columns.layout.n_ages,
-        n_pages,
+        len(columns.layout.pages),
     )
+
+
+def _term_matrix(columns: FirstStageColumns, rows: Array) -> Matrix:
+    """Give each number a column, and each level but a category's reference."""
+    (_, pages, _, references), widths = columns.layout, columns.layout.widths
+    n_terms, n_numbers = sum(widths), sum(term.levels is None for term in columns.terms)
+    is_sparse = n_terms > _FEW_INDICATORS + 4 * n_numbers
+    n_entries = len(rows) * (4 * n_numbers if is_sparse else n_terms)
+    if max(n_entries, 3 * len(pages) * n_terms) > _MAX_ENTRIES:
+        raise ValueError(
+            f"The first stage has {n_terms:,} terms, most from column "
+            f"{columns.terms[np.argmax(widths)].name!r}: too many for {len(rows):,} distinct rows "
+            f"on {len(pages):,} pages, as the limit is {_MAX_ENTRIES:,} entries. Merge rare "
+            "values, or leave it out."
+        )
+
+    def encode(rows: Array) -> Iterator[Matrix]:
+        yield np.empty((len(rows), 0))
+        for (_, values, levels), reference in zip(columns.terms, references, strict=True):
+            others = np.delete(np.arange(1 if levels is None else len(levels)), reference)
+            if levels is None:
+                yield values[rows, None].astype(float)
+            elif is_sparse:
+                yield summing_matrix(values[rows], len(levels)).T[:, others]
+            else:
+                yield values[rows, None] == others
+
+    if is_sparse:
+        return sparse.hstack([*encode(rows)], format="csr")
+    matrix = np.empty((len(rows), n_terms))
+    for part in blocks(len(rows)):
+        np.concatenate([*encode(rows[part])], axis=1, out=matrix[part])
+    return matrix
 
 
 def as_dense(matrix: Matrix) -> Array:

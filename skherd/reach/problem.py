@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
 
 from skherd._base.groups import blocks, one_row_each
 from skherd._base.parts import Parts
@@ -20,6 +19,7 @@ from skherd.reach.solver import BinRegression, TermSums, WithinPages
 from skherd.reach.spline import Smooth
 
 _ROWS_PER_PAGE_WORTH_SUMMING = 30
+_KEPT_ENTRIES = 2e7, 1e8  # as many as the terms themselves store, within this range
 
 
 class PanelRows(NamedTuple):
@@ -119,8 +119,9 @@ class FirstStageProblem(NamedTuple):
 
         def share(rows: PanelRows) -> _Shared:
             panel, data = rows.panel, WithinPages(rows.panel, rows.weights, sums)
-            # Least squares gives all bins the same leverages, which are kept if terms are dense.
-            is_kept = with_leverages and not sparse.issparse(panel.terms)
+            # Least squares gives all bins the same leverages, which are kept if there is room.
+            room = np.clip(panel.terms.size, *_KEPT_ENTRIES)
+            is_kept = with_leverages and np.prod(panel.terms.shape) <= room
             kept = list(leverages(data, rows.clusters)) if is_kept else None
             return _Shared(data, panel.age.take(panel.cells.of_row), kept)
 

@@ -4,7 +4,7 @@ Taking each page's mean off the response ``y``, the terms ``X`` and the spline's
 the page effects (Frisch-Waugh-Lovell). What remains needs only their cross-products.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from operator import attrgetter
@@ -15,13 +15,13 @@ from scipy import sparse
 
 from skherd._base.groups import blocks, cross_product, dot, ratio, summing_matrix
 from skherd._base.parts import Parts
-from skherd._base.typing import Array, Matrix, Rows
+from skherd._base.typing import Array, Rows
 from skherd._tables.terms import dependent_columns
 from skherd.reach.panel import Panel, as_dense
 from skherd.reach.smoothing import Reduced, Smoothed, smooth
 
 _BLOCK = 8192
-_ALL = slice(None)
+_WHOLE = ((slice(None), slice(None)),)
 
 
 class TermSums(NamedTuple):
@@ -95,13 +95,12 @@ class WithinPages:
         return self.panel.terms @ coef - (self.page_terms @ coef)[self.panel.cells.page]
 
     @cached_property
-    def unit_terms(self) -> Matrix:
-        """The weighted sum of the terms over each unit's rows."""
+    def units_to_cells(self) -> sparse.csr_array:
+        """The matrix that adds up a value of each unit over each cell's weighted rows."""
         units, cells = self.panel.units, self.panel.cells
-        weights = np.ones(len(units.of_row)) if self.weights is None else self.weights
-        shape = len(units.page), len(cells.page)
-        pairs = sparse.coo_array((weights, (units.of_row, cells.of_row)), shape)
-        return (pairs @ self.panel.terms).reshape(shape[0], self.panel.terms.shape[1])
+        by_row = summing_matrix(cells.of_row, len(cells.page), self.weights).tocsr()
+        parts = by_row.data, units.of_row.take(by_row.indices), by_row.indptr
+        return sparse.csr_array(parts, (len(cells.page), len(units.page)))
 
     @property
     def identified(self) -> Array:
@@ -200,18 +199,22 @@ class PageResponse(NamedTuple):
         return cls(by_cell, by_unit, (means, data.unit_mean @ basis.within, dot(weighted, y)))
 
     def moments(
-        self, rows: BinRows, means: Array, cells: slice = _ALL, units: slice = _ALL
-    ) -> Moments:
-        """Sum over rows whose basis is centred. One centred side is enough in each product."""
-        data, B = rows.data, rows.basis.within[units]
-        at_means = data.cell_weight[cells] * means.take(data.panel.cells.page[cells])
-        Xy = (self.by_cell[cells] - at_means) @ data.panel.terms[cells]
-        if not B.shape[1]:
-            return Moments(Xy, np.empty(0), np.empty((0, 0)), np.empty((len(Xy), 0)))
-        X = data.unit_terms[units]
-        XB = cross_product(X, B) if isinstance(X, np.ndarray) else X.T @ B
-        BB = cross_product(B, B, data.unit_weight[units])
-        return Moments(Xy, dot(self.by_unit[units], B), BB, XB)
+        self, rows: BinRows, means: Array, groups: Iterable[tuple[slice, slice]] = _WHOLE
+    ) -> Iterator[Moments]:
+        """Sum over each group of cells and units, once the basis is centred.
+
+        One centred side is enough in each product.
+        """
+        data, X, B = rows.data, rows.data.panel.terms, rows.basis.within
+        y = self.by_cell - data.cell_weight * means.take(data.panel.cells.page)
+        B_by_cell = data.units_to_cells @ B if B.size else np.empty((len(y), 0))
+        for cells, units in groups:
+            yield Moments(
+                y[cells] @ X[cells],
+                dot(self.by_unit[units], B[units]),
+                cross_product(B[units], B[units], data.unit_weight[units]),
+                X[cells].T @ B_by_cell[cells],
+            )
 
 
 Solver = Callable[[WithinPages, UnitBasis, Array, float | None, float], BinSolution]
@@ -233,7 +236,7 @@ def solve_parts(
     rows = rows.map(
         lambda own: own._replace(basis=own.basis.centre(own.data.panel.units.page, basis_means))
     )
-    moments = responses.sum(lambda response, own: response.moments(own, means), rows)
+    moments = responses.sum(lambda response, own: next(response.moments(own, means)), rows)
     yy += offset - data.page_weight @ means**2
     return solve_moments(data, means, yy, moments, root, smoothing), rows
 

@@ -11,7 +11,6 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 from skherd import EdgeRankRegressor, bootstrap
-from skherd.reach import panel
 
 
 def many_types(n_rows, n_types, seed=0):
@@ -32,19 +31,20 @@ ROLES = {"audience": "fans", "page": "page", "post_type": "type", "covariates": 
 
 @pytest.mark.filterwarnings("ignore:.*(no finite estimate|is infinite)")
 @pytest.mark.parametrize("family", ["lognormal", "poisson"])
-def test_sparse_terms_give_what_dense_ones_do(family, monkeypatch):
+def test_a_category_of_many_levels_gives_what_its_indicators_do(family):
     frame, shown = many_types(2000, 50)
     shown[frame["type"] == 7] = 0
-    model = EdgeRankRegressor(**ROLES, family=family)
+    indicators = pd.get_dummies(frame["type"], prefix="type", drop_first=True)
+    frame = frame.join(indicators)
 
-    def numbers():
+    def numbers(**roles):
+        model = EdgeRankRegressor(**ROLES | roles, family=family)
         samples = bootstrap(model, frame, shown, n_resamples=2, random_state=0).samples
         model.fit(frame, shown)
         return np.r_[np.ravel(model.summary()), np.ravel(samples), model.predict(frame)]
 
-    dense = numbers()
-    monkeypatch.setattr(panel, "FEW_ENTRIES", 0)
-    assert_allclose(numbers(), dense, rtol=1e-6, atol=1e-9)
+    as_numbers = numbers(post_type=None, covariates=[*indicators, "hour"])
+    assert_allclose(numbers(), as_numbers, rtol=1e-6, atol=1e-9)
 
 
 @pytest.mark.parametrize("n_pages", [1, 25])
