@@ -1,11 +1,9 @@
 """scikit-learn's own checks.
 
 They feed arbitrary numbers, which are neither counts per class nor impressions nor steps.
-Subclasses therefore show the real estimators a valid view of each check's X. Validation of shapes and
-names still runs on the check's own X.
+Wrappers therefore fit the real estimators on a valid view of each check's X. The shape and the names of
+the check's own X go through the functions that every estimator validates with.
 """
-
-from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -23,52 +21,56 @@ from skherd import (
     HerdingClassifier,
     SelectionCorrectedEngagement,
 )
-from skherd._tables.fitting import read_as_fitted
+from skherd._tables.fitting import check_columns, fitting, read_as_fitted
 from skherd._tables.numbers import read_numbers
 from skherd._tables.table import Table
 from tests.support import engagement_model, reach_model
 
 
-def fit_through_view(module, fit):
-    """Wrap an estimator's fit so that its module reads X through the estimator's ``view``."""
+class ThroughView:
+    """Hands each call to the real estimator, with ``view`` of the columns in place of X."""
 
-    def wrapper(self, X, y, *args):
-        with mock.patch(f"{module}.Table", lambda data: self.view(Table(data), y)):
-            return fit(self, X, y, *args)
+    def fit(self, X, y, sample_weight=None):
+        with fitting(self):
+            table = Table(X)
+            check_columns(self, X)
+            real = type(self).__bases__[-1](**self.get_params(deep=False))
+            self.model_ = real.fit(self.view(table, y), y, sample_weight)
+        return self
 
-    return wrapper
+    def call(self, method, X, *args):
+        table = read_as_fitted(self, X)
+        return getattr(self.model_, method)(self.view(table, None), *args)
+
+    def predict(self, X):
+        return self.call("predict", X)
+
+    def score(self, X, y, sample_weight=None):
+        return self.call("score", X, y, sample_weight)
 
 
-class Renamed(Table):
-    """A table with other names, whose columns come from a function of their position."""
-
-    def __init__(self, table, names, read):
-        self.data, self.rows, self.n_rows = table.data, None, table.n_rows
-        self.names, self.read, self.stored_sparse = names, read, np.zeros(len(names), bool)
-
-    def column(self, position):
-        return self.read(position).take(np.arange(self.n_rows) if self.rows is None else self.rows)
+def in_turn(table, names):
+    columns = (table.column(i % len(table.names)).array for i in range(len(names)))
+    return pd.DataFrame(dict(zip(names, columns, strict=True)))
 
 
-class CountsPerClass(HerdingClassifier):
+class CountsPerClass(ThroughView, HerdingClassifier):
     """Takes the check's columns in turn as the counts of each class."""
 
+    @property
+    def classes_(self):
+        return self.model_.classes_
+
     def view(self, table, y):
-        labels = getattr(self, "classes_", None) if y is None else np.unique(np.asarray(y))
-        names = (
-            []
-            if labels is None
-            else [
-                str(int(k) if isinstance(k, float) and k.is_integer() else k)
-                for k in labels.tolist()
-            ]
-        )
-        return Renamed(table, names, lambda k: table.column(k % len(table.names)))
+        labels = getattr(self, "classes_", np.arange(2)) if y is None else np.unique(np.asarray(y))
+        names = (int(k) if isinstance(k, float) and k.is_integer() else k for k in labels.tolist())
+        return in_turn(table, [*map(str, names)])
 
-    _fit = fit_through_view("skherd.herding.classifier", HerdingClassifier._fit)
+    def predict_proba(self, X):
+        return self.call("predict_proba", X)
 
-    def _read_new(self, X):
-        return self.view(super()._read_new(X), None)
+    def predict_log_proba(self, X):
+        return self.call("predict_log_proba", X)
 
     def __sklearn_tags__(self):
         tags = super().__sklearn_tags__()
@@ -76,53 +78,25 @@ class CountsPerClass(HerdingClassifier):
         return tags
 
 
-class WithImpressions(SelectionCorrectedEngagement):
+class WithImpressions(ThroughView, SelectionCorrectedEngagement):
     """Adds a last column of impressions to the check's X, which is all content."""
 
     def view(self, table, y):
-        shown = pd.Series(np.full(table.n_rows, 1000), name="shown")
-        return Renamed(
-            table,
-            [*table.names, "shown"],
-            lambda i: shown if i == len(table.names) else table.column(i),
-        )
-
-    _fit = fit_through_view("skherd._tables.source", SelectionCorrectedEngagement._fit)
-
-    def _read(self, X, **_):
-        return self.view(read_as_fitted(self, X), None)
+        return in_turn(table, [*map(str, table.names)]).assign(shown=1000)
 
 
-class AsSteps(BassRegressor):
+class AsSteps(ThroughView, BassRegressor):
     """Takes the check's columns in turn as the clock and the counts of steps of one hour."""
 
     def view(self, table, y):
-        names = ["clock", "seen", "recent", "thread", "age", "width"]
-
-        def read(i):
-            if i > 2:
-                return pd.Series(np.ones(table.n_rows), name=names[i])
-            return pd.Series(
-                np.abs(read_numbers(table.column(i % len(table.names)))), name=names[i]
-            )
-
-        for i in range(len(table.names)):
-            read_numbers(table.column(i))
-        return NamedSteps(table, names, read)
-
-    _fit = fit_through_view("skherd.growth.estimator", BassRegressor._fit)
-
-    def _predict(self, table):
-        return super()._predict(self.view(table, None))
+        numbers = [np.abs(read_numbers(table.column(i))) for i in range(len(table.names))]
+        steps = in_turn(Table(np.transpose(numbers)), ["clock", "seen", "recent"])
+        return steps.assign(thread=1, age=1.0, width=1.0)
 
     def __sklearn_tags__(self):
         tags = super().__sklearn_tags__()
         tags.regressor_tags.poor_score = True  # the score is a log-likelihood
         return tags
-
-
-class NamedSteps(Renamed):
-    is_frame = True
 
 
 ESTIMATORS = [

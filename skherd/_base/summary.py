@@ -1,7 +1,7 @@
 """The table that every ``summary`` returns."""
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Hashable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -54,7 +54,7 @@ class Estimates(NamedTuple):
         return summary_table(t_columns(self.coef, self.std_err, self.dof, bias=self.bias), index)
 
 
-def term_index(terms: Sequence[str], outer_name: str, outer: Sequence[Any] | None) -> pd.Index:
+def term_index(terms: Sequence[str], outer_name: str, outer: Sequence[Hashable] | None) -> pd.Index:
     """Index by term, beneath the outcome or bin where there are several."""
     if outer is None or len(outer) == 1:
         return pd.Index(terms, name="term")

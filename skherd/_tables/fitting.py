@@ -4,13 +4,15 @@ import math
 from collections.abc import Callable, Collection, Hashable, Iterator
 from contextlib import contextmanager
 from numbers import Integral, Real
-from typing import Any
 
 import narwhals.stable.v2 as nw
 import pandas as pd
+from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from skherd._base.parts import Result
 from skherd._base.threads import single_threaded_blas
+from skherd._base.typing import Array, TableLike
 from skherd._tables.table import Table, is_dask
 
 
@@ -19,7 +21,7 @@ class FitFailed(ValueError):
 
 
 @contextmanager
-def fitting(estimator: Any) -> Iterator[None]:
+def fitting(estimator: BaseEstimator) -> Iterator[None]:
     """Wrap the body of ``fit``, so that it ends with a whole new fit or with none."""
     _forget_fit(estimator)
     try:
@@ -30,7 +32,7 @@ def fitting(estimator: Any) -> Iterator[None]:
         raise
 
 
-def check_columns(estimator: Any, X: Any, *, reset: bool = True) -> None:
+def check_columns(estimator: BaseEstimator, X: TableLike, *, reset: bool = True) -> None:
     """Record or check the names and the number of columns, as scikit-learn does."""
     if is_dask(X):
         X = pd.DataFrame(columns=X.columns)
@@ -40,12 +42,14 @@ def check_columns(estimator: Any, X: Any, *, reset: bool = True) -> None:
     validate_data(estimator, X, reset=reset, skip_check_array=True)
 
 
-def column_names(estimator: Any) -> list[Hashable]:
+def column_names(estimator: BaseEstimator) -> list[Hashable]:
     """Return the names of the columns seen in ``fit``, or else their positions."""
     return list(getattr(estimator, "feature_names_in_", range(estimator.n_features_in_)))
 
 
-def read_as_fitted(estimator: Any, X: Any, needed: Collection[int] | None = None) -> Table:
+def read_as_fitted(
+    estimator: BaseEstimator, X: TableLike, needed: Collection[int] | None = None
+) -> Table:
     """Return the table for a prediction, with the columns of ``fit``.
 
     Given the positions that are ``needed``, a data frame may lack the others or have more.
@@ -68,7 +72,9 @@ def read_as_fitted(estimator: Any, X: Any, needed: Collection[int] | None = None
     return table
 
 
-def for_each_row(predict: Callable[[Any], Any], X: Any, columns: pd.Index | None) -> Any:
+def for_each_row(
+    predict: Callable[[TableLike], Array | pd.DataFrame], X: TableLike, columns: pd.Index | None
+) -> Array | pd.DataFrame:
     """Predict a table, or lazily each partition of a Dask frame, under the given columns."""
     if not is_dask(X):
         return predict(X)
@@ -77,19 +83,24 @@ def for_each_row(predict: Callable[[Any], Any], X: Any, columns: pd.Index | None
     return map_rows(predict, X, columns)
 
 
-def _forget_fit(estimator: Any) -> None:
+def _forget_fit(estimator: BaseEstimator) -> None:
     for name in [name for name in vars(estimator) if name.endswith("_")]:
         delattr(estimator, name)
 
 
-def check_option(name: str, value: Any, options: Collection[Any]) -> None:
+def check_option(name: str, value: object, options: Collection[object]) -> None:
     """Refuse a value that is not one of the options."""
     if not any(isinstance(value, type(option)) and value == option for option in options):
         raise ValueError(f"{name} must be one of {list(options)}, not {value!r}.")
 
 
 def check_number(
-    name: str, value: Any, *, minimum: float = 0, integer: bool = False, other: Any = ()
+    name: str,
+    value: object,
+    *,
+    minimum: float = 0,
+    integer: bool = False,
+    other: Collection[str | None] = (),
 ) -> None:
     """Refuse a value that is neither a finite number from ``minimum`` up nor one of ``other``."""
     if isinstance(value, Integral if integer else Real):

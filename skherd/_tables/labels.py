@@ -2,12 +2,13 @@
 
 import re
 import warnings
-from collections.abc import Iterable
-from typing import Any, NamedTuple
+from collections.abc import Hashable, Iterable
+from typing import NamedTuple
 from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 from pandas.api.types import infer_dtype
 
 from skherd._base.groups import compact, distinct_rows, is_sorted
@@ -89,7 +90,7 @@ def _factorize(column: pd.Series) -> tuple[Array, Array]:
     return rank.take(codes), levels[order]
 
 
-def plain_array(values: Any) -> Array:
+def plain_array(values: object) -> Array:
     """Return labels as a NumPy array of numbers, booleans or Python objects."""
     array = np.asarray(values)
     if array.dtype.kind == "U":
@@ -116,7 +117,7 @@ def _whole_numbers(column: pd.Series, levels: Array) -> Array:
     return levels.astype(np.int64)
 
 
-def warn_of_near_duplicates(name: Any, levels: Array) -> None:
+def warn_of_near_duplicates(name: Hashable, levels: Array) -> None:
     """Warn of labels that differ only in case, spaces, a full stop or their Unicode form."""
     if infer_dtype(levels) != "string":
         return
@@ -132,7 +133,7 @@ def warn_of_near_duplicates(name: Any, levels: Array) -> None:
         )
 
 
-def locate(name: Any, labels: Array, known: Array) -> Array:
+def locate(name: Hashable, labels: Array, known: Array) -> Array:
     """Find each label among those seen in ``fit``; a new one is -1."""
     if (positions := _locate_times(name, labels, known)) is not None:
         return positions
@@ -149,7 +150,7 @@ def locate(name: Any, labels: Array, known: Array) -> Array:
     return positions
 
 
-def _locate_times(name: Any, labels: Array, known: Array) -> Array | None:
+def _locate_times(name: Hashable, labels: Array, known: Array) -> Array | None:
     """Match times as instants, whatever their zone or unit. Return ``None`` for other labels."""
     if (theirs := _as_instants(known)) is None or (ours := _as_instants(labels)) is None:
         return None
@@ -192,7 +193,7 @@ def read_ages(column: pd.Series) -> Labels:
     return read_labels(pd.Series(read_counts(column), name=column.name, copy=False))
 
 
-def check_level_count(name: Any, levels: Array, limit: int, cure: str) -> None:
+def check_level_count(name: Hashable, levels: Array, limit: int, cure: str) -> None:
     """Refuse a column with more levels than a model can hold, before memory is taken."""
     if len(levels) > limit:
         raise ValueError(

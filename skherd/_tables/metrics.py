@@ -1,6 +1,6 @@
 """The score of both feed estimators."""
 
-from typing import Any
+from collections.abc import Hashable
 
 import numpy as np
 from scipy.special import xlogy
@@ -9,7 +9,7 @@ from skherd._base.typing import Array
 from skherd._tables.sample import Sample
 
 
-def mean_poisson_d2(sample: Sample, expected: Array, names: list[Any]) -> float:
+def mean_poisson_d2(sample: Sample, expected: Array, names: list[Hashable]) -> float:
     """Average Poisson D squared over the columns of y, matched by name where names agree."""
     counts, weights = sample.counts(), sample.all_weights()
     if len(counts) != len(names):

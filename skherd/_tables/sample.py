@@ -1,13 +1,15 @@
 """The arguments of ``fit`` and ``score``, lined up and without the rows that have no weight."""
 
 import warnings
-from typing import Any, NamedTuple
+from collections.abc import Hashable
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 from sklearn.exceptions import DataConversionWarning
 
-from skherd._base.typing import Array
+from skherd._base.typing import Array, TableLike
 from skherd._tables.labels import read_labels
 from skherd._tables.numbers import read_counts, read_tallies
 from skherd._tables.table import Table, as_column, check_length, check_same_order, refuse_lazy
@@ -22,7 +24,7 @@ class Sample(NamedTuple):
     weights: Array | None
     groups: Array | None
 
-    def counts(self) -> dict[Any, Array]:
+    def counts(self) -> dict[Hashable, Array]:
         """Read each column of y as counts."""
         return {column.name: read_tallies(column) for column in self.y}
 
@@ -40,7 +42,12 @@ class Sample(NamedTuple):
         return np.ones(self.table.n_rows) if self.weights is None else self.weights
 
 
-def read_sample(table: Table, y: Any, sample_weight: Any, groups: Any = None) -> Sample:
+def read_sample(
+    table: Table,
+    y: TableLike | None,
+    sample_weight: ArrayLike | None,
+    groups: ArrayLike | None = None,
+) -> Sample:
     """Line up y, the weights and the bootstrap's groups with the table."""
     if y is None:
         raise ValueError("This estimator requires y to be passed, but the target y is None.")
@@ -48,7 +55,7 @@ def read_sample(table: Table, y: Any, sample_weight: Any, groups: Any = None) ->
     check_same_order({"X": table.data, "y": y, "sample_weight": sample_weight, "groups": groups})
     rows, weights = _read_weights(sample_weight, table.n_rows)
 
-    def with_weight(values: Any, name: str) -> pd.Series:
+    def with_weight(values: object, name: str) -> pd.Series:
         column = as_column(values, name, table.n_rows)
         return column if rows is None else column.take(rows)
 
@@ -63,7 +70,7 @@ def read_sample(table: Table, y: Any, sample_weight: Any, groups: Any = None) ->
     return Sample(table.take(rows), columns, is_flat, weights, codes)
 
 
-def _read_weights(sample_weight: Any, n_rows: int) -> tuple[Array | None, Array | None]:
+def _read_weights(sample_weight: object, n_rows: int) -> tuple[Array | None, Array | None]:
     """Return the rows that have weight, and their weights. ``None`` means all, and all one."""
     if sample_weight is None:
         return None, None

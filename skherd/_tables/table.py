@@ -7,6 +7,7 @@ import copy
 import difflib
 import warnings
 from collections import Counter
+from collections.abc import Hashable
 from functools import cached_property
 from itertools import pairwise
 from numbers import Integral
@@ -18,7 +19,7 @@ import pandas as pd
 from scipy import sparse
 from sklearn.utils import check_array
 
-from skherd._base.typing import Array
+from skherd._base.typing import Array, ColumnSpec, Matrix, TableLike
 
 if TYPE_CHECKING:
     import dask.dataframe as dd
@@ -30,7 +31,7 @@ class Table:
     A part of a Dask frame holds only the columns that are needed, but goes by all their ``names``.
     """
 
-    def __init__(self, data: Any, names: list[Any] | None = None) -> None:
+    def __init__(self, data: TableLike, names: list[Any] | None = None) -> None:
         refuse_lazy(data, "The table")
         self.rows: Array | None = None
         if isinstance(data, pd.DataFrame):
@@ -62,7 +63,7 @@ class Table:
         return np.full(len(self.names), sparse.issparse(self.data))
 
     @cached_property
-    def positions(self) -> dict[Any, int]:
+    def positions(self) -> dict[Hashable, int]:
         """Map each column's name to its position."""
         return {name: position for position, name in enumerate(self.names)}
 
@@ -81,7 +82,7 @@ class Table:
         blanks = {name: nw.lit(None, nw.Float64) for name in names if name not in self.positions}
         return Table(self.data.with_columns(**blanks).select(names).to_native())
 
-    def select(self, spec: Any, role: str) -> list[int]:
+    def select(self, spec: ColumnSpec, role: str) -> list[int]:
         """Find the columns that a role names, in any form that ``ColumnTransformer`` takes."""
         if spec is None:
             return []
@@ -93,14 +94,14 @@ class Table:
         if keys and all(isinstance(key, bool | np.bool_) for key in keys):
             if len(keys) != len(self.names):
                 raise ValueError(f"The mask given as {role} needs one entry for each column.")
-            return np.flatnonzero(keys).tolist()
+            return [position for position, is_chosen in enumerate(keys) if is_chosen]
         found = [self._find(key, role) for key in keys]
         if len(set(found)) < len(found):
             repeated = self.names[Counter(found).most_common(1)[0][0]]
             raise ValueError(f"{role} names column {repeated!r} twice. Name it once.")
         return found
 
-    def select_one(self, spec: Any, role: str) -> int | None:
+    def select_one(self, spec: ColumnSpec, role: str) -> int | None:
         """Find the one column that a role names, if it names any."""
         found = self.select(spec, role)
         if spec is not None and len(found) != 1:
@@ -136,7 +137,7 @@ class Table:
         stop = self._find(stop, role) + 1 if isinstance(stop, str) else stop
         return list(range(len(self.names))[start : stop : spec.step])
 
-    def _find(self, key: Any, role: str) -> int:
+    def _find(self, key: object, role: str) -> int:
         width = len(self.names)
         if isinstance(key, Integral) and -width <= int(key) < width:
             return int(key) % width
@@ -172,7 +173,7 @@ def refuse_lazy(data: object, name: str) -> None:
         )
 
 
-def as_column(values: Any, name: str, n_rows: int | None = None) -> pd.Series:
+def as_column(values: object, name: str, n_rows: int | None = None) -> pd.Series:
     """Read an argument that holds one value per row, such as ``y`` or ``groups``."""
     refuse_lazy(values, name)
     if isinstance(values, pd.Series):
@@ -194,7 +195,7 @@ def check_length(name: str, length: int, n_rows: int | None) -> None:
         raise ValueError(f"{name} has {length} rows where {n_rows} are needed: one for each row.")
 
 
-def check_same_order(arguments: dict[str, Any]) -> None:
+def check_same_order(arguments: dict[str, object]) -> None:
     """Object to pandas arguments whose indexes hold the same rows in different orders."""
     indexes = {k: v.index for k, v in arguments.items() if isinstance(v, pd.Series | pd.DataFrame)}
     for (first, ours), (name, theirs) in pairwise(indexes.items()):
@@ -209,20 +210,20 @@ def check_same_order(arguments: dict[str, Any]) -> None:
             warnings.warn(message, stacklevel=2)
 
 
-def _flatten(values: Any, name: str) -> Array:
+def _flatten(values: object, name: str) -> Array:
     array = np.asarray(values)
     if array.ndim != 1 and array.shape[1:] != (1,):
         raise ValueError(f"{name} should be a 1d array with one value per row, not {values!r:.80}.")
     return array.reshape(-1)
 
 
-def _as_matrix(data: Any) -> Any:
+def _as_matrix(data: TableLike) -> Matrix:
     if isinstance(data, list | tuple) and np.asarray(data).dtype.kind == "U":
         data = np.array(data, dtype=object)  # NumPy would turn the numbers into text too
     return check_array(data, dtype=None, accept_sparse="csc", ensure_all_finite=False)
 
 
-def _is_sparse(dtype: Any) -> bool:
+def _is_sparse(dtype: object) -> bool:
     return isinstance(dtype, pd.SparseDtype) and dtype.fill_value == 0
 
 
@@ -245,7 +246,7 @@ def _from_narwhals(series: Any) -> pd.Series:
     return column.dt.tz_localize("UTC").dt.tz_convert(zone) if zone else column
 
 
-def _list_columns(names: list[Any]) -> str:
+def _list_columns(names: list[Hashable]) -> str:
     if any(mark in str(names[0]) for mark in ";\t"):
         return f"Its first column is {names[0]!r:.80}: read the file with the right sep=."
     if sum(str(name).startswith("Unnamed: ") for name in names) * 2 >= len(names) - 1:

@@ -1,7 +1,7 @@
 """Columns that enter a model as numbers or as categories, and the checks on them."""
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Hashable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -22,7 +22,7 @@ class Term(NamedTuple):
     levels: Array | None
 
 
-def term_name(name: Any) -> str:
+def term_name(name: Hashable) -> str:
     """Name a column as scikit-learn does where it has only a position."""
     return name if isinstance(name, str) else f"x{name}"
 
@@ -56,7 +56,7 @@ def count_rows(n_rows: int, weights: Array | None) -> float:
     return n_rows if weights is None else max(n_rows, weights.sum())
 
 
-def refuse_ids(name: Any, levels: Array, n_rows: float) -> None:
+def refuse_ids(name: Hashable, levels: Array, n_rows: float) -> None:
     """Refuse a category that has a level for nearly every row."""
     if len(levels) > max(20, 0.9 * n_rows):
         raise ValueError(
@@ -101,7 +101,7 @@ def dependent_columns(gram: Array, scale: Array) -> dict[int, list[int]]:
     return dependent
 
 
-def describe_dependence(term: str, others: Sequence[str], absorbed: Any) -> str:
+def describe_dependence(term: str, others: Sequence[str], absorbed: object) -> str:
     """Say why a term's effect cannot be told from the rest."""
     if others:
         return f"Term {term!r} is collinear with {list(others)[:6]}"

@@ -3,14 +3,14 @@
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from itertools import product
 from math import prod
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from scipy import sparse
 from sklearn.base import BaseEstimator
 
 from skherd._base.groups import unsort
-from skherd._base.typing import Array
+from skherd._base.typing import Array, ColumnSpec
 from skherd._core.design import MAX_DENSE_TERMS
 from skherd._tables.labels import locate, plain_array
 from skherd._tables.numbers import read_numbers
@@ -165,8 +165,8 @@ def _columns(term: Term, first: int) -> list[Array]:
 def read_content(
     table: Table,
     positions: list[int],
-    interactions: Sequence[Any] | None,
-    reference: Mapping[Any, Any] | None,
+    interactions: Sequence[ColumnSpec] | None,
+    reference: Mapping[Hashable, object] | None,
     weights: Array | None,
     *,
     controls: Mapping[int, Term],
@@ -222,7 +222,7 @@ def _with_references(
     table: Table,
     dense: list[int],
     terms: list[Term],
-    reference: Mapping[Any, Any],
+    reference: Mapping[Hashable, object],
     default: Callable[[int, Array], int],
 ) -> list[Term]:
     for term in terms:

@@ -36,7 +36,7 @@ class Roles(NamedTuple):
         return source.outline(labels, [*self.content, *first.covariates], others)
 
 
-def unwrap(first_stage: Any) -> EdgeRankRegressor | None:
+def unwrap(first_stage: object) -> EdgeRankRegressor | None:
     """Return the regressor itself, whether or not it is frozen."""
     stage = first_stage.estimator if isinstance(first_stage, FrozenEstimator) else first_stage
     if stage is not None and not isinstance(stage, EdgeRankRegressor):

@@ -1,5 +1,6 @@
 """What a fit of the engagement model leaves, and how earlier formats become it."""
 
+from collections.abc import Hashable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -56,7 +57,7 @@ class Layout(NamedTuple):
     impressions: list[int]
     content: ContentSpec
     controls: list[ControlSpec]
-    outcomes: list[Any]
+    outcomes: list[Hashable]
     is_flat: bool
 
     def positions(self) -> set[int]:
