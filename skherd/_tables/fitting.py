@@ -10,7 +10,6 @@ import pandas as pd
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from skherd._base.parts import Result
 from skherd._base.threads import single_threaded_blas
 from skherd._base.typing import Array, TableLike
 from skherd._tables.table import Table, is_dask

@@ -8,7 +8,6 @@ from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike
 from pandas.api.types import infer_dtype
 
 from skherd._base.groups import compact, distinct_rows, is_sorted

@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike
 from sklearn.exceptions import DataConversionWarning
 
 from skherd._base.typing import Array, TableLike
@@ -43,10 +42,7 @@ class Sample(NamedTuple):
 
 
 def read_sample(
-    table: Table,
-    y: TableLike | None,
-    sample_weight: ArrayLike | None,
-    groups: ArrayLike | None = None,
+    table: Table, y: TableLike | None, sample_weight: object, groups: object = None
 ) -> Sample:
     """Line up y, the weights and the bootstrap's groups with the table."""
     if y is None:
