@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from skherd._base.typing import Array
+from skherd._base.typing import Array, Rows
 
 # Unlike @, np.dot lets other threads run while it reduces long arrays to a small result.
 dot = np.dot
@@ -20,6 +20,11 @@ def is_sorted(values: Array) -> bool:
 def blocks(n_rows: int, size: int = 65_536) -> list[slice]:
     """Split rows into blocks, so that the temporaries of each stay in the processor's cache."""
     return [slice(start, start + size) for start in range(0, n_rows, size)]
+
+
+def at_rows(values: Array, rows: Rows) -> Array:
+    """Return ``values[:, rows]``, for which ``take`` is several times quicker than an index."""
+    return values[:, rows] if isinstance(rows, slice) else values.take(rows, axis=1)
 
 
 def stable_order(codes: Array) -> Array:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from skherd._base.groups import blocks, summing_matrix
+from skherd._base.groups import at_rows, blocks, summing_matrix
 from skherd._base.typing import Array, Rows
 from skherd._tables.terms import Term
 
@@ -158,7 +158,7 @@ class Design(NamedTuple):
 
     def dense_terms(self, rows: Rows) -> Array:
         """Return some rows' dense terms, as ``(n_terms, n_rows)`` numbers."""
-        return np.concatenate([columns.values[:, rows] for columns in self.dense], dtype=float)
+        return np.concatenate([at_rows(own.values, rows) for own in self.dense], dtype=float)
 
     def wide_part(self, rows: Rows, coef: Array) -> Array | float:
         """Return what the wide terms add to some rows."""

@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from skherd._base.groups import blocks
+from skherd._base.groups import at_rows, blocks
 from skherd._base.typing import Array, Rows
 from skherd._core.objective import BLOCK_ROWS, RowFit
 
@@ -53,7 +53,7 @@ class Engagement(NamedTuple):
     def __call__(self, rows: Rows, intercepts: Array, eta: Array) -> RowFit:
         """Evaluate some rows."""
         trials, counts = self.trials[rows], self.counts[rows]
-        rate, slopes = rate_and_slopes(self.shares[:, rows], intercepts, eta)
+        rate, slopes = rate_and_slopes(at_rows(self.shares, rows), intercepts, eta)
         rate = np.minimum(rate, 1 - 1e-12)
 
         kappa = self.dispersion - 1 / trials
