@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import expit, exprel
+from scipy.special import exprel
 
 from skherd._base.typing import Array
 
@@ -30,27 +30,21 @@ class Scales(NamedTuple):
         return np.log1p(age / self.first)
 
 
-class Prior(NamedTuple):
-    """A normal distribution of coefficients, cut off at some bounds."""
+@dataclass(frozen=True)
+class Prior:
+    """A normal distribution of coefficients, with the covariance ``root @ root.T``."""
 
     mean: Array
-    precision: Array
-    low: Array
-    high: Array
+    root: Array
 
-    @classmethod
-    def independent(cls, mean: Array, spread: Array) -> "Prior":
-        """Make one without correlations or bounds."""
-        return cls(mean, np.diag(spread**-2.0), mean - np.inf, mean + np.inf)
+    @cached_property
+    def precision(self) -> Array:
+        """The inverse of the covariance."""
+        return np.linalg.inv(self.root @ self.root.T)
 
-    def draws(self, white: Array) -> Array:
-        """Turn columns of standard normal draws into draws from it, if it has no bounds."""
-        return self.mean[:, None] + np.linalg.inv(np.linalg.cholesky(self.precision)).T @ white
-
-    def log_density(self, coef: Array) -> Array:
-        """Return it, up to a constant, for each column of coefficients within the bounds."""
-        gap = coef - self.mean[:, None]
-        return -0.5 * np.sum(gap * (self.precision @ gap), axis=0)
+    def penalty(self, coef: Array) -> float:
+        """Return how far the log density lies below its peak."""
+        return float((coef - self.mean) @ self.precision @ (coef - self.mean)) / 2
 
 
 def heat(recent: Array) -> Array:
@@ -70,23 +64,17 @@ class Classic:
     """``dX / dt = (m - X) (p + q X / m) = (1 - s X) (a + q X)``, for ``a = p m``, ``s = 1 / m``.
 
     The second form stays finite in a market that shows no sign of filling. The coefficients are
-    ``log a``, ``q`` times the span, and ``s`` times the largest count.
+    ``log a``, ``q`` times the span, and ``s`` times the largest count, which no market is below.
     """
 
     scales: Scales
+    bounds = np.array([-np.inf, 0, 0]), np.array([np.inf, np.inf, 1 - 1e-5])
 
     @cached_property
     def prior(self) -> Prior:
-        """Return a prior that is all but flat. A market is larger than any count."""
-        mean = np.array([np.log(self.scales.typical / self.scales.span), 0, 0.5])
-        prior = Prior.independent(mean, np.array([10.0, 30.0, 1.0]))
-        return prior._replace(
-            low=np.array([-np.inf, 0, 0]), high=np.array([np.inf, np.inf, 1 - 1e-5])
-        )
-
-    def sizes(self) -> Array:
-        """Return how far a unit of each coefficient moves the log rate, roughly."""
-        return np.array([1, 0.3, 3])
+        """Return a prior that is all but flat within the bounds."""
+        level = np.log(self.scales.typical / self.scales.span)
+        return Prior(np.array([level, 0, 0.5]), np.diag([10.0, 30.0, 1.0]))
 
     def basis(self, age: Array, width: Array) -> Array:
         """Return what the mean needs to know of each step's place in time: its width."""
@@ -117,23 +105,6 @@ class Classic:
         """Return ``a``, ``q`` and ``s``."""
         return np.exp(coef[0]), coef[1] / self.scales.span, coef[2] / self.scales.largest
 
-    def carried_on(self, coef: Array, rng: np.random.Generator) -> Array:
-        """Return the coefficients for ages beyond the data: the same."""
-        return coef
-
-    def prior_draws(self, white: Array) -> Array:
-        """Turn standard normal draws into coefficients, for forecasts from few steps.
-
-        Here ``m`` and ``q`` are unknown on the log scale. The fit's prior, which is flat in ``s``,
-        would expect every young thread to be half over.
-        """
-        level = self.prior.mean[0] + 3 * white[0]
-        return np.array([level, np.exp(2 * white[1] - 1), expit(2.5 * white[2] - 2)])
-
-    def steadying(self) -> Array:
-        """Return the precision that normal draws need beyond the information: none."""
-        return np.zeros((3, 3))
-
     @staticmethod
     def _pull(a: Array, q: Array, s: Array, time: Array, seen: Array) -> Array:
         """Return ``(a + q X) (exp(g t) - 1) / g``.
@@ -153,6 +124,7 @@ class Fading:
     """
 
     scales: Scales
+    bounds = np.zeros(0), np.zeros(0)
 
     @cached_property
     def n_seen(self) -> int:
@@ -181,12 +153,7 @@ class Fading:
         ramps = np.maximum(np.arange(n)[:, None] - np.arange(n) + 1, 0)
         ramps[:, 0] = 1
         to_heights = np.kron(np.eye(4), ramps)
-        prior = Prior.independent(to_heights @ mean.ravel(), np.ones(4 * n))
-        return prior._replace(precision=np.linalg.inv(to_heights @ covariance @ to_heights.T))
-
-    def sizes(self) -> Array:
-        """Return how far a unit of each coefficient moves the log rate, at most."""
-        return np.tile(np.arange(self.n_knots) < self.n_seen, 4).astype(float)
+        return Prior(to_heights @ mean.ravel(), to_heights @ np.linalg.cholesky(covariance))
 
     def basis(self, age: Array, width: Array) -> Array:
         """Return each knot's weight at each step's middle, and last the step's length in ``u``."""
@@ -207,13 +174,8 @@ class Fading:
         self, coef: Array, basis: Array, pace: Array, seen: Array, recent: Array
     ) -> tuple[Array, Array, list[Slopes]]:
         """Return the mean, and its derivatives in the log pace and in the coefficients."""
-        own, per_recent, per_hot, per_seen = self._curves(coef, basis)
-        parts = [
-            pace * own,
-            pace * per_recent * recent,
-            pace * per_hot * heat(recent) * recent,
-            pace * per_seen * seen,
-        ]
+        counts = [1, recent, heat(recent) * recent, seen]
+        parts = [pace * c * n for c, n in zip(self._curves(coef, basis), counts, strict=True)]
         mean = parts[0] + parts[1] + parts[2] + parts[3]
         return mean, mean, [Slopes(part, basis[:, :-1]) for part in parts]
 
@@ -234,19 +196,6 @@ class Fading:
         past = np.arange(self.n_knots) - self.scales.log_age(np.array(self.scales.span))
         heights -= np.outer(past, np.maximum(rng.normal(-1.3, 3, coef.shape[1]), 0))
         return heights.reshape(coef.shape)
-
-    def prior_draws(self, white: Array) -> Array:
-        """Turn standard normal draws into coefficients, for forecasts from few steps."""
-        return self.prior.draws(white)
-
-    def steadying(self) -> Array:
-        """Return a precision that holds the curves' shares of the rate near their estimates.
-
-        Data tell the curves' sum far better than its parts. Normal draws of the parts' logarithms
-        would leave that curved ridge, and overstate the sum.
-        """
-        touched = np.diag(np.arange(self.n_knots) < self.n_seen)
-        return np.kron(np.eye(4) - 1 / 4, touched) / 0.15**2
 
     def _curves(self, coef: Array, basis: Array) -> list[Array]:
         return [basis[:, -1:] * np.exp(basis[:, :-1] @ part) for part in np.split(coef, 4)]

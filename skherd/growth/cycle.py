@@ -12,6 +12,7 @@ from scipy import sparse
 from skherd._base.groups import ratio
 from skherd._base.typing import Array
 
+MAX_HARMONICS = 12
 _SLOTS = 96
 HOURS = (np.arange(_SLOTS) + 0.5) * 24 / _SLOTS
 

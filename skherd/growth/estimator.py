@@ -30,15 +30,14 @@ from skherd._tables.fitting import (
 from skherd._tables.sample import read_sample
 from skherd._tables.table import Table
 from skherd.growth.clock import Until
-from skherd.growth.curves import LAWS
+from skherd.growth.curves import LAWS, Fading
+from skherd.growth.cycle import MAX_HARMONICS
 from skherd.growth.forecasting import continue_threads, read_present
 from skherd.growth.model import SMALLEST_MEAN, log_chance
 from skherd.growth.result import GrowthFit
-from skherd.growth.solver import Observed
+from skherd.growth.steps import Observed
 from skherd.growth.training import fit_growth, read_arrivals, read_training, refit_growth
 from skherd.resampling.plan import Plan
-
-_MAX_HARMONICS = 12
 
 
 class BassRegressor(RegressorMixin, BaseEstimator):
@@ -258,9 +257,9 @@ class BassRegressor(RegressorMixin, BaseEstimator):
         with fitting(self):
             check_option("model", self.model, LAWS)
             check_number("cycle", self.cycle, integer=True)
-            if self.cycle > _MAX_HARMONICS:
+            if self.cycle > MAX_HARMONICS:
                 raise ValueError(
-                    f"cycle counts the harmonics of a day, at most {_MAX_HARMONICS}, and is not "
+                    f"cycle counts the harmonics of a day, at most {MAX_HARMONICS}, and is not "
                     f"a period. Try 2 in place of {self.cycle}."
                 )
             table = Table(X)
@@ -278,10 +277,10 @@ class BassRegressor(RegressorMixin, BaseEstimator):
     def _store(self, result: GrowthFit) -> None:
         self.result_, self.cycle_ = result, result.cycle()
         self.log_likelihood_, self.converged_ = result.log_likelihood, result.converged
-        if result.layout.law == "classic":
-            self.innovation_, self.imitation_, self.market_ = result.summary()["coef"].tolist()[:3]
+        if isinstance(law := result.model.law, Fading):
+            self.curves_ = result.curves(law)
         else:
-            self.curves_ = result.curves()
+            self.innovation_, self.imitation_, self.market_ = result.summary()["coef"].tolist()[:3]
 
     def _predict(self, table: Table) -> tuple[Array, Array, Array]:
         """Return each step's mean, dispersion and width."""
@@ -293,8 +292,10 @@ class BassRegressor(RegressorMixin, BaseEstimator):
             mean[rows], alpha[rows] = model.distribution(model.split(coef), prepared)
         return np.maximum(mean, SMALLEST_MEAN), alpha, steps.width
 
-    def _fit_for_bootstrap(self, X: Any, y: Any, sample_weight: Any, groups: Any) -> Plan:
-        return self._fit(X, y, sample_weight, groups)
+    def _fit_for_bootstrap(
+        self, X: TableLike, y: TableLike, sample_weight: ArrayLike | None, groups: ArrayLike | None
+    ) -> Plan:
+        return self._fit(X, y, sample_weight, groups)._replace(bounds=self.result_.bounds())
 
     def _refit(self, observed: Observed, weights: Array) -> Self:
         fitted = copy.copy(self)

@@ -89,9 +89,10 @@ def continue_threads(
 ) -> Iterator[Iterator[Continued]]:
     """Yield blocks of threads, each as its state now and after each further step."""
     model, now = fit.model, present.steps
-    coef = model.split(draw_coefficients(fit, n_draws, rng).astype(_FLOAT))
-    later = replace(coef, growth=model.law.carried_on(coef.growth, rng))
-    if isinstance(model.law, Classic) and (now.seen.max() - 1) * model.law.rates(fit.coef)[2] > 1:
+    coef = later = model.split(draw_coefficients(fit, n_draws, rng).astype(_FLOAT))
+    if not isinstance(model.law, Classic):
+        later = replace(coef, growth=model.law.carried_on(coef.growth, rng))
+    elif (now.seen.max() - 1) * model.law.rates(fit.coef)[2] > 1:
         warnings.warn(
             "Some threads have outgrown the fitted market, so the classic model expects no more "
             "of them. Use model='fading', which has no market.",

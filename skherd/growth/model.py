@@ -18,7 +18,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 from scipy.linalg import block_diag
-from scipy.special import betaln, digamma
+from scipy.special import betaln, digamma, gammaln
 
 from skherd._base.typing import Array
 from skherd.growth.curves import LAWS, Classic, Fading, Prior, Scales, Slopes, heat
@@ -52,6 +52,11 @@ class Coefficients:
         """The daily cycle, summed from midnight."""
         return running_sums(daily_cycle(self.cycle)).astype(self.cycle.dtype)
 
+    @cached_property
+    def slope_sums(self) -> Array:
+        """The same for the cycle's derivatives, given one column of coefficients."""
+        return running_sums(cycle_slopes(self.cycle))
+
 
 class Prepared(NamedTuple):
     """What the model needs of some steps, whatever its coefficients. Each is a matrix."""
@@ -78,22 +83,18 @@ class GrowthModel:
     @cached_property
     def prior(self) -> Prior:
         """What the coefficients are held to where the data say little."""
-        parts = zip(self.law.prior, self._shared_prior, strict=True)
-        return Prior(*(np.append(a, b) if a.ndim == 1 else block_diag(a, b) for a, b in parts))
-
-    def prior_draws(self, white: Array) -> Array:
-        """Turn standard normal draws into coefficients, for forecasts from few steps."""
-        growth, rest = np.split(white, [len(self.law.prior.mean)])
-        return np.vstack([self.law.prior_draws(growth), self._shared_prior.draws(rest)])
+        harmonic = np.arange(2 * self.layout.harmonics) // 2 + 1
+        of_terms = np.r_[0.8 / harmonic, np.full(self.layout.n_covariates, 3.0)]
+        mean = np.r_[self.law.prior.mean, 0 * of_terms, -1.0, 0.0, -0.5, 0.0]
+        others = np.diag(np.r_[of_terms, 2.0, 0.2, 0.3, 1.0])
+        return Prior(mean, block_diag(self.law.prior.root, others))
 
     @cached_property
-    def _shared_prior(self) -> Prior:
-        """The prior of the cycle, the covariates and the dispersion."""
-        order = np.arange(2 * self.layout.harmonics) // 2 + 1
-        spread = np.r_[0.8 / order, np.full(self.layout.n_covariates, 3.0)]
-        return Prior.independent(
-            np.r_[0 * spread, -1.0, 0.0, -0.5, 0.0], np.r_[spread, 2.0, 0.2, 0.3, 1.0]
-        )
+    def bounds(self) -> tuple[Array, Array]:
+        """The coefficients' lowest and highest values."""
+        low, high = self.law.bounds
+        free = np.full(len(self.prior.mean) - len(low), np.inf)
+        return np.append(low, -free), np.append(high, free)
 
     def split(self, coef: Array) -> Coefficients:
         """Split coefficients into their parts."""
@@ -120,8 +121,7 @@ class GrowthModel:
 
     def slopes(self, parts: Coefficients, steps: Prepared) -> tuple[Array, list[Slopes]]:
         """Return the mean and its derivatives, for one column of coefficients."""
-        table = np.hstack([daily_cycle(parts.cycle), cycle_slopes(parts.cycle)])
-        cycle, by_waves = np.split(steps.day @ running_sums(table), [1], axis=1)
+        cycle, by_waves = steps.day @ parts.cycle_sums, steps.day @ parts.slope_sums
         pace = cycle * np.exp(steps.covariates @ parts.covariates)
         mean, by_pace, own = self.law.slopes(
             parts.growth, steps.basis, pace, steps.seen, steps.recent
@@ -147,8 +147,12 @@ def dispersion_terms(steps: Prepared) -> tuple[Array, Array, Array]:
 def log_chance(y: Array, mean: Array, alpha: Array) -> Array:
     """Return the negative binomial's log probability, for a ``y`` in each row."""
     excess, some = alpha * np.maximum(mean, SMALLEST_MEAN), np.flatnonzero(y > 0)
-    value, y = -np.log1p(excess) / alpha, y[some, None]
-    value[some] -= y * np.log1p(1 / excess[some]) + np.log(y) + betaln(y, 1 / alpha[some])
+    value, y, size = -np.log1p(excess) / alpha, y[some, None], 1 / alpha[some]
+    ways = gammaln(y + size) - gammaln(size) - gammaln(y + 1)
+    # betaln takes thrice as long, and is needed only where rounding would swamp that difference.
+    rows, _ = huge = np.nonzero(size > 1e6)
+    ways[huge] = -np.log(y[rows, 0]) - betaln(y[rows, 0], size[huge])
+    value[some] += ways - y * np.log1p(1 / excess[some])
     return value
 
 

@@ -5,16 +5,15 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from skherd._base.summary import Estimates, summary_table, t_columns
+from skherd._base.summary import summary_table, t_columns
 from skherd._base.typing import Array
 from skherd._tables.table import Table
 from skherd.growth.covariates import Covariate, covariate_matrix, covariate_names
 from skherd.growth.curves import CURVES, Classic, Fading
-from skherd.growth.cycle import HOURS, cycle_names, cycle_slopes, daily_cycle
+from skherd.growth.cycle import HOURS, cycle_names, daily_cycle
 from skherd.growth.inference import Uncertainty
 from skherd.growth.model import GrowthLayout, GrowthModel
-from skherd.growth.solver import Observed
-from skherd.growth.steps import Steps, read_steps
+from skherd.growth.steps import Observed, Steps, read_steps
 
 
 class GrowthFit(NamedTuple):
@@ -34,6 +33,7 @@ class GrowthFit(NamedTuple):
     log_likelihood: float
     converged: bool
     uncertainty: Uncertainty | None
+    cycle_band: Array
     few_steps: Observed | None
 
     def read(self, table: Table) -> Steps:
@@ -69,10 +69,17 @@ class GrowthFit(NamedTuple):
         columns = np.vstack([growth, self._columns(slopes @ self.coef, slopes)])
         return summary_table(columns, pd.Index(names, name="term"))
 
-    def curves(self) -> pd.DataFrame:
+    def bounds(self) -> tuple[Array, float]:
+        """Return the lowest and highest values of the summary's terms."""
+        terms, law = self.summary().index, self.model.law
+        low = np.full(len(terms), -np.inf)
+        low[: len(terms) - 2 * self.layout.harmonics - self.layout.n_covariates] = 0
+        if isinstance(law, Classic):
+            low[2] = law.scales.largest
+        return low, np.inf
+
+    def curves(self, law: Fading) -> pd.DataFrame:
         """Return the fading model's curves at their knots."""
-        law = self.model.law
-        assert isinstance(law, Fading)
         ages, values, _ = self._log_curves(law)
         return pd.DataFrame(
             np.exp(values).reshape(len(CURVES), -1).T, pd.Index(ages, name="age"), CURVES
@@ -80,19 +87,13 @@ class GrowthFit(NamedTuple):
 
     def cycle(self) -> pd.DataFrame:
         """Return the daily cycle by the hour of the day, with 95% intervals."""
-        model = self.model
-        coef = model.split(self.coef[:, None]).cycle
-        cycle, rows = daily_cycle(coef), model.split(np.eye(len(self.coef))).cycle
-        columns = self._columns(np.log(cycle[:, 0]), cycle_slopes(coef) / cycle @ rows)
-        with np.errstate(over="ignore"):
-            values = np.exp(columns[:, [0, 2, 3]])
+        values = np.c_[daily_cycle(self.model.split(self.coef[:, None]).cycle), self.cycle_band]
         return pd.DataFrame(values, pd.Index(HOURS, name="hour"), ["rate", "ci_low", "ci_high"])
 
     def _columns(self, values: Array, slopes: Array) -> Array:
-        found = Estimates.without_errors(values)
-        if self.uncertainty is not None:
-            found = self.uncertainty.estimates(values, slopes)
-        return t_columns(found.coef, found.std_err, found.dof)
+        if self.uncertainty is None:
+            return t_columns(values, np.nan * values, np.nan)
+        return self.uncertainty.columns(values, slopes)
 
     def _classic_rows(self, law: Classic) -> Array:
         """Find intervals for ``p = a s``, ``q`` and ``s``, and turn the last into ``m = 1 / s``."""

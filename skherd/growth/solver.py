@@ -1,51 +1,35 @@
 """The penalised likelihood, its gradient and information, and the search for its maximum."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import block_diag
-from scipy.optimize import lsq_linear
 
 from skherd._base.groups import blocks, dot
 from skherd._base.typing import Array
-from skherd._core.newton import Optimum, maximise
+from skherd._core.newton import Optimum, PlainPoint, SolveWith, maximise
 from skherd._core.system import Inverse
-from skherd.growth.curves import Prior, Slopes
+from skherd.growth.curves import Fading, Slopes
 from skherd.growth.model import (
-    N_DISPERSION,
     SMALLEST_MEAN,
     GrowthModel,
-    Prepared,
     dispersion_score,
     dispersion_terms,
     log_chance,
 )
-from skherd.growth.steps import Steps
+from skherd.growth.steps import Observed
 
 _BLOCK = 8192
 _MANY_STEPS = 100_000
-_TOLERANCE = 1e-5
-
-
-class Observed(NamedTuple):
-    """Steps that have some width and some weight, with their arrivals."""
-
-    steps: Steps
-    arrivals: Array
-    weights: Array
-
-    def take(self, rows: slice | Array) -> "Observed":
-        """Keep some of the steps."""
-        return Observed(self.steps.take(rows), self.arrivals[rows], self.weights[rows])
+_LEAST_GAIN = 0.01  # for a last step of at most a tenth of a standard error
+_LEAST_GAIN_PER_STEP = 2e-8  # small fits can afford to go on
 
 
 class Scores(NamedTuple):
-    """Steps' derivatives of the log-likelihood in their means, and the information on those.
+    """Steps' derivatives of the log-likelihood in some quantity, and the information on it.
 
-    ``slopes`` lead on from the means to all coefficients but the dispersion's.
+    ``slopes`` lead on from that quantity to the coefficients.
     """
 
     score: Array
@@ -58,73 +42,19 @@ class Scores(NamedTuple):
         return np.hstack([dot((score * f[rows]).T, x[rows])[0] for f, x in self.slopes])
 
     def information(self, rows: slice = slice(None)) -> Array:
-        """Sum the expected information over some rows."""
+        """Sum the information over some rows."""
         root = np.sqrt(self.weight[rows])
         jacobian = np.vstack([(root * f[rows]).T * x[rows].T for f, x in self.slopes])
         return dot(jacobian, jacobian.T)
 
 
 class StepBlock(NamedTuple):
-    """Some steps at some coefficients. ``weights`` and all that follow are columns."""
+    """Some steps at some coefficients, with their scores in the mean and in ``log alpha``."""
 
     rows: slice
-    steps: Prepared
-    y: Array
-    weights: Array
-    mean: Array
-    alpha: Array
-    slopes: list[Slopes]
-
-    def scores(self) -> Scores:
-        """Return the derivatives in the mean."""
-        weight = self.weights / (self.mean + self.alpha * self.mean**2)
-        return Scores((self.y[:, None] - self.mean) * weight, weight, self.slopes)
-
-    def dispersion(self, with_information: bool) -> tuple[Array, Array | float]:
-        """Return the dispersion's gradient and, by a finite difference, its information."""
-        _, steps, y, weights, mean, alpha, _ = self
-        columns = np.vstack([np.ones(len(y)), *(term.T for term in dispersion_terms(steps))])
-        score, information = dispersion_score(y, mean, alpha), 0.0
-        if with_information:
-            fall = (score - dispersion_score(y, mean, alpha * 1.001)) / np.log(1.001)
-            information = dot(columns * (weights * fall).T, columns.T)
-        return dot(columns, weights * score)[:, 0], information
-
-
-@dataclass(frozen=True)
-class BoundedSystem:
-    """The information at some coefficients, whose steps stay within the prior's bounds."""
-
-    information: Array
-    coef: Array
-    prior: Prior
-
-    @cached_property
-    def inverse(self) -> Inverse:
-        """The inverse of the information."""
-        return Inverse.of(self.information, self.information.diagonal())
-
-    def solve(self, gradient: Array) -> Array:
-        """Return the step that gains most in the quadratic approximation."""
-        step, root = self.inverse(gradient), self.inverse.root
-        low, high = self.prior.low - self.coef, self.prior.high - self.coef
-        if np.isinf(low).all():
-            return step
-        factor, unit = root.T @ self.information, self.inverse.unit
-        bounds = low / unit, high / unit
-        if not ((low <= step) & (step <= high)).all():
-            step = unit * lsq_linear(factor * unit, gradient @ root, bounds, method="bvls").x
-        # Where p and q trade off, steps circle the maximum at a thousandth of a standard error.
-        return step * (step @ gradient > 1e-6)
-
-
-class GrowthPoint(NamedTuple):
-    """The penalised log-likelihood at some coefficients."""
-
-    value: float
-    gradient: Array
-    system: BoundedSystem | None
     log_likelihood: float
+    mean: Array
+    scores: tuple[Scores, Scores]
 
 
 class GrowthPosterior:
@@ -135,51 +65,49 @@ class GrowthPosterior:
         self.blocks = blocks(len(observed.arrivals), _BLOCK)
         self.prepared = [model.prepare(observed.steps.take(rows)) for rows in self.blocks]
 
-    def __call__(self, coef: Array, with_information: bool) -> GrowthPoint:
-        """Evaluate it. A model with bounds always gets the information, which its steps need."""
-        prior, n = self.model.prior, len(coef) - N_DISPERSION
-        with_information |= bool(np.isfinite(prior.low).any())
-        likelihood, gradient = 0.0, prior.precision @ (prior.mean - coef)
-        of_mean, of_alpha = np.zeros((n, n)), np.zeros((N_DISPERSION, N_DISPERSION))
-        for block in self.at(coef):
-            likelihood += float(
-                np.vdot(block.weights, log_chance(block.y, block.mean, block.alpha))
-            )
-            scores, (slope, curvature) = block.scores(), block.dispersion(with_information)
-            gradient += np.append(scores.gradient(), slope)
+    def __call__(self, coef: Array, with_information: bool) -> PlainPoint[SolveWith]:
+        """Evaluate it. The information between the mean and the dispersion is zero on average."""
+        prior = self.model.prior
+        pull = prior.precision @ (coef - prior.mean)
+        value, gradient = -prior.penalty(coef), np.zeros(len(coef))
+        information = prior.precision.copy()
+        for _, log_likelihood, _, scores in self.at(self.model, coef):
+            value += log_likelihood
+            gradient += np.hstack([part.gradient() for part in scores])
             if with_information:
-                of_mean, of_alpha = of_mean + scores.information(), of_alpha + curvature
-        # The likelihood need not be concave in the dispersion. Cross terms have a mean of zero.
-        sizes, axes = np.linalg.eigh(of_alpha)
-        information = prior.precision + block_diag(of_mean, axes * np.abs(sizes) @ axes.T)
-        if np.isinf(prior.low).all():
-            # In a curve's logarithm, the true curvature also holds the likelihood's gradient.
-            # Without it, steps overshoot on curves that add little to the rate.
-            curves = np.arange(len(self.model.law.sizes()))
-            of_data = gradient - prior.precision @ (prior.mean - coef)
-            information[curves, curves] += np.abs(of_data[curves])
-        system = BoundedSystem(information, coef, prior) if with_information else None
-        value = likelihood + float(prior.log_density(coef[:, None])[0])
-        return GrowthPoint(value, gradient, system, likelihood)
+                information += block_diag(*(part.information() for part in scores))
+        if not with_information:
+            return PlainPoint(value, gradient - pull, None)
+        if isinstance(self.model.law, Fading):
+            # In a curve's logarithm, the true information is less by the likelihood's gradient.
+            # Where that adds to it, steps would overshoot on curves that add little to the rate.
+            curves = np.arange(len(self.model.law.prior.mean))
+            information[curves, curves] -= np.minimum(gradient[curves], 0)
+        inverse = Inverse.of(information, information.diagonal())
+        return PlainPoint(value, gradient - pull, SolveWith(inverse.__call__))
 
-    def at(self, coef: Array) -> Iterator[StepBlock]:
-        """Yield the blocks of steps at some coefficients."""
-        parts, (_, y, weights) = self.model.split(coef[:, None]), self.observed
+    def at(self, model: GrowthModel, coef: Array) -> Iterator[StepBlock]:
+        """Yield the blocks of steps, under a model that differs at most in its harmonics."""
+        parts = model.split(coef[:, None])
         for rows, steps in zip(self.blocks, self.prepared, strict=True):
-            (mean, slopes), alpha = self.model.slopes(parts, steps), self.model.alpha(parts, steps)
+            y, weights = self.observed.arrivals[rows], self.observed.weights[rows, None]
+            (mean, slopes), alpha = model.slopes(parts, steps), model.alpha(parts, steps)
             mean = np.maximum(mean, SMALLEST_MEAN)
-            yield StepBlock(rows, steps, y[rows], weights[rows, None], mean, alpha, slopes)
+            weight = weights / (mean + alpha * mean**2)
+            of_mean = Scores((y[:, None] - mean) * weight, weight, slopes)
+            # The information on alpha has no closed form, and the squared score estimates it.
+            score, ones = dispersion_score(y, mean, alpha), np.ones_like(mean)
+            terms = [Slopes(ones, term) for term in (ones, *dispersion_terms(steps))]
+            of_alpha = Scores(weights * score, weights * score**2, terms)
+            value = float(np.vdot(weights, log_chance(y, mean, alpha)))
+            yield StepBlock(rows, value, mean, (of_mean, of_alpha))
 
-    def maximise(self, start: Array | None = None) -> Optimum[GrowthPoint, BoundedSystem]:
+    def maximise(self, start: Array | None = None) -> Optimum[PlainPoint[SolveWith], SolveWith]:
         """Find the most probable coefficients. On many steps, start from a fit to some of them."""
-        prior, sizes = self.model.prior, self.model.law.sizes()
-        sizes = np.pad(sizes, (0, len(prior.mean) - len(sizes)), constant_values=1)
         if start is None and (n_steps := len(self.observed.arrivals)) > _MANY_STEPS:
-            start = (
-                GrowthPosterior(self.model, self.observed.take(slice(n_steps // 10)))
-                .maximise()
-                .coef
-            )
-        best: Optimum[GrowthPoint, BoundedSystem]
-        best = maximise(self, prior.mean if start is None else start, _TOLERANCE, sizes=sizes)
-        return best._replace(coef=best.coef.clip(prior.low, prior.high))
+            some = GrowthPosterior(self.model, self.observed.take(slice(n_steps // 10)))
+            start = some.maximise().coef
+        start = self.model.prior.mean if start is None else start
+        gain = min(_LEAST_GAIN, _LEAST_GAIN_PER_STEP * self.observed.weights.sum())
+        # A unit of a coefficient moves only a part of the rate, hence the sizes.
+        return maximise(self, start, 0, sizes=0.5, bounds=self.model.bounds, least_gain=gain)

@@ -32,6 +32,18 @@ class Steps(NamedTuple):
         return Steps(*(column[rows] for column in self))
 
 
+class Observed(NamedTuple):
+    """Steps that have some width and some weight, with their arrivals."""
+
+    steps: Steps
+    arrivals: Array
+    weights: Array
+
+    def take(self, rows: Rows) -> "Observed":
+        """Keep some of the steps."""
+        return Observed(self.steps.take(rows), self.arrivals[rows], self.weights[rows])
+
+
 def step_column(table: Table, name: str) -> pd.Series:
     """Find one of `count_arrivals`' columns, by name in a frame and by position in an array."""
     position = table.positions.get(name if table.is_frame else COLUMNS.index(name))

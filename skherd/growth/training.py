@@ -14,13 +14,15 @@ from skherd._tables.numbers import read_tallies
 from skherd._tables.sample import Sample
 from skherd.growth.covariates import Covariate, covariate_matrix, learn_covariates
 from skherd.growth.curves import Scales
-from skherd.growth.inference import deal_groups, lasting_luck, leave_groups_out
+from skherd.growth.cycle import MAX_HARMONICS
+from skherd.growth.inference import GroupSums, cycle_band, sum_groups
 from skherd.growth.model import GrowthLayout, GrowthModel
 from skherd.growth.result import GrowthFit
-from skherd.growth.solver import GrowthPosterior, Observed
-from skherd.growth.steps import Steps, read_steps, step_column
+from skherd.growth.solver import GrowthPosterior
+from skherd.growth.steps import Observed, Steps, read_steps, step_column
 
-_FEW_STEPS = 600
+_MAX_GROUPS = 200
+_FEW_STEPS = 100
 
 
 class GrowthTraining(NamedTuple):
@@ -50,7 +52,8 @@ def read_training(sample: Sample, spec: object) -> GrowthTraining:
     if not arrivals[rows].any():
         raise FitFailed("Nothing arrived after the threads began. Count for longer, with until=.")
     threads = _renumbered(read_labels(step_column(table, "thread")).codes[rows])
-    groups = deal_groups(threads, steps.age[rows])
+    # Threads, or one thread's steps, are dealt into groups like cards.
+    groups = (threads if threads.any() else pd.factorize(steps.age[rows], True)[0]) % _MAX_GROUPS
     order = stable_order(groups)
     rows = rows[order]
     observed = Observed(steps, arrivals, sample.all_weights()).take(rows)
@@ -79,18 +82,29 @@ def fit_growth(training: GrowthTraining, law: str, harmonics: int) -> GrowthFit:
     typical = float(weights @ arrivals / (weights @ log_widths) * np.log1p(span / ladder[1]))
     scales = Scales(float(ladder[1]), span, float((steps.seen + arrivals).max()), typical)
     layout = GrowthLayout(law, scales, harmonics, steps.covariates.shape[1])
-    posterior = GrowthPosterior(GrowthModel(layout), observed)
-    best = posterior.maximise()
+    model = GrowthModel(layout)
+    posterior = GrowthPosterior(model, observed)
+    coef, _, _, converged = posterior.maximise()
+
+    # One pass serves the fit's errors and the cycle's band, which needs all the harmonics.
+    full = GrowthModel(layout._replace(harmonics=MAX_HARMONICS * has_clock))
+    is_omitted = np.zeros(len(full.prior.mean), dtype=bool)
+    full.split(is_omitted).cycle[2 * harmonics :] = True
+    own, padded = np.flatnonzero(~is_omitted), np.zeros(len(is_omitted))
+    padded[own] = coef
+    sums, value, luck = sum_groups(posterior, full, padded, training.groups, training.threads)
+    own_sums = GroupSums(sums.gradients[:, own], sums.informations[:, own[:, None], own])
     return GrowthFit(
         layout,
         training.covariates,
         ladder,
         has_clock,
-        best.coef,
-        lasting_luck(posterior, best.coef, training.threads),
-        best.point.log_likelihood,
-        best.converged,
-        leave_groups_out(posterior, best.coef, best.system, training.groups),
+        coef,
+        luck,
+        value,
+        converged,
+        own_sums.leave_out(model.prior.precision, model.split(np.arange(len(own))).covariates),
+        cycle_band(full, padded, sums, is_omitted),
         observed if len(arrivals) <= _FEW_STEPS else None,
     )
 
@@ -108,8 +122,9 @@ def refit_growth(fit: GrowthFit, observed: Observed) -> GrowthFit:
     return fit._replace(
         layout=model.layout,
         coef=best.coef,
-        log_likelihood=best.point.log_likelihood,
+        log_likelihood=best.point.value + model.prior.penalty(best.coef),
         uncertainty=None,
+        cycle_band=np.nan * fit.cycle_band,
         few_steps=None,
     )
 

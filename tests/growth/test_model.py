@@ -8,6 +8,7 @@ from scipy import stats
 from scipy.integrate import quad
 from scipy.linalg import expm
 from scipy.optimize import minimize
+from scipy.special import expit
 
 from skherd import BassRegressor, count_arrivals
 from skherd.datasets import make_arrivals
@@ -16,8 +17,8 @@ from skherd.growth.cycle import averaging_matrix, daily_cycle, running_sums
 from skherd.growth.draws import temper
 from skherd.growth.forecasting import draw_counts
 from skherd.growth.model import GrowthLayout, GrowthModel, log_chance
-from skherd.growth.solver import GrowthPosterior, Observed
-from skherd.growth.steps import Steps
+from skherd.growth.solver import GrowthPosterior
+from skherd.growth.steps import Observed, Steps
 from tests.studies.growth import TWO_WAVES, steps_of
 
 
@@ -35,6 +36,11 @@ def test_the_gradient_matches_finite_differences(law):
         for step in 1e-6 * np.eye(len(coef))
     ]
     assert_allclose(posterior(coef, False).gradient, slopes, rtol=1e-5, atol=1e-5)
+
+
+def test_the_chances_become_poissons():
+    found = log_chance(np.array([0, 7.0]), np.full((2, 1), 3.0), np.full((2, 1), 1e-20))
+    assert_allclose(found[:, 0], stats.poisson.logpmf([0, 7], 3))
 
 
 def test_the_chances_are_scipys():
@@ -126,3 +132,48 @@ def test_tempering_weighs_two_explanations():
     odds = stats.norm.pdf(2, 0, np.hypot(1, 0.05)) / stats.norm.pdf(0, 0, np.hypot(1, 0.3))
     draws = temper(log_likelihood, 5, np.random.default_rng(0))
     assert np.mean(draws[0] > 1.5) == pytest.approx(odds / (1 + odds), abs=0.04)
+
+
+def test_a_forecast_of_yearly_sales_is_that_of_a_plain_metropolis_sampler():
+    """The reference takes the model and its priors from the methods page."""
+    rng, fade = np.random.default_rng(0), np.exp(-0.42 * np.arange(10))
+    sales = np.rint(np.diff(5e7 * (1 - fade) / (1 + 20 * fade)) * rng.gamma(100, 0.01, 9))
+    steps = count_arrivals(range(1, 10), counts=sales, posted=0)
+    model = BassRegressor("classic", cycle=0).fit(steps, steps["arrivals"])
+    centre = np.array([np.log(sales.mean()), -1, -2, -1, 0, -0.5, 0])
+    spread = np.array([3, 2, 2.5, 2, 0.2, 0.3, 1])
+
+    def next_year(x, age, seen, recent):
+        m, q = sales.sum() / expit(x[2]), np.exp(x[1]) / 9
+        p = np.exp(x[0]) / m
+        left = (1 - seen / m) / (1 + q / p * seen / m) * np.exp(-p - q)
+        mean = np.maximum(m * (1 - left) / (1 + q / p * left) - seen, 1e-9)
+        terms = x[4] * np.log1p(age) + x[5] * np.log1p(recent) + x[6] * recent / (recent + 5)
+        return mean, np.exp(-x[3] - terms)
+
+    def log_posterior(x):
+        mean, size = next_year(x.T, *steps[["age", "seen", "recent"]].to_numpy().T[:, :, None])
+        chances = stats.nbinom.logpmf(sales[:, None], size, size / (size + mean))
+        return chances.sum(axis=0) + stats.norm.logpdf(x, centre, spread).sum(axis=1)
+
+    # Each chain steps along the difference of two others (ter Braak, 2006).
+    x = rng.normal([13.8, 1.3, 0.8, -1, 0, -0.25, 0], 0.03, (500, 7))
+    value, kept = log_posterior(x), []
+    for turn in range(1200):
+        moved = x + rng.uniform(0, 0.6) * (rng.permutation(x) - rng.permutation(x))
+        new = log_posterior(moved)
+        is_taken = new - value > -rng.exponential(size=len(x))
+        x, value = np.where(is_taken[:, None], moved, x), np.where(is_taken, new, value)
+        kept += [x] * (turn > 600 and turn % 20 == 0)
+    x, totals, ages = np.vstack(kept).T, sales.sum(), sales @ np.arange(0.5, 9)
+    for age in range(9, 15):
+        mean, size = next_year(x, age, totals, ages / age)
+        room = np.maximum(sales.sum() / expit(x[2]) - totals, 0)
+        added = np.minimum(rng.gamma(size, mean / size), room)
+        totals, ages = totals + added, ages + added * (age + 0.5)
+
+    found = model.forecast(steps, 15, random_state=0).iloc[0]
+    shares = np.array([0.5, 0.05, 0.95])
+    gaps = np.mean(totals[:, None] < found[1:].to_numpy(), axis=0) - shares
+    # Three standard errors of a share among 500 draws, as tempering keeps half of 1,000 in play.
+    assert (np.abs(gaps) < 3 * np.sqrt(shares * (1 - shares) / 500)).all()

@@ -1,4 +1,5 @@
 import pickle
+import warnings
 
 import joblib
 import numpy as np
@@ -15,6 +16,7 @@ from sklearn.preprocessing import FunctionTransformer
 from skherd import BassRegressor, bootstrap, count_arrivals
 from skherd.datasets import make_arrivals
 from tests.studies.growth import steps_of
+from tests.studies.test_small_versions import noise
 from tests.support import covers
 
 HOUR = pd.Timedelta(hours=1)
@@ -102,6 +104,33 @@ def test_the_bootstrap_agrees_with_the_summary(model, steps):
     assert_allclose(ratios if model.model == "classic" else ratios[-4:], 1, atol=0.35)
 
 
+@pytest.mark.parametrize("law", ["classic", "fading"])
+def test_the_bootstrap_keeps_rates_within_their_bounds(law):
+    steps = steps_of(make_arrivals(8, imitation=0, innovation=0.02, hours=12, random_state=0))
+    result = bootstrap(BassRegressor(law), steps, steps["arrivals"], n_resamples=30, random_state=0)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The error of .'market'. is infinite")
+        summary = result.summary()
+    rates, waves = summary[:-4], summary[-4:]
+    assert (rates["coef"] < 2 * rates["std_err"]).any()  # so a t interval would pass zero
+    assert (rates["ci_low"] >= 0).all()
+    assert covers(rates, rates["coef"]).all()
+    assert_allclose(waves["ci_low"] + waves["ci_high"], 2 * waves["coef"])
+    if law == "classic":
+        assert rates.loc["market", "ci_low"] >= (steps["seen"] + steps["arrivals"]).max()
+
+
+@pytest.mark.parametrize("n_threads", [25, 110])
+def test_the_first_hour_does_not_pass_for_half_of_a_market(n_threads):
+    def holds_the_mean(seed):
+        data = make_arrivals(n_threads, random_state=seed)
+        early = steps_of(data, HOUR)
+        found = fit(early, "classic").forecast(early[:7], data.until, random_state=seed)
+        return covers(found, len(data.frame) / n_threads)
+
+    assert np.mean([holds_the_mean(seed) for seed in range(6)]) > 0.9 - noise(0.9, 6)
+
+
 def test_covariates_multiply_the_rate():
     slow = steps_of(make_arrivals(30, random_state=0))
     fast = steps_of(make_arrivals(30, innovation=0.015, imitation=0.12, random_state=1))
@@ -163,8 +192,7 @@ def test_yearly_sales_give_bass_curve():
     with pytest.warns(UserWarning, match="no daily cycle"):
         model = fit(steps, "classic")
     assert_allclose([model.innovation_, model.imitation_, model.market_], [p, q, m], rtol=1e-3)
-    found = model.forecast(steps, 14, random_state=0).iloc[0]
-    assert 0.85 * sales.sum() < found["ci_low"] < sales.sum() < found["ci_high"] < 1.2 * sales.sum()
+    assert covers(model.forecast(steps, 14, random_state=0), sales.sum()).all()
     with pytest.warns(UserWarning, match="read as an age"):
         model.forecast(steps, 2005)
 

@@ -7,7 +7,7 @@ from tests.studies import growth, reddit
 from tests.studies.test_small_versions import noise
 
 
-@pytest.mark.parametrize("name", list(growth.MARKETS)[:3:2])
+@pytest.mark.parametrize("name", list(growth.MARKETS)[::2])
 def test_the_classic_model_recovers_its_truth(name):
     centres, covered = growth.recovery(name, 30)
     assert_allclose(centres[:3], 1, atol=0.1)
