@@ -11,10 +11,10 @@ from scipy.optimize import approx_fprime, minimize
 
 from skherd._base.parts import Parts
 from skherd._core.design import Columns, build_design
-from skherd._core.newton import PlainPoint, SolveWith, maximise
+from skherd._core.newton import PlainPoint, maximise
 from skherd._core.objective import Objective, Part
 from skherd._core.sparse_solvers import conjugate_gradients
-from skherd._core.system import Penalty
+from skherd._core.system import Inverse, Penalty
 from skherd._tables.terms import Term
 from skherd.engagement.model import Engagement
 from skherd.engagement.reach_effect import LogRatio
@@ -96,7 +96,7 @@ def test_a_bounded_maximum_is_scipys(seed):
 
     def poisson(coef, with_information=False):
         mean = np.exp(X @ coef)
-        system = SolveWith(np.linalg.inv(X.T * mean @ X).dot) if with_information else None
+        system = Inverse.of(X.T * mean @ X, np.ones(4)) if with_information else None
         return PlainPoint(y @ X @ coef - mean.sum(), (y - mean) @ X, system)
 
     start = np.zeros(4).clip(low, high)

@@ -59,12 +59,6 @@ class PlainPoint(NamedTuple, Generic[SolverType]):
     system: SolverType | None
 
 
-class SolveWith(NamedTuple):
-    """A function that multiplies by the inverse information, as a `Solver`."""
-
-    solve: Callable[[Array], Array]
-
-
 @dataclass(frozen=True)
 class SolvedPoint:
     """A point that comes with its Newton step, where that costs little more than its value."""

@@ -65,9 +65,9 @@ class Inverse(NamedTuple):
         seen = sizes > _UNSEEN
         return cls(unit[:, None] * axes[:, seen] / np.sqrt(sizes[seen]), axes[:, ~seen], unit)
 
-    def __call__(self, vector: Array) -> Array:
+    def solve(self, gradient: Array) -> Array:
         """Multiply a vector by the inverse."""
-        return self.root @ (vector @ self.root)
+        return self.root @ (gradient @ self.root)
 
 
 @dataclass(frozen=True)
@@ -89,7 +89,7 @@ class System:
         """Return the Newton step for a gradient."""
         design = self.design
         formed, levels = gradient[: design.n_formed], gradient[design.n_formed :]
-        step = self.inverse(formed - levels @ self.level_means)
+        step = self.inverse.solve(formed - levels @ self.level_means)
         return np.append(step, self._solve_levels(levels) - self.level_means @ step)
 
     @property

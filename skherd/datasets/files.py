@@ -16,6 +16,11 @@ HOST = "https://raw.githubusercontent.com"
 SOURCES = tomllib.loads(files(__package__).joinpath("sources.toml").read_text(encoding="utf-8"))
 
 
+def describe(dataset: str) -> str:
+    """Say what a data set holds, whose it is and how it may be used."""
+    return "{about}\nCredit: {credit}.\nLicence: {licence}.".format(**SOURCES[dataset])
+
+
 def fetch(dataset: str, name: str, data_home: Folder) -> Path:
     """Return the path of a file: from ``SKHERD_DATA`` if it is there, else from the cache."""
     source = SOURCES[dataset]

@@ -5,7 +5,7 @@ import pandas as pd
 from sklearn.utils import Bunch
 
 from skherd._tables.fitting import check_option
-from skherd.datasets.files import Folder, fetch
+from skherd.datasets.files import Folder, describe, fetch
 
 
 def fetch_facebook_contest(*, coding: str = "true", data_home: Folder = None) -> Bunch:
@@ -38,12 +38,9 @@ def fetch_facebook_contest(*, coding: str = "true", data_home: Folder = None) ->
         counts = counts.groupby(moment).transform("first")
         is_five = raw.groupby(moment).cumcount() < totals["five"] - counts["five"]
     frame = pd.DataFrame({"time": raw["time"], "answer": np.where(is_five, "five", "other")})
-    description = (
-        "558 comments answering one Facebook contest, July 2018.\n"
-        "Credit: Aleksejus Kononovicius, Physics of Risk, who also classified the comments.\n"
-        "Licence: CC BY-NC 4.0."
+    return Bunch(
+        frame=frame, counts=counts, target=frame["answer"], DESCR=describe("facebook_contest")
     )
-    return Bunch(frame=frame, counts=counts, target=frame["answer"], DESCR=description)
 
 
 def fetch_musiclab(*, experiment: int = 1, data_home: Folder = None) -> Bunch:
@@ -71,16 +68,8 @@ def fetch_musiclab(*, experiment: int = 1, data_home: Folder = None) -> Bunch:
     songs = raw.iloc[:, 2:50].to_numpy()
     columns = {"user": raw[0], "world": raw[1], "song": songs.argmax(axis=1) + 1}
     frame = pd.DataFrame(columns | {"time": pd.to_datetime(raw[50])})[songs.any(axis=1)]
-    description = (
-        "Song downloads in the MusicLab experiments.\n"
-        "Credit: Salganik, Dodds and Watts (2006).\n"
-        "Licence: CC BY-NC-ND 4.0, according to the mirror that serves the files."
-    )
-    return Bunch(
-        frame=frame.sort_values(["world", "time"], ignore_index=True),
-        n_without_song=len(raw) - len(frame),
-        DESCR=description,
-    )
+    frame = frame.sort_values(["world", "time"], ignore_index=True)
+    return Bunch(frame=frame, n_without_song=len(raw) - len(frame), DESCR=describe("musiclab"))
 
 
 def fetch_facebook_metrics(*, data_home: Folder = None) -> Bunch:
@@ -97,13 +86,8 @@ def fetch_facebook_metrics(*, data_home: Folder = None) -> Bunch:
         ``frame`` is the file as it stands: ``Paid``, ``like`` and ``share`` have blanks. ``DESCR``
         gives credit and licence.
     """
-    description = (
-        "500 posts of one cosmetics page on Facebook.\n"
-        "Credit: Moro, Rita and Vala (2016), UCI Machine Learning Repository.\n"
-        "Licence: CC BY 4.0, as quoted by a third party."
-    )
     path = fetch("facebook_metrics", "dataset_Facebook.csv", data_home)
-    return Bunch(frame=pd.read_csv(path), DESCR=description)
+    return Bunch(frame=pd.read_csv(path), DESCR=describe("facebook_metrics"))
 
 
 def fetch_ad_campaign(*, data_home: Folder = None) -> Bunch:
@@ -120,13 +104,8 @@ def fetch_ad_campaign(*, data_home: Folder = None) -> Bunch:
         ``frame`` is the file as it stands, totals row and blanks included. ``DESCR`` gives credit
         and licence.
     """
-    description = (
-        "A Meta Ads Manager export, one row per campaign, ad set, text, age and gender.\n"
-        "Credit: Giving What We Can.\n"
-        "Licence: not stated."
-    )
     path = fetch("ad_campaign", "text breakdown.csv", data_home)
-    return Bunch(frame=pd.read_csv(path), DESCR=description)
+    return Bunch(frame=pd.read_csv(path), DESCR=describe("ad_campaign"))
 
 
 def fetch_upworthy(*, data_home: Folder = None) -> Bunch:
@@ -156,9 +135,4 @@ def fetch_upworthy(*, data_home: Folder = None) -> Bunch:
     frame["test"] = test[is_comparison].rank(method="dense").astype("Int64")
     arms = frame.groupby(["test", "headline"], as_index=False)[["impressions", "clicks"]].sum()
     arms["test_week"] = arms["test"].map(frame.groupby("test")["test_week"].min())
-    description = (
-        "The exploratory set of the Upworthy Research Archive: 4,873 randomised experiments.\n"
-        "Credit: Matias, Munger, Aubin Le Quere and Ebersole (2021).\n"
-        "Licence: CC BY 4.0, as quoted by third parties."
-    )
-    return Bunch(frame=frame, arms=arms.astype({"test": int}), DESCR=description)
+    return Bunch(frame=frame, arms=arms.astype({"test": int}), DESCR=describe("upworthy"))

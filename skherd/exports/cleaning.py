@@ -50,13 +50,6 @@ class ExportRoles(NamedTuple):
             )
         return cls(post_keys, bin_keys, shown, table.select(outcomes, "outcomes"))
 
-    def refuse_overlap(self, table: Table) -> None:
-        """Refuse a column that has two roles."""
-        columns = [*self.post, *self.bins, self.impressions, *self.outcomes, self.spend]
-        for column in columns:
-            if column is not None and columns.count(column) > 1:
-                raise ValueError(f"Column {table.names[column]!r} has two roles. Give it one.")
-
 
 class CleanExport(NamedTuple):
     """One row per post and bin, sorted by both.
@@ -75,19 +68,22 @@ class CleanExport(NamedTuple):
     spend: Array | None
 
 
-def clean_export(table: Table, roles: ExportRoles) -> CleanExport:
+def clean_export(table: Table, roles: ExportRoles, max_bins: float = np.inf) -> CleanExport:
     """Read blank counts as zero, leave out totals, and add up repeated rows."""
-    roles.refuse_overlap(table)
     key_columns, n_post_keys = [*roles.post, *roles.bins], len(roles.post)
+    named = [*key_columns, roles.impressions, *roles.outcomes, roles.spend]
+    for position in named:
+        if position is not None and named.count(position) > 1:
+            raise ValueError(f"Column {table.names[position]!r} has two roles. Give it one.")
     counts = np.array(
         [read_tallies(table.column(i), blank=0) for i in (roles.impressions, *roles.outcomes)],
         dtype=float,
     )
     keys = np.array([read_labels(table.column(i), allow_blank=True).codes for i in key_columns])
     keys += 1  # which makes a blank BLANK
+    bin_names = [table.names[i] for i in roles.bins]
     if roles.bins and (keys[n_post_keys:] == BLANK).all():
-        names = [table.names[i] for i in roles.bins]
-        raise ValueError(f"Columns {names} are blank. Export with that breakdown.")
+        raise ValueError(f"Columns {bin_names} are blank. Export with that breakdown.")
 
     cell, rows = distinct_rows(keys[0], keys[1:])
     is_kept = np.ones(table.n_rows, dtype=bool)
@@ -105,7 +101,12 @@ def clean_export(table: Table, roles: ExportRoles) -> CleanExport:
     for key in np.flatnonzero((cells.keys == BLANK).any(axis=1)):
         read_labels(kept.column(key_columns[key]))  # refuses the blank
     refuse_mixed_results(kept, roles.outcomes, key_columns)
-    _warn_of_totals(~is_kept & counts.any(axis=0), counts[0])
+    if len(totals := np.flatnonzero(~is_kept & counts.any(axis=0))):
+        warnings.warn(
+            f"Left out as totals: rows {totals[:30].tolist()!r:.60}, which hold "
+            f"{counts[0, totals].sum():,.0f} impressions.",
+            stacklevel=3,
+        )
     names = [str(table.names[i]) for i in roles.outcomes]
     for name, values in zip(names, counts[1:], strict=True):
         _warn_of_excess(name, values * is_kept, counts[0])
@@ -114,11 +115,15 @@ def clean_export(table: Table, roles: ExportRoles) -> CleanExport:
     (post, post_cells), (bins, bin_cells) = (
         distinct_rows(np.zeros_like(cells.rows), part) for part in (post_keys, bin_keys)
     )
+    if len(bin_cells) > max_bins:
+        raise ValueError(
+            f"Columns {bin_names} make {len(bin_cells):,} bins, and the limit is {max_bins:,}. "
+            "Leave ids and dates out of bins."
+        )
     spend = None
     if roles.spend is not None:  # which is rounded, so it has no say in what is a total
-        spend = np.bincount(cell, read_counts(table.column(roles.spend), blank=0) * is_kept)[
-            is_real
-        ]
+        amounts = read_counts(table.column(roles.spend), blank=0)
+        spend = np.bincount(cell, amounts * is_kept)[is_real]
     outcomes = dict(zip(names, cells.counts[1:], strict=True))
     examples = cells.rows[post_cells], cells.rows[bin_cells]
     return CleanExport(post, bins, cells.counts[0], outcomes, *examples, post_keys, spend)
@@ -134,24 +139,6 @@ def name_bins(table: Table, roles: ExportRoles, clean: CleanExport) -> list[str]
             "Take the commas out of the labels."
         )
     return names
-
-
-def check_bin_count(table: Table, roles: ExportRoles, clean: CleanExport) -> None:
-    """Refuse more bins than every post can be given."""
-    if len(clean.bin_rows) > MAX_BINS:
-        raise ValueError(
-            f"Columns {[table.names[i] for i in roles.bins]} make {len(clean.bin_rows):,} bins, "
-            f"and the limit is {MAX_BINS:,}. Leave ids and dates out of bins."
-        )
-
-
-def _warn_of_totals(is_total: Array, shown: Array) -> None:
-    if is_total.any():
-        warnings.warn(
-            f"Left out as totals: rows {np.flatnonzero(is_total)[:30].tolist()!r:.60}, which "
-            f"hold {shown[is_total].sum():,.0f} impressions.",
-            stacklevel=4,
-        )
 
 
 def _warn_of_excess(name: str, counts: Array, shown: Array) -> None:

@@ -6,7 +6,7 @@ from narwhals.typing import IntoDataFrameT
 
 from skherd._base.typing import ColumnSpec
 from skherd._tables.table import Table
-from skherd.exports.cleaning import ExportRoles, check_bin_count, clean_export, name_bins
+from skherd.exports.cleaning import MAX_BINS, ExportRoles, clean_export, name_bins
 
 
 def pivot_bins(
@@ -56,8 +56,7 @@ def pivot_bins(
     """
     table = Table(export)
     roles = ExportRoles.find(table, post, bins, impressions, outcomes)
-    clean = clean_export(table, roles)
-    check_bin_count(table, roles, clean)
+    clean = clean_export(table, roles, MAX_BINS)
     names = [f"{table.names[roles.impressions]}[{name}]" for name in name_bins(table, roles, clean)]
     spread = np.zeros((len(names), len(clean.post_rows)))
     spread[clean.bin, clean.post] = clean.impressions

@@ -69,6 +69,7 @@ class Classic:
 
     scales: Scales
     bounds = np.array([-np.inf, 0, 0]), np.array([np.inf, np.inf, 1 - 1e-5])
+    names = ("innovation", "imitation", "market")
 
     @cached_property
     def prior(self) -> Prior:
@@ -135,6 +136,16 @@ class Fading:
     def n_knots(self) -> int:
         """The number of knots in each curve."""
         return self.n_seen + 2
+
+    @property
+    def ages(self) -> Array:
+        """The ages of the knots within the training data."""
+        return self.scales.first * np.expm1(np.arange(self.n_seen - 1))
+
+    @property
+    def names(self) -> list[str]:
+        """The names of the curves at those ages."""
+        return [f"{curve}[{age:.3g}]" for curve in CURVES for age in self.ages]
 
     @cached_property
     def prior(self) -> Prior:

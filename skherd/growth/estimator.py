@@ -269,10 +269,8 @@ class BassRegressor(RegressorMixin, BaseEstimator):
             if not self.converged_:
                 message = f"The {self.model} model did not converge. Try fewer terms, or the other."
                 warnings.warn(message, ConvergenceWarning, stacklevel=3)
-        clusters = training.bootstrap_groups
-        if clusters is None and training.threads.any():
-            clusters = training.threads
-        return Plan(partial(self._refit, training.observed), training.observed.weights, clusters)
+        refit, weights = partial(self._refit, training.observed), training.observed.weights
+        return Plan(refit, weights, training.clusters)
 
     def _store(self, result: GrowthFit) -> None:
         self.result_, self.cycle_ = result, result.cycle()
@@ -295,7 +293,9 @@ class BassRegressor(RegressorMixin, BaseEstimator):
     def _fit_for_bootstrap(
         self, X: TableLike, y: TableLike, sample_weight: ArrayLike | None, groups: ArrayLike | None
     ) -> Plan:
-        return self._fit(X, y, sample_weight, groups)._replace(bounds=self.result_.bounds())
+        return self._fit(X, y, sample_weight, groups)._replace(
+            bounds=(self.result_.lowest(), np.inf)
+        )
 
     def _refit(self, observed: Observed, weights: Array) -> Self:
         fitted = copy.copy(self)

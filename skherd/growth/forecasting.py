@@ -16,7 +16,7 @@ from skherd._tables.table import Table
 from skherd.growth.clock import Clock, Until, read_clock
 from skherd.growth.curves import Classic
 from skherd.growth.draws import draw_coefficients
-from skherd.growth.model import Coefficients, GrowthModel, Prepared
+from skherd.growth.model import Prepared
 from skherd.growth.result import GrowthFit
 from skherd.growth.steps import Steps, memory, step_column
 
@@ -63,10 +63,8 @@ def read_present(fit: GrowthFit, table: Table, until: Until) -> Present:
             f"Thread {names[is_past].tolist()[0]!r} is already counted beyond until={until!r}, to "
             f"the age of {latest[is_past][0]:g}. Forecast further, or count less of it."
         )
-    if (
-        clock.kind == "numbers"
-        and 10 * latest.max() < ticks.max() < horizon.min() < 2 * ticks.max()
-    ):
+    newest = ticks.max()
+    if clock.kind == "numbers" and 10 * latest.max() < newest < horizon.min() < 2 * newest:
         warnings.warn(
             f"until={until!r} is read as an age, but it looks like a time. If it is one, subtract "
             "the thread's start.",
@@ -87,7 +85,7 @@ def read_present(fit: GrowthFit, table: Table, until: Until) -> Present:
 def continue_threads(
     fit: GrowthFit, present: Present, n_draws: int, rng: np.random.Generator
 ) -> Iterator[Iterator[Continued]]:
-    """Yield blocks of threads, each as its state now and after each further step."""
+    """Return blocks of threads, each as its state now and after each further step."""
     model, now = fit.model, present.steps
     coef = later = model.split(draw_coefficients(fit, n_draws, rng).astype(_FLOAT))
     if not isinstance(model.law, Classic):
@@ -96,53 +94,42 @@ def continue_threads(
         warnings.warn(
             "Some threads have outgrown the fitted market, so the classic model expects no more "
             "of them. Use model='fading', which has no market.",
-            stacklevel=4,
+            stacklevel=3,
         )
-    ladder, horizon = list(fit.ladder), (now.age + now.width).max()
-    width = np.diff(fit.ladder[-3:]).max()
-    while ladder[-1] < horizon:
-        ladder.append(ladder[-1] + max(width, _WIDENING * ladder[-1]))
+    ladder, width = fit.ladder, np.diff(fit.ladder[-3:]).max()
+    while ladder[-1] < (now.age + now.width).max():
+        ladder = np.append(ladder, ladder[-1] + max(width, _WIDENING * ladder[-1]))
     by_step = [coef if k < len(fit.ladder) else later for k in range(1, len(ladder))]
-    for rows in blocks(len(now.age), max(1, _CELLS // n_draws)):
-        yield _continue_block(model, by_step, fit.luck, present, rows, np.array(ladder), rng)
 
+    def states(rows: slice) -> Iterator[Continued]:
+        now, clock = present.steps.take(rows), present.clock
+        edges = ladder[:, None].clip(now.age, now.age + now.width)
+        # The wall clock, unlike the age, jumps with daylight saving.
+        ticks = present.ticks[rows] + clock.to_ticks(edges - now.age)
+        hours = clock.hour_of_day(ticks.ravel()).reshape(edges.shape)
+        hours = (hours - hours[0] + now.clock) % 24
+        seen, recent = now.seen[:, None].astype(_FLOAT), now.recent[:, None].astype(_FLOAT)
+        added, spread = np.zeros((len(seen), n_draws), _FLOAT), np.sqrt(np.log1p(fit.luck))
+        luck = rng.lognormal(-(spread**2) / 2, spread, added.shape).astype(_FLOAT)
+        yield Continued(rows, now.age, added)
+        for at, age, width, hour in zip(by_step, edges, np.diff(edges, 1, 0), hours, strict=False):
+            if not (width > 1e-9 * age).any():
+                continue
+            steps = model.prepare(now._replace(age=age, width=width, clock=hour))
+            steps = Prepared(*(part.astype(_FLOAT) for part in steps))
+            if not (np.ptp(age) or np.ptp(width)):  # threads of one age share their curves
+                steps = steps._replace(basis=steps.basis[:1], log_age=steps.log_age[:1])
+            steps = steps._replace(seen=seen + added, recent=recent)
+            arrivals = draw_counts(luck * model.mean(at, steps), model.alpha(at, steps), rng)
+            if isinstance(model.law, Classic):
+                with np.errstate(divide="ignore"):
+                    room = np.ceil(1 / model.law.rates(at.growth)[2] - steps.seen)
+                arrivals = np.minimum(arrivals, room.clip(0))
+            kept, weight = np.array(memory(age, width), _FLOAT)[:, :, None]
+            added, recent = added + arrivals, kept * recent + weight * arrivals
+            yield Continued(rows, age + width, added)
 
-def _continue_block(
-    model: GrowthModel,
-    by_step: list[Coefficients],
-    luck_variance: float,
-    present: Present,
-    rows: slice,
-    ladder: Array,
-    rng: np.random.Generator,
-) -> Iterator[Continued]:
-    now, clock = present.steps.take(rows), present.clock
-    edges = ladder[:, None].clip(now.age, now.age + now.width)
-    # The wall clock, unlike the age, jumps with daylight saving.
-    ticks = present.ticks[rows] + clock.to_ticks(edges - now.age)
-    hours = clock.hour_of_day(ticks.ravel()).reshape(edges.shape)
-    hours = (hours - hours[0] + now.clock) % 24
-    seen, recent = now.seen[:, None].astype(_FLOAT), now.recent[:, None].astype(_FLOAT)
-    added = np.zeros((len(seen), by_step[0].growth.shape[1]), _FLOAT)
-    spread = np.sqrt(np.log1p(luck_variance))
-    luck = rng.lognormal(-(spread**2) / 2, spread, added.shape).astype(_FLOAT)
-    yield Continued(rows, now.age, added)
-    for coef, age, width, hour in zip(by_step, edges, np.diff(edges, axis=0), hours, strict=False):
-        if not (width > 1e-9 * age).any():
-            continue
-        steps = model.prepare(now._replace(age=age, width=width, clock=hour))
-        steps = Prepared(*(part.astype(_FLOAT) for part in steps))
-        if not (np.ptp(age) or np.ptp(width)):  # threads of one age share their curves
-            steps = steps._replace(basis=steps.basis[:1], log_age=steps.log_age[:1])
-        steps = steps._replace(seen=seen + added, recent=recent)
-        arrivals = draw_counts(luck * model.mean(coef, steps), model.alpha(coef, steps), rng)
-        if isinstance(model.law, Classic):
-            with np.errstate(divide="ignore"):
-                room = np.ceil(1 / model.law.rates(coef.growth)[2] - steps.seen)
-            arrivals = np.minimum(arrivals, room.clip(0))
-        kept, weight = np.array(memory(age, width), _FLOAT)[:, :, None]
-        added, recent = added + arrivals, kept * recent + weight * arrivals
-        yield Continued(rows, age + width, added)
+    return map(states, blocks(len(now.age), max(1, _CELLS // n_draws)))
 
 
 def draw_counts(mean: Array, alpha: Array, rng: np.random.Generator) -> Array:
@@ -163,7 +150,6 @@ def draw_counts(mean: Array, alpha: Array, rng: np.random.Generator) -> Array:
     np.add.at(counts, owner, 1 + np.floor(np.log(v) / np.log(ratios)))
     many = np.flatnonzero(is_large)
     spread = alpha.take(many)
-    counts[many] = rng.poisson(
-        np.minimum(rng.gamma(1 / spread, spread * mean.take(many)), _LARGEST_MEAN)
-    )
+    rates = rng.gamma(1 / spread, spread * mean.take(many))
+    counts[many] = rng.poisson(np.minimum(rates, _LARGEST_MEAN))
     return counts.reshape(mean.shape)

@@ -51,39 +51,25 @@ class GrowthFit(NamedTuple):
 
     def summary(self) -> pd.DataFrame:
         """Return the terms in their own units, with their intervals."""
-        model, identity = self.model, np.eye(len(self.coef))
-        rows = model.split(identity)
-        if isinstance(model.law, Classic):
-            names, growth = ["innovation", "imitation", "market"], self._classic_rows(model.law)
-        else:
-            ages, values, slopes = self._log_curves(model.law)
-            names = [f"{curve}[{age:.3g}]" for curve in CURVES for age in ages]
-            logs = self._columns(values, slopes)
-            with np.errstate(over="ignore"):
-                growth = np.exp(logs)
-            growth[:, 1] = growth[:, 0] * logs[:, 1]
+        law, rows = self.model.law, self.model.split(np.eye(len(self.coef)))
+        growth = self._classic_rows(law) if isinstance(law, Classic) else self._fading_rows(law)
         growth[:, 4] = np.nan
         units = np.array([c.unit for c in self.covariates for _ in c.names]).reshape(-1, 1)
         slopes = np.vstack([rows.cycle, rows.covariates / units])
-        names += cycle_names(self.layout.harmonics) + covariate_names(self.covariates)
+        names = [*law.names, *cycle_names(self.layout.harmonics), *covariate_names(self.covariates)]
         columns = np.vstack([growth, self._columns(slopes @ self.coef, slopes)])
         return summary_table(columns, pd.Index(names, name="term"))
 
-    def bounds(self) -> tuple[Array, float]:
-        """Return the lowest and highest values of the summary's terms."""
-        terms, law = self.summary().index, self.model.law
-        low = np.full(len(terms), -np.inf)
-        low[: len(terms) - 2 * self.layout.harmonics - self.layout.n_covariates] = 0
-        if isinstance(law, Classic):
-            low[2] = law.scales.largest
-        return low, np.inf
+    def lowest(self) -> Array:
+        """Return the lowest values that the summary's terms can have."""
+        law, n_free = self.model.law, 2 * self.layout.harmonics + self.layout.n_covariates
+        rates = [law.scales.largest if name == "market" else 0 for name in law.names]
+        return np.append(rates, np.full(n_free, -np.inf))
 
     def curves(self, law: Fading) -> pd.DataFrame:
         """Return the fading model's curves at their knots."""
-        ages, values, _ = self._log_curves(law)
-        return pd.DataFrame(
-            np.exp(values).reshape(len(CURVES), -1).T, pd.Index(ages, name="age"), CURVES
-        )
+        rates = self._fading_rows(law)[:, 0].reshape(len(CURVES), -1)
+        return pd.DataFrame(rates.T, pd.Index(law.ages, name="age"), CURVES)
 
     def cycle(self) -> pd.DataFrame:
         """Return the daily cycle by the hour of the day, with 95% intervals."""
@@ -107,11 +93,13 @@ class GrowthFit(NamedTuple):
             columns[2, :4] = 1 / s, std_err / s**2, np.maximum(1 / high, scales.largest), 1 / low
         return columns
 
-    def _log_curves(self, law: Fading) -> tuple[Array, Array, Array]:
-        """Return the knots' ages, and the logarithms of the curves per unit of age there."""
-        knots, first = np.arange(law.n_seen - 1), self.layout.scales.first
-        slopes = np.eye(len(self.coef))[
-            (law.n_knots * np.arange(len(CURVES))[:, None] + knots).ravel()
-        ]
-        values = slopes @ self.coef - np.tile(knots + np.log(first), len(CURVES))
-        return first * np.expm1(knots), values, slopes
+    def _fading_rows(self, law: Fading) -> Array:
+        """Find intervals for the curves' logarithms, and turn them into rates per unit of age."""
+        knots = np.tile(np.arange(len(law.ages)), len(CURVES))
+        own = knots + law.n_knots * np.arange(len(CURVES)).repeat(len(law.ages))
+        values = self.coef[own] - knots - np.log(law.scales.first)
+        logs = self._columns(values, np.eye(len(self.coef))[own])
+        with np.errstate(over="ignore"):
+            columns = np.exp(logs)
+        columns[:, 1] = columns[:, 0] * logs[:, 1]
+        return columns

@@ -8,7 +8,7 @@ from scipy.linalg import block_diag
 
 from skherd._base.groups import blocks, dot
 from skherd._base.typing import Array
-from skherd._core.newton import Optimum, PlainPoint, SolveWith, maximise
+from skherd._core.newton import Optimum, PlainPoint, maximise
 from skherd._core.system import Inverse
 from skherd.growth.curves import Fading, Slopes
 from skherd.growth.model import (
@@ -65,7 +65,7 @@ class GrowthPosterior:
         self.blocks = blocks(len(observed.arrivals), _BLOCK)
         self.prepared = [model.prepare(observed.steps.take(rows)) for rows in self.blocks]
 
-    def __call__(self, coef: Array, with_information: bool) -> PlainPoint[SolveWith]:
+    def __call__(self, coef: Array, with_information: bool) -> PlainPoint[Inverse]:
         """Evaluate it. The information between the mean and the dispersion is zero on average."""
         prior = self.model.prior
         pull = prior.precision @ (coef - prior.mean)
@@ -84,7 +84,7 @@ class GrowthPosterior:
             curves = np.arange(len(self.model.law.prior.mean))
             information[curves, curves] -= np.minimum(gradient[curves], 0)
         inverse = Inverse.of(information, information.diagonal())
-        return PlainPoint(value, gradient - pull, SolveWith(inverse.__call__))
+        return PlainPoint(value, gradient - pull, inverse)
 
     def at(self, model: GrowthModel, coef: Array) -> Iterator[StepBlock]:
         """Yield the blocks of steps, under a model that differs at most in its harmonics."""
@@ -102,7 +102,7 @@ class GrowthPosterior:
             value = float(np.vdot(weights, log_chance(y, mean, alpha)))
             yield StepBlock(rows, value, mean, (of_mean, of_alpha))
 
-    def maximise(self, start: Array | None = None) -> Optimum[PlainPoint[SolveWith], SolveWith]:
+    def maximise(self, start: Array | None = None) -> Optimum[PlainPoint[Inverse], Inverse]:
         """Find the most probable coefficients. On many steps, start from a fit to some of them."""
         if start is None and (n_steps := len(self.observed.arrivals)) > _MANY_STEPS:
             some = GrowthPosterior(self.model, self.observed.take(slice(n_steps // 10)))

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from skherd._base.groups import compact, stable_order
+from skherd._base.groups import stable_order
 from skherd._base.typing import Array
 from skherd._tables.fitting import FitFailed
 from skherd._tables.labels import read_labels
@@ -26,12 +26,12 @@ _FEW_STEPS = 100
 
 
 class GrowthTraining(NamedTuple):
-    """The steps that have some width, sorted by their jackknife group."""
+    """The steps that have some width, sorted by jackknife group, and the bootstrap's clusters."""
 
     observed: Observed
     threads: Array
     groups: Array
-    bootstrap_groups: Array | None
+    clusters: Array | None
     covariates: list[Covariate]
 
 
@@ -51,18 +51,16 @@ def read_training(sample: Sample, spec: object) -> GrowthTraining:
     rows = np.flatnonzero(steps.width)
     if not arrivals[rows].any():
         raise FitFailed("Nothing arrived after the threads began. Count for longer, with until=.")
-    threads = _renumbered(read_labels(step_column(table, "thread")).codes[rows])
+    threads = read_labels(step_column(table.take(rows), "thread")).codes
     # Threads, or one thread's steps, are dealt into groups like cards.
     groups = (threads if threads.any() else pd.factorize(steps.age[rows], True)[0]) % _MAX_GROUPS
     order = stable_order(groups)
-    rows = rows[order]
+    rows, threads = rows[order], threads[order]
     observed = Observed(steps, arrivals, sample.all_weights()).take(rows)
-    given = None if sample.groups is None else _renumbered(sample.groups[rows])
-    return GrowthTraining(observed, threads[order], groups[order], given, covariates)
-
-
-def _renumbered(codes: Array) -> Array:
-    return compact(codes, int(codes.max()) + 1)[0]
+    clusters = threads if threads.any() else None
+    if sample.groups is not None:
+        clusters = pd.factorize(sample.groups[rows], sort=True)[0]
+    return GrowthTraining(observed, threads, groups[order], clusters, covariates)
 
 
 def fit_growth(training: GrowthTraining, law: str, harmonics: int) -> GrowthFit:

@@ -1,7 +1,7 @@
 """What all displays share."""
 
 from abc import ABC, abstractmethod
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Self
 
 from sklearn.utils.validation import check_is_fitted
 
@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 MAIN, MUTED, ACCENT = "#1f6fb2", "#8c8c8c", "#d1495b"
 
 
-def check_estimator(estimator: Any, kind: type) -> None:
+def check_estimator(estimator: object, kind: type) -> None:
     """Refuse anything but a fitted estimator of the given kind."""
     if not isinstance(estimator, kind):
         raise TypeError(

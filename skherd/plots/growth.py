@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 import pandas as pd
@@ -140,17 +140,9 @@ class GrowthDisplay(Display):
             below.spines[["top", "right"]].set_visible(False)
             ax.tick_params(labelbottom=False)
             is_night = (hours >= _DUSK) | (hours < _DAWN)
-            shade: dict[str, Any] = {
-                "color": MUTED,
-                "alpha": 0.15,
-                "linewidth": 0,
-                "zorder": 0,
-                "label": "night",
-            }
             for axes in (ax, below):
-                axes.fill_between(
-                    times, 0, 1, is_night, transform=axes.get_xaxis_transform(), **shade
-                )
+                nights = axes.fill_between(times, 0, 1, is_night, color=MUTED, alpha=0.15, zorder=0)
+                nights.set(transform=axes.get_xaxis_transform(), linewidth=0, label="night")
         locator = AutoDateLocator(tz=first.tz, maxticks=9)
         below.xaxis.set_major_locator(locator)
         below.xaxis.set_major_formatter(ConciseDateFormatter(locator, first.tz, show_offset=False))

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from skherd._base.groups import distinct_rows, one_row_each, summing_matrix
+from skherd._base.groups import distinct_rows, one_row_each, ratio, summing_matrix
 from skherd._base.typing import Array
 
 
@@ -31,6 +31,19 @@ class PostBins(NamedTuple):
     def has_several_posts(self) -> bool:
         """Whether any level has more than one post."""
         return bool(self.post.max() > self.level.max())
+
+    def steering(self) -> Array:
+        """Return the log of each bin's impressions in its level over those in its group, centred.
+
+        A bin that a level never reached was ruled out by the advertiser, and says nothing of the
+        platform's choice. So a bin of ``n`` impressions counts with the weight ``n / (n + 5)``.
+        """
+        audience = combine(self.group, self.bin)
+        own, common = (np.bincount(key, self.impressions)[key] for key in (self.pair, audience))
+        logs, reached = np.log((own + 1) / (common + 1)), own / (own + 5)
+        weights = reached * common / np.bincount(self.pair)[self.pair]
+        means = ratio(np.bincount(self.level, weights * logs), np.bincount(self.level, weights))
+        return reached * (logs - means[self.level])
 
 
 def combine(*keys: Array) -> Array:

@@ -1,9 +1,10 @@
 """The information of nested and crossed random effects, as a sparse factorisation.
 
-With ``Z`` the cells' indicators, it is ``Z' W Z + diag(1 / spread**2)``. The last term has one
+With ``Z`` the cells' columns, it is ``Z' W Z + diag(1 / spread**2)``. The last term has one
 effect per cell, so it is absorbed: it only turns each weight ``w`` into ``w / (1 + w spread**2)``.
 """
 
+import copy
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -33,19 +34,22 @@ class Effects(NamedTuple):
     diagonal: Array
 
     @classmethod
-    def of(cls, terms: dict[str, Array]) -> "Effects":
-        """Lay out some terms' codes. The last must number the cells in order."""
+    def of(cls, terms: dict[str, Array], slopes: dict[str, Array]) -> "Effects":
+        """Lay out terms' codes, and the values of any slopes. The last must number the cells."""
         *others, own = terms
         # Eliminating the widest terms first keeps the factors sparse.
         names = [*sorted(others, key=lambda name: -terms[name].max()), own]
         sizes = np.array([terms[name].max() + 1 for name in names])
-        parts = [summing_matrix(terms[name], n).T for name, n in zip(names, sizes, strict=True)]
+        parts = [summing_matrix(terms[k], terms[k].max() + 1, slopes.get(k)).T for k in names]
         shared = sparse.hstack(parts[:-1], format="csr")
         (n_cells, width), columns = shared.shape, shared.indices.reshape(-1, len(others))
         pairs = columns[:, :, None].astype(np.int64) * width + columns[:, None]
         entries, places = np.unique(pairs.ravel(), return_inverse=True)
         starts = np.arange(n_cells + 1) * len(others) ** 2
-        assemble = sparse.csc_array((np.ones(len(places)), places, starts))
+        values = shared.data.reshape(columns.shape)
+        assemble = sparse.csc_array(
+            ((values[:, :, None] * values[:, None]).ravel(), places, starts)
+        )
         row, column = np.array(np.divmod(entries, width), dtype=np.int32)
         pattern = sparse.csc_array((np.ones(len(entries)), (row, column)))
         matrix = sparse.hstack(parts, format="csr")
@@ -101,9 +105,9 @@ class Information:
 
     @cached_property
     def _factors(self) -> SuperLU:
-        effects, pattern = self.effects, self.effects.pattern
-        values = effects.assemble @ (self.weights * self._own_variance / self.spreads[-1] ** 2)
-        values[effects.diagonal] += (self.spreads[:-1] ** -2).repeat(effects.sizes[:-1])
-        matrix = sparse.csc_array((values, pattern.indices, pattern.indptr), pattern.shape)
+        # SciPy's constructor would check the pattern anew, which takes as long as a small solve.
+        effects, matrix = self.effects, copy.copy(self.effects.pattern)
+        matrix.data = effects.assemble @ (self.weights * self._own_variance / self.spreads[-1] ** 2)
+        matrix.data[effects.diagonal] += (self.spreads[:-1] ** -2).repeat(effects.sizes[:-1])
         # Without pivoting, LU is Cholesky's factorisation, of which SciPy has no sparse form.
         return splu(matrix, "NATURAL", 0, relax=1, panel_size=4, options={"SymmetricMode": True})

@@ -4,11 +4,13 @@ For a post of some level of content, in one bin::
 
     outcomes ~ Binomial(impressions, p)
     logit p = base + group + bin + group-by-bin + placement     who saw it, and where
-            + level + level-by-bin                              what is ranked
+            + level + level-by-bin + targeting * steering       what is ranked
             + post + post-by-bin                                luck that would not repeat
 
 Each term's effects are normal around zero, with one spread (standard deviation) for the term. A
-placement is a label of ``post`` that several levels share, such as an ad set.
+placement is a label of ``post`` that several levels share, such as an ad set. Steering is how
+far a level was sent to a bin. Platforms send it to those who like it, so the bins that it rarely
+reached would respond less than the others suggest. The one slope ``targeting`` measures that.
 """
 
 from dataclasses import dataclass, replace
@@ -19,12 +21,12 @@ import numpy as np
 from scipy.special import expit, logit
 
 from skherd._base.typing import Array
-from skherd._core.newton import Optimum, maximise
+from skherd._core.newton import PlainPoint, maximise
 from skherd.ranking.cells import PostBins, combine
 from skherd.ranking.information import Effects, Information
 
 # These are wide, so that the data decide wherever they can. All other spreads are inferred.
-FIXED_SPREADS = {"base": 3.0, "group": 1.0}
+FIXED_SPREADS = {"base": 3.0, "group": 1.0, "targeting": 0.1}
 AUDIENCE = ("base", "group", "bin", "group-by-bin", "placement")
 _TOLERANCE = 1e-3
 _MAX_LIFTS = 100
@@ -37,7 +39,7 @@ def effects_of(cells: PostBins) -> Effects:
     if cells.group.any():
         terms["group"] = cells.group
     if cells.bin.any():
-        terms["bin"] = cells.bin
+        terms["bin"], terms["targeting"] = cells.bin, terms["base"]
     if cells.group.any() and cells.bin.any():
         terms["group-by-bin"] = combine(cells.group, cells.bin)
     if cells.placement is not None:
@@ -49,23 +51,7 @@ def effects_of(cells: PostBins) -> Effects:
         terms["post"] = cells.post
         if cells.bin.any():
             terms["post-by-bin"] = np.arange(len(cells.post))
-    return Effects.of(terms)
-
-
-class Height(NamedTuple):
-    """The log posterior at some effects, up to a constant."""
-
-    value: float
-    gradient: Array
-    system: Information | None
-
-
-class Conditional(NamedTuple):
-    """The effects' normal posterior at given spreads, and those spreads' log-likelihood."""
-
-    mean: Array
-    information: Information
-    evidence: float
+    return Effects.of(terms, {"targeting": cells.steering()})
 
 
 class Quadratic(NamedTuple):
@@ -78,12 +64,12 @@ class Quadratic(NamedTuple):
     pull: Array
     weights: Array
 
-    def given(self, spreads: Array) -> Conditional:
-        """Integrate the effects out."""
+    def given(self, spreads: Array) -> tuple[Array, Information, float]:
+        """Return the effects' posterior mean and information, and the spreads' log-likelihood."""
         information = Information(self.effects, self.weights, spreads)
         mean = information.solve(self.pull)
         log_volume = information.log_determinant() / 2 + self.effects.sizes @ np.log(spreads)
-        return Conditional(mean, information, self.pull @ mean / 2 - log_volume)
+        return mean, information, self.pull @ mean / 2 - log_volume
 
 
 @dataclass(frozen=True)
@@ -111,32 +97,26 @@ class MixedLogit:
         Return the lifted model, the effects, the variance of each given the others, and whether
         they converged.
         """
-        model, matrix = self, self.effects.matrix
+        model, squares = self, self.effects.matrix.power(2)
         for _ in range(_MAX_LIFTS):
-            found: Optimum[Height, Information] = maximise(
-                partial(model.height, spreads), coef, _TOLERANCE
-            )
-            coef = found.coef
+            coef, _, _, converged = maximise(partial(model.height, spreads), coef, _TOLERANCE)
             eta, _, weights = model._cells(coef)
-            variances = 1 / (weights @ matrix + spreads.repeat(self.effects.sizes) ** -2)
-            of_cells = matrix @ variances
+            variances = 1 / (weights @ squares + spreads.repeat(self.effects.sizes) ** -2)
+            of_cells = squares @ variances
             change = of_cells * (0.5 - expit(eta)) - model.lift
             if np.abs(change).max() < _LIFT_TOLERANCE:
-                return model, coef, variances, found.converged
+                return model, coef, variances, converged
             # A whole step would overshoot, since a higher lift lowers its own target.
             model = replace(model, lift=model.lift + change / (1 + of_cells / 2))
         return model, coef, variances, False
 
-    def height(self, spreads: Array, coef: Array, _: bool = True) -> Height:
+    def height(self, spreads: Array, coef: Array, _: bool = True) -> PlainPoint[Information]:
         """Evaluate the log posterior. Its information is factorised only when used."""
         eta, residuals, weights = self._cells(coef)
         pull = coef / spreads.repeat(self.effects.sizes) ** 2
         log_likelihood = self.outcomes @ eta - self.impressions @ np.logaddexp(0, eta)
-        return Height(
-            log_likelihood - pull @ coef / 2,
-            residuals @ self.effects.matrix - pull,
-            Information(self.effects, weights, spreads),
-        )
+        value, gradient = log_likelihood - pull @ coef / 2, residuals @ self.effects.matrix - pull
+        return PlainPoint(value, gradient, Information(self.effects, weights, spreads))
 
     def quadratic(self, coef: Array) -> Quadratic:
         """Expand the log-likelihood around some effects."""

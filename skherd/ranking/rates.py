@@ -2,16 +2,14 @@
 
 With ``share`` a bin's share of its group's impressions, and ``audience`` its log odds there::
 
-    rate = sum over bins of share * expit(audience + level + level-by-bin)
+    rate = sum over bins of share * expit(audience + level + level-by-bin + targeting * steering)
 """
-
-from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 from scipy.special import expit, logit
 
-from skherd._base.groups import one_row_each, summing_matrix
+from skherd._base.groups import one_row_each, ratio, summing_matrix
 from skherd._base.typing import Array
 from skherd.ranking.cells import PostBins, combine
 from skherd.ranking.model import AUDIENCE, MixedLogit
@@ -21,39 +19,40 @@ _DRAWS = 1024, 16_384
 _DRAWN_NUMBERS = 4_000_000  # small tables can afford more draws
 
 
-class Standings(NamedTuple):
-    """The columns that the model adds to the table."""
-
-    rate: Array
-    ci_low: Array
-    ci_high: Array
-    p_best: Array
-
-
 def estimate_rates(
     cells: PostBins, model: MixedLogit, posterior: MixedFit, rng: np.random.Generator
-) -> Standings:
+) -> dict[str, Array]:
     """Draw the levels' log odds from the posterior, and sum the draws up."""
     at_mode, slopes = linearise_rates(cells, model, posterior.mode, posterior.variances)
     n_draws = np.clip(_DRAWN_NUMBERS // (len(at_mode) + model.effects.shared.shape[1]), *_DRAWS)
-    # Each error is used with both signs, which halves the work and keeps the means exact.
-    draws = np.empty((len(at_mode), N_SHARES, 2, n_draws // (2 * N_SHARES)), dtype=np.float32)
-    centre, places = np.zeros(len(at_mode)), np.split(draws, posterior.shares.cumsum()[:-1], axis=1)
-    for spreads, share, place in zip(posterior.spreads, posterior.shares, places, strict=True):
+    centre, parts = np.zeros(len(at_mode)), []
+    for spreads, share in zip(posterior.spreads, posterior.shares, strict=True):
         coef, information, _ = posterior.likelihood.given(spreads)
         mean = at_mode + slopes @ (coef - posterior.mode)
         centre += mean * share / N_SHARES
-        errors = information.errors(slopes, share * draws.shape[3], rng)
-        errors = errors.reshape(len(mean), share, -1)
-        middle = mean.astype(np.float32)[:, None, None]
-        np.add(middle, errors, out=place[:, :, 0])
-        np.subtract(middle, errors, out=place[:, :, 1])
-    draws = draws.reshape(len(at_mode), -1)
+        # Each error is used with both signs, which halves the work and keeps the means exact.
+        errors = information.errors(slopes, share * (n_draws // (2 * N_SHARES)), rng)
+        parts += [way(mean[:, None], errors, dtype=np.float32) for way in (np.add, np.subtract)]
+    draws = np.hstack(parts)
     p_best = _chance_of_best(draws, cells.group[one_row_each(cells.level)])
     draws.sort(axis=1)
     tail = int(0.025 * draws.shape[1])
-    low, high = expit(draws[:, [tail, -1 - tail]].T.astype(float))
-    return Standings(expit(centre), low, high, p_best)
+    ends = draws[:, [tail, -1 - tail]].T.astype(float)
+    low, high = expit(ends + _lean(cells, posterior, variance=(np.ptp(ends, axis=0) / 3.92) ** 2))
+    return {"rate": expit(centre), "ci_low": low, "ci_high": high, "p_best": p_best}
+
+
+def _lean(cells: PostBins, posterior: MixedFit, variance: Array) -> Array:
+    """Return how far the posterior's skew moves both ends of each interval (Cornish and Fisher).
+
+    That is ``(1.96^2 - 1) / 6`` times the third cumulant over the variance. Where a level's cells
+    have the information ``w`` and the rate ``p``, that cumulant is ``-w (1 - 2 p) c^3``. The
+    covariance ``c`` of its log odds with its cells' is the variance, and at most ``1 / w``.
+    """
+    weights = np.bincount(cells.level, posterior.likelihood.weights)
+    rates = ratio(*(np.bincount(cells.level, n) for n in (cells.outcomes, cells.impressions)))
+    covariance = variance / np.maximum(weights * variance, 1)
+    return -(1.96**2 - 1) / 6 * weights * (1 - 2 * rates) * covariance**3 / variance
 
 
 def linearise_rates(
@@ -68,7 +67,10 @@ def linearise_rates(
     of_bins, by_cell = _mix(log_odds, lift, audience, shown)
 
     pairs = one_row_each(cells.pair)
-    of_level, mine = model.effects.part("level", "level-by-bin")[pairs], audience[pairs]
+    of_level, mine = (
+        model.effects.part("level", "level-by-bin", "targeting")[pairs],
+        audience[pairs],
+    )
     sizes = np.bincount(audience, shown)[mine]
     lift = (model.effects.part("bin", "group-by-bin", "level-by-bin") @ lifts)[pairs]
     of_levels, by_pair = _mix(of_bins[mine] + of_level @ coef, lift, cells.level[pairs], sizes)

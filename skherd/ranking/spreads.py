@@ -14,7 +14,8 @@ from scipy.special import logit, softmax
 from scipy.stats import logistic, qmc
 
 from skherd._base.typing import Array
-from skherd._core.newton import Optimum, maximise
+from skherd._core.newton import Optimum, PlainPoint, maximise
+from skherd._core.system import Inverse
 from skherd.ranking.model import FIXED_SPREADS, MixedLogit, Quadratic
 
 # A spread's prior is log-normal, with 95% within a factor of 7 of its median, in log odds.
@@ -40,19 +41,6 @@ class MixedFit(NamedTuple):
     converged: bool
 
 
-class _Curvature(NamedTuple):
-    root: Array  # of the inverse
-
-    def solve(self, gradient: Array) -> Array:
-        return self.root @ (gradient @ self.root)
-
-
-class _Slope(NamedTuple):
-    value: float
-    gradient: Array
-    system: _Curvature | None
-
-
 def find_posterior(model: MixedLogit) -> MixedFit:
     """Fit the effects and the spreads in turn until they agree, and then vary the spreads."""
     names = model.effects.names
@@ -62,9 +50,8 @@ def find_posterior(model: MixedLogit) -> MixedFit:
         model, coef, variances, is_settled = model.settle(_spreads(names, position), coef)
         likelihood = model.quadratic(coef)
         density = partial(_log_density, likelihood)
-        peak: Optimum[_Slope, _Curvature] = maximise(
-            partial(_differentiate, density), position, _TOLERANCE
-        )
+        peak: Optimum[PlainPoint[Inverse], Inverse]
+        peak = maximise(partial(_differentiate, density), position, _TOLERANCE)
         moved, position = np.abs(peak.coef - position).max(), peak.coef
         if moved < _TOLERANCE:
             break
@@ -84,23 +71,25 @@ def _spreads(names: list[str], position: Array) -> Array:
 
 def _log_density(likelihood: Quadratic, position: Array) -> float:
     spreads = _spreads(likelihood.effects.names, position)
-    return likelihood.given(spreads).evidence - position @ position / 2
+    return likelihood.given(spreads)[2] - position @ position / 2
 
 
-def _differentiate(density: Callable[[Array], float], at: Array, with_curvature: bool) -> _Slope:
+def _differentiate(
+    density: Callable[[Array], float], at: Array, with_curvature: bool
+) -> PlainPoint[Inverse]:
     """Take finite differences: exact ones would need the inverse of the information."""
     steps, value = _STEP * np.eye(len(at)), density(at)
     up, down = (np.array([density(at + step) for step in way]) for way in (steps, -steps))
     gradient = (up - down) / (2 * _STEP)
     if not with_curvature:
-        return _Slope(value, gradient, None)
+        return PlainPoint(value, gradient, None)
     bend = np.diag(2 * value - up - down)
     for i, j in combinations(range(len(at)), 2):
         bend[i, j] = bend[j, i] = up[i] + up[j] - value - density(at + steps[i] + steps[j])
     sizes, axes = np.linalg.eigh(bend / _STEP**2)
     # Where the density is flat or convex, the prior's curvature of one stands in.
     root = axes / np.sqrt(np.maximum(np.abs(sizes), 1))
-    return _Slope(value, gradient, _Curvature(root))
+    return PlainPoint(value, gradient, Inverse(root, null=root[:, :0], unit=np.ones(len(at))))
 
 
 def _resample(density: Callable[[Array], float], peak: Array, root: Array) -> tuple[Array, Array]:

@@ -11,7 +11,7 @@ from skherd._base.random import as_generator
 from skherd._base.threads import single_threaded_blas
 from skherd._base.typing import Array, ColumnSpec, Seed, TableLike
 from skherd._tables.table import Table
-from skherd.exports.cleaning import CleanExport, ExportRoles, check_bin_count, clean_export
+from skherd.exports.cleaning import MAX_BINS, CleanExport, ExportRoles, clean_export
 from skherd.ranking.cells import combine, lay_out
 from skherd.ranking.model import MixedLogit, effects_of
 from skherd.ranking.prices import common_prices
@@ -98,8 +98,7 @@ def rank_content(
     keys = ranked + [i for i in data.select(post, "post") if i not in ranked]
     money = data.select_one(spend, "spend")
     roles = ExportRoles(keys, data.select(bins, "bins"), shown, [result], money)
-    clean = clean_export(data, roles)
-    check_bin_count(data, roles, clean)
+    clean = clean_export(data, roles, MAX_BINS)
 
     group, level, label = (
         combine(np.zeros_like(clean.post), *clean.keys[part])
@@ -126,29 +125,21 @@ def _estimate(
     cells = lay_out(group, level, label, clean.bin, clean.impressions, outcomes)
     model = MixedLogit(effects_of(cells), cells.impressions, cells.outcomes)
     posterior = find_posterior(model)
-    if not posterior.converged:
-        _warn_unconverged("rates")
+    converged = posterior.converged
     shown, results = np.bincount(level, clean.impressions), np.bincount(level, outcomes)
     columns = {"impressions": shown, "outcomes": results, "raw_rate": _per(results, shown)}
-    columns |= estimate_rates(cells, model, posterior, rng)._asdict()
+    columns |= estimate_rates(cells, model, posterior, rng)
     if clean.spend is not None:
-        prices, converged = common_prices(cells, clean.spend[cells.source])
-        if not converged:
-            _warn_unconverged("costs")
+        prices, are_settled = common_prices(cells, clean.spend[cells.source])
+        converged &= are_settled
         columns["raw_cost"] = _per(np.bincount(level, clean.spend), results)
         columns["cost_per_result"] = prices / columns["rate"]
+    if not converged:
+        message = "The ranking did not converge, so it may be wrong. Use fewer bins, or merge some."
+        warnings.warn(message, ConvergenceWarning, stacklevel=3)
     noise = SAMPLING_AND_POSTS if cells.has_several_posts else SAMPLING_ONLY
     return columns | {"noise": np.full(len(shown), noise)}
 
 
 def _per(amount: Array, count: Array) -> Array:
     return amount / np.where(count > 0, count, np.nan)
-
-
-def _warn_unconverged(what: str) -> None:
-    warnings.warn(
-        f"The fit of the {what} did not converge, so they may be wrong. Use fewer bins, or merge "
-        "the rare ones.",
-        ConvergenceWarning,
-        stacklevel=4,
-    )

@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import sparse, stats
 from scipy.optimize import approx_fprime
-from scipy.special import expit, softmax
+from scipy.special import expit, logit, softmax
 
 from skherd import rank_content
 from skherd.ranking.cells import lay_out
@@ -66,13 +66,17 @@ def test_two_versions_have_the_exact_posterior(clicks):
     a, b = np.indices((901, 901))
     likelihoods = [stats.binom.logpmf(count, 9000, expit(grid)) for count in clicks]
     posterior = softmax(likelihoods[0][a] + likelihoods[1][b] + np.log(gaps[abs(a - b)]))
-    quantiles = np.interp([0.5, 0.025, 0.975], posterior.sum(axis=0).cumsum(), grid + 0.0025)
 
-    assert_allclose(
-        found.loc["B", ["rate", "ci_low", "ci_high"]].astype(float),
-        expit(quantiles),
-        rtol=0.01 + 1 / min(clicks),  # the normal approximation's error falls as 1 / clicks
-    )
+    for version, chances in zip("AB", [posterior.sum(axis=1), posterior.sum(axis=0)], strict=True):
+        mean, ends = chances @ grid, np.interp([0.025, 0.975], chances.cumsum(), grid + 0.0025)
+        deviation = np.sqrt(chances @ (grid - mean) ** 2)
+        # A 2.5% quantile of 8,192 independent draws has a standard error of 0.03 deviations. The
+        # expansion stops at the skew, which leaves out terms of the order of the deviation cubed.
+        assert_allclose(
+            logit(found.loc[version, ["rate", "ci_low", "ci_high"]].astype(float)),
+            [mean, *ends],
+            atol=3 * 0.03 * deviation + deviation**3,
+        )
     assert found.loc["B", "p_best"] == pytest.approx(
         (posterior * (np.sign(b - a) + 1)).sum() / 2, abs=0.01
     )

@@ -112,6 +112,18 @@ def test_each_campaign_may_have_its_own_best_bin():
     assert (rates.max() / rates.min() < 1.03).all()
 
 
+def test_ads_that_are_sent_to_their_fans_are_not_flattered():
+    """Every ad's fans are in its own bins. Its other bins are too thin to speak for themselves."""
+    rng = np.random.default_rng(0)
+    fans = np.arange(8) % 4 == np.arange(60)[:, None] % 4
+    shown, rates = np.where(fans, 20_000, 100), np.where(fans, 0.015, 0.01)
+    ad, bin_ = np.indices(fans.shape).reshape(2, -1)
+    counts = {"impressions": shown.ravel(), "clicks": rng.binomial(shown, rates).ravel()}
+    ranking = rank(pd.DataFrame({"ad": ad, "bin": bin_} | counts), bins="bin")
+    # The thin bins have 360 clicks and two thirds of the truth, which they give to within 3.5%.
+    assert ranking["rate"].mean() == pytest.approx(rates.mean(), rel=3 * 0.035)
+
+
 def test_a_level_that_was_never_shown_keeps_its_row(export):
     unseen = export[:1].assign(ad="new", impressions=0, clicks=None, spend=0)
     ranking = rank(pd.concat([export, unseen]), bins="bin", post="post", spend="spend")
