@@ -16,6 +16,7 @@ FOLDER = Path(os.environ.get("SKHERD_DATA", ""), "reddit_college")
 HORIZON = pd.Timedelta(hours=48)
 LEADS = [1, 3, 6]
 BUSY = 5
+N_SEEDS = 5  # one seed moves the error by 0.001, since small medians jump between whole numbers
 
 
 def load():
@@ -59,11 +60,15 @@ def measure(leads=LEADS):
     model, truth = BassRegressor().fit(steps, steps["arrivals"]), totals(log, later, 48)
     for lead in leads:
         early = count(log, later, pd.Timedelta(hours=lead))
-        forecast = model.forecast(early, HORIZON, random_state=0)
-        guesses = baselines(log, posted, lead, n_train) | {"skherd": np.log1p(forecast["median"])}
-        table = pd.DataFrame(guesses).sub(np.log1p(truth), axis=0).abs()
-        table["covered"] = truth.between(forecast["ci_low"], forecast["ci_high"])
-        yield lead, table.mean(), table[forecast["seen"] >= BUSY].mean()
+        guesses, tables = baselines(log, posted, lead, n_train), []
+        for seed in range(N_SEEDS):
+            forecast = model.forecast(early, HORIZON, random_state=seed)
+            table = pd.DataFrame(guesses | {"skherd": np.log1p(forecast["median"])})
+            table = table.sub(np.log1p(truth), axis=0).abs()
+            table["covered"] = truth.between(forecast["ci_low"], forecast["ci_high"])
+            tables.append(table)
+        table = pd.concat(tables)
+        yield lead, table.mean(), table.loc[forecast.index[forecast["seen"] >= BUSY]].mean()
 
 
 def is_there():
