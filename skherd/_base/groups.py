@@ -58,9 +58,9 @@ def run_starts(*keys: Array) -> Array:
 
 def start_of_run(starts: Array) -> Array:
     """Give each row the position at which its run began."""
+    if starts.all():
+        return np.arange(len(starts))
     positions = np.flatnonzero(starts)
-    if len(positions) == len(starts):
-        return positions
     return np.repeat(positions, np.diff(positions, append=len(starts)))
 
 

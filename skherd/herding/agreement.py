@@ -25,6 +25,7 @@ from skherd._base.groups import (
 )
 from skherd._base.typing import Array
 from skherd.herding.counts import Log, Packing, count_alike, find_visible, sort_log
+from skherd.herding.logs import ReadLog
 from skherd.herding.shared import MAX_COLUMNS, Strata
 from skherd.herding.trends import Outcome, find_factors, fit_trends
 
@@ -51,30 +52,28 @@ class Agreement:
     An *option* is a class within one baseline. Only those that occur are listed.
     """
 
-    def __init__(
-        self, log: Log, n_classes: int, values: Array | None, baseline: Array, window: int | None
-    ) -> None:
-        rows = _rows_to_test(log, baseline)
-        self.log = log = log.take(rows)
-        self.baselines = Strata.of(baseline.take(rows))
+    def __init__(self, read: ReadLog, numeric: bool, window: int | None) -> None:
+        rows = _rows_to_test(read.log, read.baseline)
+        self.log = log = read.log.take(rows)
+        self.baselines = Strata.of(read.baseline.take(rows))
         self.visible, self.windowed = find_visible(log, window), window is not None
         self.packing = Packing.for_stretches(self.visible)
         self.per_seen = ratio(np.ones(1), self.visible.size)
         self.n_informed = np.count_nonzero(self.per_seen)
 
         self.options, examples = distinct_rows(self.baselines.of_event, [log.choice])
-        self.n_classes = n_classes
+        self.n_classes = len(read.classes)
         self.choice = log.choice.take(examples).astype(np.min_scalar_type(self.n_classes))
         owner, count = self.baselines.of_event.take(examples), np.bincount(self.options)
         self.inverse_rate, self.z = self.baselines.size.take(owner) / count, None
-        if values is None:
+        if not numeric:
             greatest = self.baselines._replace(of_event=owner).greatest
             is_top = count == greatest(count)
             self.side = np.where(is_top, 1.0, -1.0 * (count == greatest(count * ~is_top)))
         else:
             # Starting from a number of the baseline keeps equal numbers' spread at exactly zero.
-            number = values.take(log.choice)
-            self.number = ratio(number - self.baselines.greatest(number), np.ptp(values))
+            number = read.classes.take(log.choice)
+            self.number = ratio(number - self.baselines.greatest(number), np.ptp(read.classes))
             self.z = self._standardise(self.number).take(examples)
             self.side = np.sign(self.z.round(9))
         first = np.flatnonzero(run_starts(owner))

@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, Self, cast
 
 import numpy as np
 import pandas as pd
@@ -13,7 +13,6 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from skherd._base.groups import is_constant_within, one_row_each
 from skherd._base.random import as_generator
 from skherd._base.saving import from_plain, to_plain
 from skherd._base.summary import summary_table
@@ -27,38 +26,22 @@ from skherd._tables.fitting import (
     for_each_row,
     read_as_fitted,
 )
-from skherd._tables.labels import match_labels, plain_array
-from skherd._tables.sample import Sample, read_sample
-from skherd._tables.table import Table, is_dask
-from skherd._tables.terms import level_names, read_term
-from skherd.herding.covariates import RateDesign, build_design, warn_of_ids
-from skherd.herding.inputs import CountedChoices, read_counted, warn_of_stray_columns
+from skherd._tables.labels import match_labels
+from skherd._tables.sample import read_sample
+from skherd._tables.table import Table, is_dask, refuse_lazy
+from skherd._tables.terms import level_names
+from skherd.herding.inputs import read_counted
 from skherd.herding.intervals import find_intervals
-from skherd.herding.model import MODELS, States, collapse, probability
-from skherd.herding.pairing import own_and_total
+from skherd.herding.model import MODELS
 from skherd.herding.result import HerdingFit, HerdingIntervals, from_format_1
 from skherd.herding.simulation import draw_choices
 from skherd.herding.solver import PSEUDOCOUNT, read_off, solve
+from skherd.herding.training import TrainingRows, read_epsilon
 from skherd.resampling.bootstrap import MIN_CLUSTERS
 from skherd.resampling.plan import Plan
 
-
-class _CountedRows(NamedTuple):
-    """The training rows, encoded. ``counts`` and ``covariates`` are positions of columns."""
-
-    states: States
-    state_of_row: Array
-    weights: Array | None
-    design: RateDesign
-    counts: list[int]
-    covariates: list[int]
-
-    @property
-    def levels(self) -> Array | None:
-        """Each row's level of the category that has tastes."""
-        if self.design.taste is None:
-            return None
-        return self.design.levels[self.states.pattern][self.state_of_row]
+if TYPE_CHECKING:
+    import dask.dataframe as dd
 
 
 class HerdingClassifier(ClassifierMixin, BaseEstimator):
@@ -144,10 +127,7 @@ class HerdingClassifier(ClassifierMixin, BaseEstimator):
         self
             The fitted classifier.
         """
-        if is_dask(X):
-            self._fit_lazily(X, y, sample_weight)
-        else:
-            self._fit(X, y, sample_weight)
+        self._fit(X, y, sample_weight)
         return self
 
     def predict_proba(self, X: TableLike) -> Array:
@@ -164,7 +144,7 @@ class HerdingClassifier(ClassifierMixin, BaseEstimator):
             In the order of ``classes_``.
         """
         if not is_dask(X):
-            table = self._read_new(X)
+            table = read_as_fitted(self, X)
             return self.result_.chances(table)
         check_is_fitted(self)
         check_columns(self, X, reset=False)
@@ -184,7 +164,8 @@ class HerdingClassifier(ClassifierMixin, BaseEstimator):
         ndarray of shape (n_rows, n_classes)
             In the order of ``classes_``.
         """
-        return np.log(self.predict_proba(X))
+        chances = self.predict_proba(X)
+        return np.log(chances) if is_dask(X) else np.log(chances, out=chances)
 
     def predict(self, X: TableLike) -> Array:
         """Return the most likely class.
@@ -200,9 +181,9 @@ class HerdingClassifier(ClassifierMixin, BaseEstimator):
             One of ``classes_`` for each row.
         """
         if not is_dask(X):
-            table = self._read_new(X)
+            table = read_as_fitted(self, X)
             return self.classes_[self.result_.likeliest(table)]
-        chances: Any = self.predict_proba(X)
+        chances = cast("dd.DataFrame", self.predict_proba(X))
         return chances.map_partitions(_likeliest, meta=(None, chances.columns.dtype))
 
     def score(self, X: TableLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
@@ -222,12 +203,11 @@ class HerdingClassifier(ClassifierMixin, BaseEstimator):
         float
             Higher is better. Accuracy would not move with a shared epsilon.
         """
-        sample, fit = read_sample(self._read_new(X), y, sample_weight), self.result_
+        sample, fit = read_sample(read_as_fitted(self, X), y, sample_weight), self.result_
         choice = match_labels(sample.only_y("choices"), self.classes_, allow_new=True)
-        rates = fit.base_rates(sample.table)[choice, np.arange(len(choice))]
-        base = np.where(choice < 0, fit.unseen_rate, rates)
-        own, totals = own_and_total(sample.table, fit.counts, choice)
-        chances = probability(fit.model, base, fit.strength, own, totals)
+        chances, places = np.zeros(len(choice)), [*range(len(self.classes_)), -1]
+        for k, of_class in zip(places, fit.each_chance(sample.table), strict=True):
+            chances += of_class * (choice == k)
         return float(np.average(np.log(chances), weights=sample.weights))
 
     def summary(self) -> pd.DataFrame:
@@ -284,11 +264,11 @@ class HerdingClassifier(ClassifierMixin, BaseEstimator):
         if isinstance(X, dict):
             row = pd.DataFrame([X]).rename(columns=str)
             X = row[list(self.feature_names_in_)] if hasattr(self, "feature_names_in_") else row
-        table, fit = self._read_new(X), self.result_
+        table, fit = read_as_fitted(self, X), self.result_
         if table.n_rows != 1:
             raise ValueError(f"simulate continues one thread, and X has {table.n_rows} rows.")
         start, rng = np.tile(fit.read_counts(table).T, (n_threads, 1)), as_generator(random_state)
-        rates = fit.base_rates(table).T
+        rates = np.column_stack(list(fit.base_rates(table)))
         drawn = draw_choices(fit.model, rates, fit.strength, start, n_events, rng, window=window)
         added = [np.bincount(thread, minlength=len(self.classes_)) for thread in drawn]
         return pd.DataFrame(start + added, columns=self.classes_)
@@ -319,109 +299,76 @@ class HerdingClassifier(ClassifierMixin, BaseEstimator):
         y: ArrayLike,
         sample_weight: ArrayLike | None,
         groups: ArrayLike | None = None,
-    ) -> tuple[Sample, _CountedRows]:
+    ) -> TrainingRows:
         with fitting(self):
             check_option("model", self.model, MODELS)
-            table = Table(X)
-            check_columns(self, X)
-            sample = read_sample(table, y, sample_weight, groups)
-            covariates = table.select(self.covariates, "covariates")
-            counted = read_counted(sample, covariates, self.classes)
-            warn_of_stray_columns(counted, sample.table.n_rows)
-            return sample, self._fit_counted(counted, sample.table, covariates, sample.weights)
+            if is_dask(X):
+                from skherd.herding.lazy import distinct_events
 
-    def _fit_lazily(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None) -> None:
-        from skherd.herding.lazy import distinct_events
-
-        with fitting(self):
-            check_option("model", self.model, MODELS)
-            check_columns(self, X)
-            self._fit_counted(*distinct_events(X, y, sample_weight, self.covariates, self.classes))
-
-    def _fit_counted(
-        self, counted: CountedChoices, table: Table, covariates: list[int], weights: Array | None
-    ) -> _CountedRows:
-        self.classes_, counts, choice, own, totals, _ = counted
-        terms = [read_term(table.column(i), weights, table.n_rows) for i in covariates]
-        design, pattern = build_design(terms, choice, weights, len(counts))
-        for term in terms:
-            warn_of_ids(term, choice, weights)
-        states, state_of_row = collapse(self.model, choice, own, totals, pattern)
-        events = _CountedRows(states, state_of_row, weights, design, counts, covariates)
-        if not self._solve(events, weights):
-            warnings.warn(self._not_converged(), ConvergenceWarning, stacklevel=4)
-        return events
+                check_columns(self, X)
+                counted, sample = distinct_events(
+                    X, y, sample_weight, self.covariates, self.classes
+                )
+            else:
+                table = Table(X)
+                check_columns(self, X)
+                sample = read_sample(table, y, sample_weight, groups)
+                covariates = table.select(self.covariates, "covariates")
+                counted = read_counted(sample, covariates, self.classes)
+            self.classes_, rows = counted.classes, TrainingRows.of(self.model, counted, sample)
+            if problem := self._solve(rows, rows.weights):
+                warnings.warn(problem, ConvergenceWarning, stacklevel=3)
+            return rows
 
     def _solve(
-        self, events: _CountedRows, weights: Array | None, copies: Array | None = None
-    ) -> bool:
-        """Set the fitted attributes, and say whether the fit converged."""
-        weight = np.bincount(events.state_of_row, weights).astype(float)
-        states, epsilon = events.states._replace(weight=weight), self._checked_epsilon()
-        search, best = solve(states, events.design, self.model, epsilon, copies)
-        at = search.parameters(best)
-        self.base_rates_ = search.likelihood.rates(at).total / search.n_events
-        self.history_weight_ = states.history_weight(at.strength)
+        self, rows: TrainingRows, weights: Array | None, copies: Array | None = None
+    ) -> str | None:
+        """Set the fitted attributes. Return a message if the fit did not converge."""
+        states = rows.states._replace(weight=np.bincount(rows.state_of_row, weights).astype(float))
+        epsilon = read_epsilon(self.epsilon, self.classes, len(self.classes_))
+        search, best, _ = solution = solve(states, rows.design, self.model, epsilon, copies)
+        strength = search.parameters(best).strength
+        self.base_rates_ = search.base_rates(best)
+        self.history_weight_ = search.history_weight(best)
         self.log_likelihood_ = search.log_likelihood(best)
         is_estimated = self.model != "random" and isinstance(epsilon, str)
         if is_estimated or self.model == "random":
-            epsilon = self.base_rates_ * (1 / at.strength if at.strength else np.inf)
+            epsilon = self.base_rates_ * (1 / strength if strength else np.inf)
         self.epsilon_ = np.asarray(epsilon)
         unseen_rate = PSEUDOCOUNT / (search.n_events + PSEUDOCOUNT)
-        effects = read_off(search, best, events.covariates)
-        self.result_ = HerdingFit(self.model, events.counts, at.strength, *effects, unseen_rate)
+        effects = read_off(search, best, rows.covariates)
+        self.result_ = HerdingFit(self.model, rows.counts, strength, *effects, unseen_rate)
         # Intervals cost more than the fit, and a search needs none.
-        arguments = search, best, self.model, is_estimated, self.classes_
-        self._intervals_ = partial(find_intervals, *arguments)
-        return best.converged
+        self._intervals_ = partial(
+            find_intervals, solution, self.model, is_estimated, self.classes_
+        )
+        if best.converged:
+            return None
+        return f"The fit of {self.classes_.tolist()!r:.200} did not converge. Merge rare classes."
 
     def _found_intervals(self) -> HerdingIntervals:
         if callable(self._intervals_):
             self._intervals_ = self._intervals_()
         return self._intervals_
 
-    def _checked_epsilon(self) -> str | Array:
-        if isinstance(self.epsilon, str):
-            check_option("epsilon", self.epsilon, ["per_class", "shared"])
-            return self.epsilon
-        values, n_classes = np.asarray(self.epsilon, dtype=float), len(self.classes_)
-        if values.shape not in [(), (n_classes,)] or not (np.isfinite(values) & (values > 0)).all():
-            raise ValueError(
-                f"epsilon must be 'per_class', 'shared', a positive number or one for each of the "
-                f"{n_classes} classes, not {self.epsilon!r}. For no herding, use model='random'."
-            )
-        order = slice(None) if self.classes is None else np.argsort(plain_array(self.classes))
-        return np.full(n_classes, values)[order]
-
-    def _not_converged(self) -> str:
-        return f"The fit of {self.classes_.tolist()!r:.200} did not converge. Merge rare classes."
-
-    def _read_new(self, X: TableLike) -> Table:
-        return read_as_fitted(self, X)
-
     def _fit_for_bootstrap(
         self, X: TableLike, y: ArrayLike, sample_weight: ArrayLike | None, groups: ArrayLike | None
     ) -> Plan:
-        sample, events = self._fit(X, y, sample_weight, groups)
-        clusters = sample.groups
-        if clusters is None and events.levels is not None:
-            clusters = events.levels if events.design.n_levels >= MIN_CLUSTERS else None
+        refuse_lazy(X, "The table")
+        rows = self._fit(X, y, sample_weight, groups)
+        clusters, design = rows.groups, rows.design
+        if clusters is None and design.taste is not None and design.n_levels >= MIN_CLUSTERS:
+            clusters = rows.levels
         read = ("classes_", "n_features_in_", "feature_names_in_")
         learnt = {name: value for name, value in vars(self).items() if name in read}
-        refit = partial(clone(self)._refit, events, learnt)
-        return Plan(refit, sample.all_weights(), clusters, bounds=(0, 1))
+        weights = np.ones(len(rows.state_of_row)) if rows.weights is None else rows.weights
+        return Plan(partial(clone(self)._refit, rows, learnt), weights, clusters, bounds=(0, 1))
 
-    def _refit(self, events: _CountedRows, learnt: dict[str, object], weights: Array) -> Self:
-        fitted, levels, copies = clone(self), events.levels, None
+    def _refit(self, rows: TrainingRows, learnt: dict[str, object], weights: Array) -> Self:
+        fitted = clone(self)
         vars(fitted).update(learnt)
-        if levels is not None:
-            # A level that is drawn twice is two levels, not one with twice the events.
-            draws = weights / (1 if events.weights is None else events.weights)
-            rows = one_row_each(levels)
-            if is_constant_within(draws.round(6), levels, rows):
-                copies = draws[rows]
-        if not fitted._solve(events, weights, copies):
-            raise FitFailed(fitted._not_converged())
+        if problem := fitted._solve(rows, weights, rows.copies(weights)):
+            raise FitFailed(problem)
         return fitted
 
     def _statistics(self) -> pd.Series:

@@ -11,9 +11,9 @@ from skherd._base.groups import compact
 from skherd._base.threads import single_threaded_blas
 from skherd._base.typing import Array, Seed, TableLike
 from skherd._tables.terms import Term, level_names
-from skherd.herding.counts import Log, count_agreeing
+from skherd.herding.counts import count_agreeing, find_visible, sort_log
 from skherd.herding.covariates import RateDesign, build_design
-from skherd.herding.logs import read_arguments
+from skherd.herding.logs import LogArguments, read_log
 from skherd.herding.model import MODELS, States, collapse, is_one_urn_each
 from skherd.herding.permutation import permute_log
 from skherd.herding.solver import Guess, Search, solve
@@ -70,58 +70,53 @@ def compare_herding_models(
         of each thread's last fifth, from a fit to the rest) and the test's ``p_value``, which is
         the same in each row.
     """
-    log, classes, baselines = read_arguments(choices, group, time, baseline, person)
-    test = permute_log(log, len(classes), baselines, window, n_resamples, n_jobs, random_state)
+    read = read_log(LogArguments(choices, group, time, baseline, person))
+    test = permute_log(read, False, window, n_resamples, n_jobs, random_state)
 
-    rows = np.flatnonzero(log.choice >= 0)
-    log, (level, levels) = log.take(rows), compact(baselines[rows], baselines.max() + 1)
+    rows, classes = np.flatnonzero(read.log.choice >= 0), read.classes
+    order, log = sort_log(read.log.take(rows))
+    level, levels = compact(
+        read.baseline[rows if order is None else rows[order]], read.baseline.max() + 1
+    )
     own, totals = count_agreeing(log, window)
     terms = [Term("baseline", level, levels)] if len(levels) > 1 else []
     design, pattern = build_design(terms, log.choice, None, len(classes))
-    is_late, names = _is_late(log), level_names("base_rate", classes)
+    # Each thread's last fifth is held out, but never its first event or part of a tie.
+    last = np.bincount(log.group)[log.group] - 1
+    is_late = find_visible(log, None).size >= np.maximum(_TRAINING_SHARE * last, 1)
 
-    table = {}
+    fits: dict[str, list[float]] = {}
     for model in MODELS:
         states, state_of_row = collapse(model, log.choice, own, totals, pattern)
-        search, best = _fit(states, np.bincount(state_of_row), design, model)
-        at, value = search.parameters(best), search.log_likelihood(best)
-        n_parameters = len(classes) - 1 + len(terms) + (model != "random")
-        table[model] = {
-            "history_weight": search.states.history_weight(at.strength),
-            "epsilon_sum": 1 / at.strength if at.strength else np.inf,
-            **dict(zip(names, search.likelihood.rates(at).total / len(rows), strict=True)),
-            "log_likelihood": value,
-            "aic": 2 * n_parameters - 2 * value,
-            "bic": np.log(len(rows)) * n_parameters - 2 * value,
-            "held_out_score": _held_out_score(search, state_of_row[is_late], model),
-            "p_value": test.pvalue,
-        }
-    return pd.DataFrame(table).T.rename_axis("model").sort_values("aic", kind="stable")
+        states = states._replace(weight=np.bincount(state_of_row).astype(float))
+        # In single threads, the global model is the random one with another shape of taste.
+        is_hidden = model == "global" and is_one_urn_each(states, design, True)
+        fits[model] = (
+            fits["random"] if is_hidden else _figures(states, design, model, state_of_row[is_late])
+        )
+    names = ["history_weight", "epsilon_sum", *level_names("base_rate", classes), "log_likelihood"]
+    table = pd.DataFrame(fits, [*names, "held_out_score"]).T.rename_axis("model")
+    n_parameters = len(classes) - 1 + len(terms) + (table.index != "random")
+    for i, (name, price) in enumerate({"aic": 2, "bic": np.log(len(rows))}.items()):
+        table.insert(len(names) + i, name, price * n_parameters - 2 * table["log_likelihood"])
+    return table.assign(p_value=test.pvalue).sort_values("aic", kind="stable")
 
 
-def _is_late(log: Log) -> Array:
-    """Mark the last fifth of each thread, but never its first event or part of a tie."""
-    earlier = count_agreeing(log._replace(person=None), None)[1]
-    return earlier >= np.maximum(_TRAINING_SHARE * (np.bincount(log.group)[log.group] - 1), 1)
+def _figures(states: States, design: RateDesign, model: str, held_out: Array) -> list[float]:
+    """Fit a model. Its last figure is the mean log chance of some events, at a fit to the rest."""
 
+    def fit(weight: Array) -> tuple[Search, Guess]:
+        search, best, _ = solve(states._replace(weight=weight), design, model, "per_class", None)
+        if not best.converged:
+            message = f"The fit of the {model} model did not converge. Merge rare classes."
+            warnings.warn(message, ConvergenceWarning, stacklevel=5)
+        return search, best
 
-def _fit(states: States, weight: Array, design: RateDesign, model: str) -> tuple[Search, Guess]:
-    weighted = states._replace(weight=weight.astype(float))
-    # Within single threads, the global model differs from the random one in shape of taste alone.
-    is_hidden = model == "global" and is_one_urn_each(weighted, design, True)
-    search, best = solve(weighted, design, "random" if is_hidden else model, "per_class", None)
-    if not best.converged:
-        message = f"The fit of the {model} model did not converge. Merge rare classes."
-        warnings.warn(message, ConvergenceWarning, stacklevel=4)
-    return search, best
-
-
-def _held_out_score(whole: Search, held_out: Array, model: str) -> float:
-    """Return the mean log chance of some events given the rest, at a fit to the rest."""
-    if not len(held_out):
-        return np.nan
-    states = whole.states
-    weight = states.weight - np.bincount(held_out, minlength=len(states.weight))
-    rest, best = _fit(states, weight, whole.design, model)
-    gain = whole.likelihood.slopes(rest.parameters(best)).value - rest.log_likelihood(best)
-    return gain / len(held_out)
+    (whole, best), score = fit(states.weight), np.nan
+    if len(held_out):
+        rest, at = fit(states.weight - np.bincount(held_out, minlength=len(states.weight)))
+        gain = whole.likelihood.slopes(rest.parameters(at)).value - rest.log_likelihood(at)
+        score = gain / len(held_out)
+    strength = whole.parameters(best).strength
+    figures = [whole.history_weight(best), 1 / strength if strength else np.inf]
+    return [*figures, *whole.base_rates(best), whole.log_likelihood(best), score]

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from skherd._base.groups import (
     start_of_run,
     unsort,
 )
-from skherd._base.typing import Array
+from skherd._base.typing import Array, Rows
 
 
 class Log(NamedTuple):
@@ -46,7 +46,7 @@ class Visible:
     cut_end: Array | None = None
     cut: Array | None = None
 
-    def __getitem__(self, rows: Any) -> "Visible":
+    def __getitem__(self, rows: Rows) -> "Visible":
         return Visible(*(part[rows] for part in vars(self).values() if part is not None))
 
     def count(self, before: Callable[[Array], Array]) -> Array:
@@ -109,10 +109,9 @@ def _rises_within(time: Array, group: Array) -> bool:
 
 def find_visible(log: Log, window: int | None) -> Visible:
     """Locate what each event of a sorted log sees, among the events that made a choice."""
-    moments = None if log.time is None else run_starts(log.group, log.time)
-    tied = moments is not None and not moments.all()
     start = start_of_run(run_starts(log.group))
-    end = start_of_run(moments) if moments is not None and tied else np.arange(len(start))
+    moments = np.ones(len(start), bool) if log.time is None else run_starts(log.group, log.time)
+    end = start_of_run(moments)
     chosen = log.choice >= 0
     if not chosen.all():
         before: Array = np.cumsum(chosen) - chosen
@@ -120,7 +119,7 @@ def find_visible(log: Log, window: int | None) -> Visible:
     if window is None:
         return Visible(start, end)
     edge = np.maximum(start, end - window)
-    if not tied:
+    if moments.all():
         return Visible(edge, end)
     # The last entry serves blank events that come after every choice.
     tie_start = np.append(end[chosen], np.count_nonzero(chosen))
@@ -236,11 +235,9 @@ def count_alike(
         return packing.unpack(packed, choices * np.uint8(packing.bits), visible.cut)
 
     # With many classes, sorting by choice costs less than a pass for each few.
+    if windowed:
+        return visible.among_equals(choices, choices)[1].size
     order = np.argsort(choices, kind="stable")
     choices, visible = choices.take(order), visible[order]
-    if windowed:
-        offsets = choices * np.int64(len(choices) + 1)
-        keys = offsets + order
-        return unsort(visible.count(lambda place: np.searchsorted(keys, offsets + place)), order)
     # Without a window, each stretch begins and ends where a run of equal keys begins.
     return unsort(visible.count(lambda place: start_of_run(run_starts(choices, place))), order)

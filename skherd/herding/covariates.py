@@ -13,6 +13,7 @@ from skherd._base.typing import Array
 from skherd._tables.terms import Term, dependent_columns, describe_dependence
 
 _MAX_COEFFICIENTS = 2_000_000
+_MAX_TASTE_VALUES = 10_000_000
 
 
 class RateTerm(NamedTuple):
@@ -73,6 +74,14 @@ def build_design(
     first = np.zeros(len(choice), dtype=np.intp) if taste is None else terms[taste].values
     pattern, rows = distinct_rows(first, [t.values for i, t in enumerate(terms) if i != taste])
 
+    if taste is not None and len(terms) > 1:
+        n_patterns = np.bincount(first[rows])
+        if (size := max(len(n_patterns), n_patterns.max()) * n_classes) > _MAX_TASTE_VALUES:
+            raise ValueError(
+                f"Beside other covariates, the tastes of {terms[taste].name!r} need {size:,} "
+                f"values, and the limit is {_MAX_TASTE_VALUES:,}. Drop or round the other "
+                "covariates, or merge rare classes."
+            )
     columns, covariates, width = [np.ones((len(rows), 1))], [], 1
     for i, term in enumerate(terms):
         values, start, scale = term.values[rows], width, (0.0, 1.0)

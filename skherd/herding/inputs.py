@@ -8,7 +8,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from pandas.api.types import infer_dtype
 
-from skherd._base.groups import ratio
+from skherd._base.groups import is_sorted, ratio
 from skherd._base.typing import Array
 from skherd._tables.labels import Labels, locate, read_labels
 from skherd._tables.numbers import read_counts, refuse
@@ -18,17 +18,19 @@ from skherd.herding.pairing import Pairing, own_and_total
 
 
 class CountedChoices(NamedTuple):
-    """The classes with their columns' positions, and each row's choice, own count and total.
+    """The classes, the columns' positions, and each row's choice, own count and total.
 
     ``unclaimed`` adds up, for each class that nobody chose, its share of each row's counts.
     """
 
     classes: Array
     positions: list[int]
+    covariates: list[int]
     choice: Array
     own: Array
     totals: Array
     unclaimed: Array
+    n_rows: int
 
 
 def read_counted(
@@ -49,14 +51,17 @@ def read_counted(
     pairing = Pairing(table, positions, choices, given)
     known, order = pairing.by_name() if is_part else pairing.decide()
     positions = [positions[i] for i in order]
-    choice = locate(y.name, choices.levels, known).take(choices.codes)
+    chosen = locate(y.name, choices.levels, known)
+    choice = (
+        choices.codes
+        if len(chosen) == len(known) and is_sorted(chosen)
+        else chosen.take(choices.codes)
+    )
     own, totals = own_and_total(table, positions, choice)
     unclaimed = np.zeros(len(known))
-    for k in (
-        np.flatnonzero(np.bincount(choice, minlength=len(known)) == 0) if given is None else ()
-    ):
+    for k in np.setdiff1d(np.arange(len(known)), chosen) if given is None else ():
         unclaimed[k] = ratio(read_counts(table.column(positions[k])), totals).sum()
-    return CountedChoices(known, positions, choice, own, totals, unclaimed)
+    return CountedChoices(known, positions, covariates, choice, own, totals, unclaimed, len(y))
 
 
 def _read_choices(y: pd.Series, n_rows: float) -> Labels:
@@ -74,8 +79,9 @@ def _read_choices(y: pd.Series, n_rows: float) -> Labels:
     return Labels(codes, labels)
 
 
-def warn_of_stray_columns(counted: CountedChoices, n_rows: int) -> None:
+def warn_of_stray_columns(counted: CountedChoices) -> None:
     """Warn of a column that is large although nobody chose it: it is probably no count."""
+    n_rows = counted.n_rows
     for k in np.flatnonzero(counted.unclaimed > max(20, 0.1 * n_rows)):
         if k not in counted.choice:
             warnings.warn(

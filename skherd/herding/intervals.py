@@ -13,7 +13,7 @@ from skherd._base.summary import t_columns
 from skherd._base.threads import single_threaded_blas
 from skherd._base.typing import Array
 from skherd._tables.fitting import FitFailed
-from skherd.herding.covariates import RateDesign, RateTerm, chosen_cells
+from skherd.herding.covariates import RateTerm, chosen_cells
 from skherd.herding.model import is_one_urn_each, softmax
 from skherd.herding.result import HerdingIntervals
 from skherd.herding.solver import (
@@ -21,23 +21,23 @@ from skherd.herding.solver import (
     PSEUDOCOUNT,
     Guess,
     Search,
+    Solution,
     harmonic_information,
     read_off,
-    solve,
 )
 
 _Z = float(ndtri(0.975))
 _NORMAL = 1e12  # degrees of freedom
 _MAX_COEFFICIENTS = 1000
-_NOT_CONVERGED = "The history weight's interval did not converge. Use bootstrap."
 
 
 @single_threaded_blas()
 def find_intervals(
-    search: Search, best: Guess, model: str, is_estimated: bool, classes: Array
+    solution: Solution, model: str, is_estimated: bool, classes: Array
 ) -> HerdingIntervals:
     """Return the summary. ``is_estimated`` says that the strength was not held fixed."""
-    weight = search.states.history_weight(search.parameters(best).strength)
+    search, best, pooled = solution
+    weight = search.history_weight(best)
     ends, limits, warning = [best], [weight, weight], None
     is_blurred = is_estimated and model == "global"
     is_blurred = is_blurred and is_one_urn_each(search.states, search.design, search.free[0].all())
@@ -45,9 +45,10 @@ def find_intervals(
         limits = [0.0, 1.0]
     elif is_estimated:
         try:
-            ends = _Profile(search, best).ends()
-            limits = [search.states.history_weight(search.parameters(e).strength) for e in ends]
-            limits += _limits_with_own_options(search, model)
+            ends = _Profile(*(pooled or solution)[:2]).ends()
+            if pooled is not None:
+                ends = [_best_at(search, end.herding, best) for end in ends]
+            limits = list(map(search.history_weight, ends))
         except FitFailed as error:
             limits, is_blurred, warning = [np.nan, np.nan], True, str(error)
     low, high = np.min(limits), np.max(limits)
@@ -57,8 +58,7 @@ def find_intervals(
     n_classes, n_free = len(classes), np.count_nonzero(search.free)
 
     def estimates(at: Guess) -> Array:
-        rates = search.likelihood.rates(search.parameters(at)).total / search.n_events
-        return np.append(logit(rates.clip(1e-300, 1 - 1e-16)), effects.at(at))
+        return np.append(logit(search.base_rates(at).clip(1e-300, 1 - 1e-16)), effects.at(at))
 
     # Herding that cannot be ruled out would leave fewer fresh choices to learn from.
     coef, blurred = estimates(best), ends[-1] if low == 0 else best
@@ -83,29 +83,10 @@ def find_intervals(
     return HerdingIntervals(columns, effects.names, warning)
 
 
-def _limits_with_own_options(search: Search, model: str) -> list[float]:
-    """Return a second interval, if most events chose a class that no other level did.
-
-    Tastes over all classes expect new ones to keep coming, and take their absence for copying.
-    Here each level has only as many options as the most that any chose, all alike beforehand.
-    """
-    states, design = search.states, search.design
-    if design.taste is None or search.n_levels < 2:
-        return []
-    level = design.levels[states.pattern]
-    cell, levels, classes = chosen_cells(level, states.choice, design.n_classes)
-    is_private = np.bincount(classes)[states.choice] == 1
-    if np.average(is_private, weights=states.weight) <= 0.5:
-        return []
-    option = cell - np.searchsorted(levels, level)
-    tastes = [design.covariates[design.taste]]
-    design = RateDesign(np.ones((len(design.levels), 1)), tastes, 0, int(option.max()) + 1)
-    other, best = solve(states._replace(choice=option), design, model, "shared", search.copies)
-    if not best.converged:
-        raise FitFailed(_NOT_CONVERGED)
-    return [
-        states.history_weight(other.parameters(e).strength) for e in _Profile(other, best).ends()
-    ]
+def _best_at(search: Search, herding: float, start: Guess) -> Guess:
+    if not (found := search.maximise(herding, start, 1e-4)).converged:
+        raise FitFailed("The history weight's interval did not converge. Use bootstrap.")
+    return found
 
 
 def _information(search: Search, at: Guess) -> Array:
@@ -119,7 +100,7 @@ def _rate_variance(search: Search, at: Guess, information: Array) -> Array:
     """Return the variance of the mean base rates' logits, given that they sum to one."""
     if search.design.taste is None and not search.free.any():
         return np.zeros(search.design.n_classes)
-    rates = search.likelihood.rates(search.parameters(at)).total / search.n_events
+    rates = search.base_rates(at)
     alone = rates**2 / (np.bincount(search.states.choice, information, len(rates)) + 1e-300)
     alone = np.where(search.pseudocounts > 0, rates**2 / PSEUDOCOUNT, alone.clip(max=1))
     return ratio(alone * (1 - alone / alone.sum()), (rates * (1 - rates)) ** 2)
@@ -140,10 +121,7 @@ class _Profile:
         """Fit at one amount, starting from the nearest that is known."""
         if share not in self.known:
             start = self.known[min(self.known, key=lambda other: abs(other - share))]
-            found = self.search.maximise(-np.log1p(-share), start, 1e-4)
-            if not found.converged:
-                raise FitFailed(_NOT_CONVERGED)
-            self.known[share] = self._adjusted(found)
+            self.known[share] = self._adjusted(_best_at(self.search, -np.log1p(-share), start))
         return self.known[share]
 
     def ends(self) -> list[Guess]:

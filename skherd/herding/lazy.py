@@ -5,7 +5,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from numbers import Integral
-from typing import Any
 
 import dask
 import dask.dataframe as dd
@@ -25,8 +24,10 @@ from skherd._tables.labels import read_labels
 from skherd._tables.sample import Sample
 from skherd._tables.table import Table, is_dask
 from skherd._tables.terms import refuse_ids
-from skherd.herding.inputs import CountedChoices, read_counted, warn_of_stray_columns
-from skherd.herding.logs import check_class_count, join_levels
+from skherd.herding.history import LogColumns
+from skherd.herding.inputs import CountedChoices, read_counted
+from skherd.herding.logs import LogArguments, check_class_count, join_levels
+from skherd.herding.pooling import sum_present
 from skherd.herding.threads import Threads, read_threads
 
 MAX_DISTINCT = 10_000_000
@@ -68,21 +69,19 @@ def count_by_thread(
     count: Callable[[pd.DataFrame, pd.DataFrame], Array],
     X: dd.DataFrame,
     history: dd.DataFrame | None,
-    group: list[int],
-    roles: list[int | None],
-    keep: list[int],
-    names: Array,
+    roles: LogColumns,
+    names: list[str],
 ) -> dd.DataFrame:
-    """Lazily count within each thread. The lists hold positions, and ``names`` the output's."""
-    used = list(dict.fromkeys(i for i in [*group, *roles] if i is not None))
-    if history is not None and tokenize(history) == tokenize(X):
-        history = None  # a table holds all of its own times
-    earlier = None if history is None else history.iloc[:, used]
-    kept = dict(zip(names[len(names) - len(keep) :], X.columns[keep], strict=True))
-    columns, counted = list(X.columns[used]), list(names[: len(names) - len(keep)])
-    if earlier is not None:
-        earlier = earlier.rename(columns=dict(zip(earlier.columns, columns, strict=True)))
-    return map_groups(count, X, columns, list(X.columns[group]), counted, kept, earlier)
+    """Lazily count within each thread. ``names`` are those of the output."""
+    used = [i for i in dict.fromkeys([*roles.group, *roles[:2], roles.person]) if i is not None]
+    columns, n_classes, earlier = list(X.columns[used]), len(names) - len(roles.keep), None
+    if history is not None and tokenize(history) != tokenize(X):  # a table holds all its own times
+        earlier = history.iloc[:, used].rename(
+            columns=dict(zip(history.columns, X.columns, strict=True))
+        )
+    kept = dict(zip(names[n_classes:], X.columns[roles.keep], strict=True))
+    together = list(X.columns[roles.group])
+    return map_groups(count, X, columns, together, names[:n_classes], kept, earlier)
 
 
 def rows_of_groups(frame: dd.DataFrame, position: int, groups: pd.Series) -> Table:
@@ -103,24 +102,24 @@ class _DistinctRows:
     ``counted`` keeps no rows of its own. Adding merges the rows.
     """
 
-    rows: pd.DataFrame | None = None
-    counted: CountedChoices | None = None
-    n_rows: int = 0
+    rows: pd.DataFrame
+    counted: CountedChoices
 
     def __add__(self, other: "_DistinctRows") -> "_DistinctRows":
-        if self.counted is None or other.counted is None:
-            return other if self.counted is None else self
-        unclaimed = self.counted.unclaimed + other.counted.unclaimed
+        ours, theirs = self.counted, other.counted
+        unclaimed, n_rows = ours.unclaimed + theirs.unclaimed, ours.n_rows + theirs.n_rows
         rows = _merge(pd.concat([self.rows, other.rows]))
-        return _DistinctRows(
-            rows, self.counted._replace(unclaimed=unclaimed), self.n_rows + other.n_rows
-        )
+        return _DistinctRows(rows, ours._replace(unclaimed=unclaimed, n_rows=n_rows))
 
 
 def distinct_events(
-    X: dd.DataFrame, y: Any, sample_weight: Any, covariates: ColumnSpec, classes: ArrayLike | None
-) -> tuple[CountedChoices, Table, list[int], Array]:
-    """Pass over the counts. Return the distinct events, their covariates and their weights.
+    X: dd.DataFrame,
+    y: object,
+    sample_weight: object,
+    covariates: ColumnSpec,
+    classes: ArrayLike | None,
+) -> tuple[CountedChoices, Sample]:
+    """Pass over the counts. Return the distinct events, and their covariates with their weights.
 
     The likelihood depends on nothing else, and they are usually few enough for memory.
     """
@@ -130,8 +129,8 @@ def distinct_events(
         is_named = all(isinstance(n, str) for i, n in enumerate(names) if i not in positions)
         if classes is None and not is_named:
             raise ValueError("The count columns are not named after classes. Pass classes=.")
-        found = source.partitions().sum(partial(_read_distinct, positions, classes))
-    if found.rows is None or found.counted is None:
+        found = sum_present(source.partitions().map(partial(_read_distinct, positions, classes)))
+    if found is None:
         raise ValueError("The table has no rows that have weight. Check the filter that made it.")
     # Partitions know only their own categories, and joining those gives plain values.
     rows = found.rows.astype(
@@ -139,21 +138,20 @@ def distinct_events(
     )
     choice, own, totals, weights = (rows[c].to_numpy() for c in (_CHOICE, _OWN, _TOTAL, _WEIGHT))
     counted = found.counted._replace(choice=choice, own=own, totals=totals)
-    warn_of_stray_columns(counted, found.n_rows)
-    return counted, Table(rows, names), positions, weights
+    return counted, Sample(Table(rows, names), [], True, weights, None)
 
 
 def _read_distinct(
     covariates: list[int], classes: ArrayLike | None, sample: Sample | None
-) -> _DistinctRows:
+) -> _DistinctRows | None:
     if sample is None:
-        return _DistinctRows()
+        return None
     counted, table = read_counted(sample, covariates, classes, is_part=True), sample.table
     columns = {_CHOICE: counted.choice, _OWN: counted.own, _TOTAL: counted.totals}
     columns |= {table.names[i]: table.column(i).array for i in covariates}
     rows = _merge(pd.DataFrame(columns | {_WEIGHT: sample.all_weights()}, copy=False))
     none = np.zeros(0)
-    return _DistinctRows(rows, counted._replace(choice=none, own=none, totals=none), table.n_rows)
+    return _DistinctRows(rows, counted._replace(choice=none, own=none, totals=none))
 
 
 def _merge(rows: pd.DataFrame) -> pd.DataFrame:
@@ -169,13 +167,14 @@ def _merge(rows: pd.DataFrame) -> pd.DataFrame:
 
 
 @contextmanager
-def open_dask_threads(columns: dict[str, Any], numeric: bool) -> Iterator[Parts[Threads]]:
+def open_dask_threads(given: LogArguments, numeric: bool) -> Iterator[Parts[Threads]]:
     """Bring each thread's rows together, and store them encoded."""
-    given = {role: v for role, v in columns.items() if not isinstance(v, Integral | None)}
-    require_group("group" in given)
-    series: dict[str, Any] = {}
-    names = {}
-    for role, values in given.items():
+    require_group(not isinstance(given.group, Integral | None))
+    series: dict[str, dd.DataFrame | dd.Series] = {}
+    names: dict[str, dict[Hashable, Hashable]] = {}
+    for role, values in given._asdict().items():
+        if isinstance(values, Integral | None):
+            continue
         if not is_dask(values):
             raise ValueError(
                 f"choices is on Dask, so {role} must be too. Take both from one Dask frame."
@@ -183,30 +182,27 @@ def open_dask_threads(columns: dict[str, Any], numeric: bool) -> Iterator[Parts[
         own = [values[name] for name in values.columns] if values.ndim > 1 else [values]
         if len(own) != 1 and role not in ("group", "baseline"):
             raise ValueError(f"{role} must be one column, and it has {len(own)}.")
-        slots = [f"{role}[{i}]" if i else role for i in range(len(own))]
-        series |= dict(zip(slots, own, strict=True))
-        names[role] = {slot: part.name or role for slot, part in zip(slots, own, strict=True)}
+        slots = {f"{role}[{i}]" if i else role: part for i, part in enumerate(own)}
+        series |= slots
+        names[role] = {slot: part.name or role for slot, part in slots.items()}
     frame = with_positions(side_by_side(series))
     with open_workspace() as workspace:
         parts = whole_groups(frame, list(names["group"]), workspace)
-        yield parts.map(partial(_read_part, list(columns), names, numeric)).keep()
+        yield parts.map(partial(_read_part, names, numeric)).keep()
 
 
 def _read_part(
-    roles: list[str], names: dict[str, dict[str, Hashable]], numeric: bool, rows: pd.DataFrame
+    names: dict[str, dict[Hashable, Hashable]], numeric: bool, rows: pd.DataFrame
 ) -> Threads:
-    if "time" not in names:
-        rows = rows.sort_values(POSITION)
-    columns: dict[str, Any] = dict.fromkeys(roles)
-    for role, own in names.items():
-        table = rows[list(own)].rename(columns=own)
-        columns[role] = table if len(own) > 1 else table.iloc[:, 0]
+    rows = rows if "time" in names else rows.sort_values(POSITION)
+    tables = {role: rows[list(own)].rename(columns=own) for role, own in names.items()}
+    columns = {role: table.squeeze("columns") for role, table in tables.items()}
     keys = {
-        role: group_keys(rows[list(names[role])]).to_numpy(np.int64)
+        role: group_keys(tables[role]).to_numpy(np.int64)
         for role in names.keys() & {"baseline", "person"}
     }
     if "person" in keys:  # a blank is like no other row
         is_blank = read_labels(columns["person"], allow_blank=True).codes < 0
         strangers = ~pd.util.hash_array(rows[POSITION].to_numpy()).view(np.int64)
         keys["person"] = np.where(is_blank, strangers, keys["person"])
-    return read_threads(columns, numeric, keys)
+    return read_threads(LogArguments._make(map(columns.get, LogArguments._fields)), numeric, keys)

@@ -3,12 +3,13 @@
 import warnings
 from collections.abc import Hashable
 from numbers import Integral
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
-from skherd._base.typing import Array
+from skherd._base.typing import Array, TableLike
 from skherd._tables.labels import (
     Labels,
     check_level_count,
@@ -40,7 +41,7 @@ def check_class_count(name: Hashable, classes: Array, n_rows: int) -> None:
     check_level_count(name, classes, min(MAX_CLASSES, MAX_COUNTS // n_rows), cure)
 
 
-def read_classes(classes: Any) -> Array:
+def read_classes(classes: ArrayLike) -> Array:
     """Read the ``classes`` parameter, keeping its order."""
     values = plain_array(classes)
     if values.ndim != 1 or len(pd.unique(values)) != len(values):
@@ -54,6 +55,17 @@ def read_persons(column: pd.Series) -> Labels:
     return Labels(np.where(codes < 0, len(levels) + np.cumsum(codes < 0) - 1, codes), levels)
 
 
+class LogArguments(NamedTuple):
+    """A log as the caller gave it. A number as ``baseline`` says that all events share one."""
+
+    choices: TableLike
+    group: TableLike | None
+    time: TableLike | None
+    baseline: TableLike | None
+    person: TableLike | None
+    by: TableLike | None = None
+
+
 class ReadLog(NamedTuple):
     """An encoded log, and each event's baseline. ``name`` is that of the column of choices."""
 
@@ -63,27 +75,19 @@ class ReadLog(NamedTuple):
     name: Hashable
 
 
-def read_arguments(
-    choices: Any, group: Any, time: Any, baseline: Any, person: Any = None, *, numeric: bool = False
-) -> tuple[Log, Array, Array]:
-    """Read a whole log given as columns. Return it, the classes and each event's baseline."""
-    log, classes, baselines, name = read_log(choices, group, time, baseline, person, numeric)
-    check_choices(name, classes, len(log.choice), numeric)
-    return log, classes, baselines
-
-
-def read_log(
-    choices: Any, group: Any, time: Any, baseline: Any, person: Any, numeric: bool
-) -> ReadLog:
+def read_log(given: LogArguments, *, numeric: bool = False, is_part: bool = False) -> ReadLog:
     """Read a log, or a part of one. With ``numeric``, the classes are the distinct numbers."""
-    roles = {"group": group, "time": time, "baseline": baseline, "person": person}
-    for name, values in ({"choices": choices} | roles).items():
-        refuse_lazy(values, name)
-    check_same_order({"choices": choices} | roles)
+    check_same_order(given._asdict())
+    choices, group, time, baseline, person, _ = given
     column = as_column(choices, "choices")
     if not (n_rows := len(column)):
         check_choices(column.name, np.zeros(0), 0, numeric)
-    codes, classes = _read_values(column) if numeric else read_labels(column, allow_blank=True)
+    if numeric:
+        codes, classes = pd.factorize(read_numbers(column, blank=np.nan).astype(float), sort=True)
+    else:
+        codes, classes = read_labels(column, allow_blank=True)
+    if not is_part:
+        check_choices(column.name, classes, n_rows, numeric)
     groups = _read_key(0 if group is None else group, "group", n_rows)
     times = None if time is None else read_times(as_column(time, "time", n_rows))[0]
     persons = None if person is None else read_persons(as_column(person, "person", n_rows)).codes
@@ -117,17 +121,13 @@ def warn_of_lone_events(stacklevel: int) -> None:
     )
 
 
-def _read_values(column: pd.Series) -> Labels:
-    codes, values = pd.factorize(read_numbers(column, blank=np.nan).astype(float), sort=True)
-    return Labels(codes, values)
-
-
-def _read_key(values: Any, name: str, n_rows: int) -> Array:
+def _read_key(values: TableLike, name: str, n_rows: int) -> Array:
     """Encode a column, the combinations of a table's columns, or a number that all rows share."""
     if isinstance(values, Integral):
         return np.zeros(n_rows, dtype=np.intp)
     if len(getattr(values, "shape", ())) < 2:
         return read_labels(as_column(values, name, n_rows)).codes
+    refuse_lazy(values, name)
     table = Table(values)
     check_length(name, table.n_rows, n_rows)
     return read_combinations(table, range(len(table.names)))[0]

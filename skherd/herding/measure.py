@@ -13,7 +13,7 @@ from skherd._base.threads import single_threaded_blas
 from skherd._base.typing import Array
 from skherd._tables.fitting import check_number, check_option
 from skherd.herding.inversion import Evidence, MomentSums
-from skherd.herding.logs import warn_of_lone_events
+from skherd.herding.logs import LogArguments, warn_of_lone_events
 from skherd.herding.moments import (
     AcrossThreads,
     Events,
@@ -100,8 +100,7 @@ def measure_herding(
     """
     check_number("window", window, minimum=1, integer=True, other=[None])
     check_option("numeric", numeric, [False, True])
-    columns = {"choices": choices, "group": group, "time": time, "baseline": baseline}
-    with open_threads(columns | {"person": person, "by": by}, numeric) as threads:
+    with open_threads(LogArguments(choices, group, time, baseline, person, by), numeric) as threads:
         coding = Coding.of(threads, numeric)
         events = threads.map(partial(_find_events, coding=coding, window=window))
         n_levels, has_time = len(coding.conditions), time is not None

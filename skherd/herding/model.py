@@ -18,6 +18,7 @@ Means are over the level's events, and the pivot is a first estimate of its log 
 likelihood integrates each ``q`` out (see `tastes`), and is a sum over blocks of whole levels.
 """
 
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -32,7 +33,8 @@ from skherd._base.groups import (
     stable_order,
     summing_matrix,
 )
-from skherd._base.typing import Array
+from skherd._base.parts import add
+from skherd._base.typing import Array, Rows
 from skherd.herding.covariates import RateDesign, chosen_cells
 from skherd.herding.tastes import ChosenCells, ExactIntegral, Integral, LaplaceIntegral, sort_levels
 
@@ -54,14 +56,14 @@ def probability(model: str, base: Array, strength: float, counts: Array, totals:
     return (base + strength * own) / (1 + strength * everyone)
 
 
-def blocks_of_events(n_events: int, n_classes: int) -> list[slice]:
-    """Split events so that a value for each class of each stays small."""
-    return blocks(n_events, min(65_536, _BLOCK_VALUES // n_classes))
+def odds_against(logits: Array, top: Array) -> Array:
+    """Return odds against the greatest logit, none of which is zero."""
+    return np.exp(np.maximum(logits - top, -300), order="C")
 
 
 def softmax(logits: Array) -> Array:
     """Turn ``(n_classes, n)`` logits into rates. Unlike SciPy's, none of them is zero."""
-    odds = np.exp(np.maximum(logits - logits.max(axis=0), -300), order="C")
+    odds = odds_against(logits, logits.max(axis=0))
     return odds / odds.sum(axis=0)
 
 
@@ -79,14 +81,9 @@ class States(NamedTuple):
     pattern: Array
     weight: Array
 
-    def take(self, rows: Array | slice) -> "States":
+    def take(self, rows: Rows) -> "States":
         """Return some of the states."""
         return States._make(part[rows] for part in self)
-
-    def history_weight(self, strength: float) -> float:
-        """Return the mean weight that a prediction puts on earlier choices."""
-        odds = strength * self.everyone
-        return float(self.weight @ (odds / (1 + odds)) / self.weight.sum())
 
 
 def collapse(
@@ -284,14 +281,15 @@ class HerdingLikelihood:
         # The denominator depends on the total alone, which takes few values.
         self._totals, total = np.unique(states.everyone, return_inverse=True)
         self._total_weight = np.bincount(total, states.weight)
-        self.blocks: list[tuple[Array | slice, PlainBlock | TasteBlock]] = []
+        self.blocks: list[tuple[Rows, PlainBlock | TasteBlock]] = []
         if design.taste is None:
-            for part in blocks_of_events(len(states.weight), design.n_classes):
+            for part in blocks(len(states.weight), min(65_536, _BLOCK_VALUES // design.n_classes)):
                 self.blocks.append((part, PlainBlock(states.take(part), design)))
             return
         level = design.levels[states.pattern]
         copies = np.ones(design.n_levels) if copies is None else copies
-        block, exact = sort_levels(level, states.weight / copies[level], design.n_classes)
+        weight, is_dense = states.weight / copies[level], pivot is not None
+        block, exact = sort_levels(level, weight, design.n_classes, is_dense)
         ends = np.cumsum(np.bincount(block))[:-1]
         for rows, is_exact in zip(np.split(stable_order(block), ends), exact, strict=True):
             taste_block = TasteBlock(states.take(rows), design, copies, pivot, is_exact)
@@ -299,8 +297,8 @@ class HerdingLikelihood:
 
     def slopes(self, at: Parameters) -> LogLikelihood:
         """Return the log-likelihood and its slopes."""
-        parts = zip(*(block.slopes(at) for _, block in self.blocks), strict=True)
-        value, by_coef, by_strength, by_concentration = (np.sum(part, axis=0) for part in parts)
+        parts = (block.slopes(at) for _, block in self.blocks)
+        value, by_coef, by_strength, by_concentration = reduce(add, parts)
         denominator = 1 + at.strength * self._totals
         value -= self._total_weight @ np.log(denominator)
         by_strength -= self._total_weight @ (self._totals / denominator)

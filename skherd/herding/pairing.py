@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy.optimize import linear_sum_assignment
 
-from skherd._base.groups import is_sorted, ratio
+from skherd._base.groups import blocks, is_sorted, ratio
 from skherd._base.typing import Array
 from skherd._tables.labels import Labels
 from skherd._tables.numbers import read_counts
@@ -22,8 +22,9 @@ def own_and_total(table: Table, positions: Iterable[int], choice: Array) -> tupl
     own, totals = np.zeros(len(choice)), np.zeros(len(choice))
     for k, position in enumerate(positions):
         counts = read_counts(table.column(position))
-        own += counts * (choice == k)
-        totals += counts
+        for rows in blocks(len(choice)):
+            own[rows] += counts[rows] * (choice[rows] == k)
+            totals[rows] += counts[rows]
     return own, totals
 
 
@@ -135,10 +136,8 @@ class Pairing:
 
     def _verify(self, reading: _Reading) -> None:
         """Refuse codes that fit the columns far better in another order."""
-        codes, totals = (
-            self.choices.codes,
-            own_and_total(self.table, self.positions, self.choices.codes)[1],
-        )
+        codes = self.choices.codes
+        totals = own_and_total(self.table, self.positions, codes)[1]
         shares = [np.bincount(codes, ratio(read_counts(c), totals)) for c in self._columns()]
         used, best = self._used(reading), linear_sum_assignment(np.transpose(shares), True)[1]
         # The best of many orders leads a little by chance.

@@ -9,8 +9,7 @@ from skherd._base.threads import single_threaded_blas
 from skherd._base.typing import Array, Seed
 from skherd._tables.fitting import check_number, check_option
 from skherd.herding.agreement import Agreement
-from skherd.herding.counts import Log
-from skherd.herding.logs import read_arguments, warn_of_lone_events
+from skherd.herding.logs import LogArguments, ReadLog, read_log, warn_of_lone_events
 from skherd.resampling.replicates import run_replicates
 
 # In standard deviations. Agreement finds more kinds of copying, so it gets most of the 5%.
@@ -115,30 +114,23 @@ def herding_test(
     0.001
     """
     check_option("numeric", numeric, [False, True])
-    log, classes, baselines = read_arguments(
-        choices, group, time, baseline, person, numeric=numeric
-    )
-    values = classes if numeric else None
-    return permute_log(
-        log, len(classes), baselines, window, n_resamples, n_jobs, random_state, values
-    )
+    read = read_log(LogArguments(choices, group, time, baseline, person), numeric=numeric)
+    return permute_log(read, numeric, window, n_resamples, n_jobs, random_state)
 
 
 @single_threaded_blas()
 def permute_log(
-    log: Log,
-    n_classes: int,
-    baseline: Array,
+    read: ReadLog,
+    numeric: bool,
     window: int | None,
     n_resamples: int,
     n_jobs: int | None,
     random_state: Seed,
-    values: Array | None = None,
 ) -> HerdingTestResult:
-    """Run the test on an encoded log. ``values`` gives the number that each class stands for."""
+    """Run the test on an encoded log."""
     check_number("window", window, minimum=1, integer=True, other=[None])
     check_number("n_resamples", n_resamples, minimum=1, integer=True)
-    statistics = Agreement(log, n_classes, values, baseline, window)
+    statistics = Agreement(read, numeric, window)
     if not statistics.n_informed:
         warn_of_lone_events(stacklevel=4)
     null = run_replicates(
@@ -149,7 +141,7 @@ def permute_log(
     agreement[1:] += (widening - 1) * (agreement[1:] - agreement[1:].mean())
     majority[0] -= np.clip(majority[0] - majority[1:].mean(), -doubt, doubt)
     # Equal statistics differ by rounding, as they are summed in different orders.
-    rounding = 1e-10 * len(log.choice)
+    rounding = 1e-10 * len(read.log.choice)
     extreme = _z_scores(agreement, rounding)
     if majority.std() > rounding:
         following = _z_scores(majority, rounding) + _AGREEMENT_OF_FOLLOWERS * extreme

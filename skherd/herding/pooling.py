@@ -90,31 +90,29 @@ IN_MEMORY = Pool()
 
 
 def map_pooled(
-    function: Callable[..., Result], n_steps: int, parts: Parts[Any], *others: Parts[Any]
+    function: Callable[..., Result], n_steps: int, parts: Parts[object], *others: Parts[object]
 ) -> Parts[Result]:
     """Transform each part by a function that takes a pool first, and asks it in so many steps."""
     if not parts.is_lazy:
         return parts.map(partial(function, IN_MEMORY), *others)
-    known: dict[Hashable, Any] = {}
+    known = _Sums()
     for step in range(1, n_steps + 1):
-        known = known | parts.sum(partial(_gather, function, known, step), *others).sums
+        known = known + parts.sum(partial(_gather, function, known, step), *others)
     return parts.map(lambda *items: function(_PassPool(known, n_steps + 1), *items), *others)
 
 
 def sum_present(parts: Parts[Sum | None]) -> Sum | None:
     """Add up the parts that are not ``None``."""
-    return parts.sum(lambda item: _Contribution({} if item is None else {0: item})).sums.get(0)
+    return parts.sum(lambda item: _Sums({} if item is None else {0: item})).get(0)
 
 
-@dataclass(frozen=True)
-class _Contribution:
-    """What some parts give to one pass. A part need not give to every sum."""
+class _Sums(dict[Hashable, Any]):
+    """What some parts give to a pass. A part need not give to every sum."""
 
-    sums: dict[Hashable, Any]
-
-    def __add__(self, other: "_Contribution") -> "_Contribution":
-        both = {key: add(self.sums[key], other.sums[key]) for key in self.sums.keys() & other.sums}
-        return _Contribution(self.sums | other.sums | both)
+    def __add__(self, other: "_Sums") -> "_Sums":
+        return _Sums(
+            self | other | {key: add(self[key], other[key]) for key in self.keys() & other}
+        )
 
 
 class _NotYet(Exception):
@@ -124,10 +122,9 @@ class _NotYet(Exception):
 class _PassPool(Pool):
     """One part's pool in one pass. A sum that is not yet known is stood in for by the part's."""
 
-    def __init__(self, known: dict[Hashable, Any], current: int) -> None:
-        self.known, self.current = known, current
+    def __init__(self, known: _Sums, current: int) -> None:
+        self.known, self.current, self.given = known, current, _Sums()
         self.place: tuple[int, Hashable] = 0, None
-        self.given: dict[Hashable, Any] = {}
         self.asked: Counter[Hashable] = Counter()
 
     @contextmanager
@@ -178,10 +175,8 @@ class _PassPool(Pool):
         return np.repeat(smaller.take(places - places[0]), counts)
 
 
-def _gather(
-    function: Callable[..., object], known: dict[Hashable, Any], step: int, *items: object
-) -> _Contribution:
+def _gather(function: Callable[..., object], known: _Sums, step: int, *items: object) -> _Sums:
     pool = _PassPool(known, step)
     with suppress(_NotYet):
         function(pool, *items)
-    return _Contribution(pool.given)
+    return pool.given

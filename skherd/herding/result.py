@@ -1,19 +1,20 @@
 """What a fit of the herding classifier leaves, and how earlier formats become it."""
 
+from collections.abc import Iterator
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
-from skherd._base.groups import blocks
 from skherd._base.saving import to_plain
 from skherd._base.typing import Array
 from skherd._tables.labels import match_labels
 from skherd._tables.numbers import read_counts, read_numbers
 from skherd._tables.table import Table
-from skherd.herding.model import blocks_of_events, probability, softmax
+from skherd.herding.model import odds_against, probability
 
-_MAX_CHANCES = 2**23
+_MAX_CHANCES = 5 * 10**8  # as large again as their counts
 
 
 class CovariateFit(NamedTuple):
@@ -26,6 +27,15 @@ class CovariateFit(NamedTuple):
     levels: Array | None
     cells: Array
     effects: Array
+
+    def read(self, table: Table) -> Array:
+        """Return a table's numbers, or its levels' codes. A new level is -1."""
+        column = table.column(self.position)
+        return (
+            read_numbers(column)
+            if self.levels is None
+            else match_labels(column, self.levels, allow_new=True)
+        )
 
     def matrix(self, n_classes: int) -> sparse.csr_array:
         """Return a row of effects for each level, and a last row of zeros for a new one."""
@@ -50,34 +60,56 @@ class HerdingFit(NamedTuple):
         """Return a table's ``(n_classes, n_rows)`` counts."""
         return np.array([read_counts(table.column(i)) for i in self.counts], dtype=float)
 
+    def base_rates(self, table: Table) -> Iterator[Array]:
+        """Yield each class's base rates in turn, so that memory follows the rows."""
+        n_classes, columns = len(self.counts), [part.read(table) for part in self.covariates]
+        effects = [part.matrix(n_classes).tocsc() for part in self.covariates]
+
+        def logits() -> Iterator[Array]:
+            for k in range(n_classes):
+                logit = self.intercept[k : k + 1]
+                for part, values, matrix in zip(self.covariates, columns, effects, strict=True):
+                    if part.levels is None:
+                        logit = logit + part.effects[k] * values
+                    else:
+                        logit = logit + matrix[:, [k]].toarray().take(values)
+                yield logit
+
+        top = reduce(np.maximum, logits())
+        total = sum(odds_against(logit, top) for logit in logits())
+        return (odds_against(logit, top) / total for logit in logits())
+
+    def each_chance(self, table: Table) -> Iterator[Array]:
+        """Yield each class's chances in turn, and last those of a class that the fit never saw."""
+        totals = np.zeros(table.n_rows)
+        for position in self.counts:
+            totals += read_counts(table.column(position))
+        # The chance is linear in the base rate and in the count.
+        per_rate = probability(self.model, np.ones(1), self.strength, np.zeros(1), totals)
+        per_count = probability(self.model, np.zeros(1), self.strength, np.ones(1), totals)
+        for position, rates in zip(self.counts, self.base_rates(table), strict=True):
+            yield rates * per_rate + read_counts(table.column(position)) * per_count
+        yield self.unseen_rate * per_rate
+
     def chances(self, table: Table) -> Array:
         """Return a table's ``(n_rows, n_classes)`` chances."""
-        # The chances take the counts' place, so that many classes need no further memory.
-        chances, rates = self.read_counts(table), self.base_rates(table)
-        for rows in blocks_of_events(table.n_rows, len(self.counts)):
-            counts = chances[:, rows]
-            counts[:] = probability(
-                self.model, rates[:, rows], self.strength, counts, counts.sum(0)
+        if (size := table.n_rows * len(self.counts)) > _MAX_CHANCES:
+            raise ValueError(
+                f"The rows times the classes make {size:,} chances, and the limit is "
+                f"{_MAX_CHANCES:,}. Predict fewer rows at a time, or use predict or score."
             )
+        chances = np.empty((len(self.counts), table.n_rows))
+        for row, values in zip(chances, self.each_chance(table), strict=False):
+            row[:] = values
         return chances.T
 
     def likeliest(self, table: Table) -> Array:
-        """Return each row's most likely class, without holding all chances at once."""
-        parts = blocks(table.n_rows, _MAX_CHANCES // len(self.counts))
-        views = [table.take(np.arange(table.n_rows)[r]) for r in parts] if parts[1:] else [table]
-        return np.concatenate([self.chances(view).argmax(axis=1) for view in views])
-
-    def base_rates(self, table: Table) -> Array:
-        """Return a table's ``(n_classes, n_rows)`` base rates."""
-        logits, n_classes = self.intercept[:, None], len(self.counts)
-        for part in self.covariates:
-            column, effects = table.column(part.position), part.matrix(n_classes)
-            if part.levels is None:
-                logits = logits + np.outer(part.effects, read_numbers(column))
-            else:
-                codes = match_labels(column, part.levels, allow_new=True)
-                logits = logits + effects[codes].toarray().T
-        return np.broadcast_to(softmax(logits), (n_classes, table.n_rows))
+        """Return each row's most likely class."""
+        best, top = np.zeros(table.n_rows, np.intp), np.zeros(table.n_rows)
+        for k, chances in zip(range(len(self.counts)), self.each_chance(table), strict=False):
+            np.maximum(best, k * (chances > top), out=best)
+            np.maximum(top, chances, out=top)
+        return best
 
 
 class HerdingIntervals(NamedTuple):

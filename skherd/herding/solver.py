@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.optimize import Bounds, minimize, minimize_scalar
 
-from skherd._base.groups import distinct_rows, ratio, summing_matrix
+from skherd._base.groups import distinct_rows, ratio, run_starts, start_of_run, summing_matrix
 from skherd._base.typing import Array
 from skherd.herding.covariates import RateDesign, RateTerm, chi_squared, chosen_cells
 from skherd.herding.model import HerdingLikelihood, Parameters, States, softmax
@@ -127,6 +127,15 @@ class Search:
         concentration = self.n_events / self.n_levels / np.expm1(at.variety)
         return Parameters(at.coef, float(strength), float(concentration))
 
+    def history_weight(self, at: Guess) -> float:
+        """Return the mean weight that a prediction puts on earlier choices."""
+        odds = self.parameters(at).strength * self.states.everyone
+        return float(self.states.weight @ (odds / (1 + odds)) / self.n_events)
+
+    def base_rates(self, at: Guess) -> Array:
+        """Return each class's base rate, averaged over the events."""
+        return self.likelihood.rates(self.parameters(at)).total / self.n_events
+
     def objective(self, at: Guess) -> tuple[float, Array, float, float]:
         """Return the penalised log-likelihood, and its slopes in coef, herding and variety."""
         parameters = self.parameters(at)
@@ -204,7 +213,16 @@ class Search:
         left = np.abs((found.x - found.jac).clip(low, high) - found.x).max()
         return unpack(found.x)._replace(value=-found.fun, converged=bool(left < _CONVERGED))
 
-    def learn_from(self, pilot: Guess) -> None:
+    def climb(self, herding: float | None) -> Guess:
+        """Maximise from the start. Tastes beside other covariates need a first fit."""
+        if self.design.taste is None or len(self.design.covariates) == 1:
+            return self.maximise(herding, self.start)
+        pilot = self.maximise(herding, self.start, _CONVERGED / 10)
+        self._learn_from(pilot)
+        best = self.maximise(herding, pilot)
+        return best._replace(converged=best.converged and pilot.converged)
+
+    def _learn_from(self, pilot: Guess) -> None:
         """Take the tastes' pivots, and the variances of further categories, from a first fit."""
         at, design = self.parameters(pilot), self.design
         rates, pivot = self.likelihood.rates(at), np.zeros((design.n_levels, design.n_classes))
@@ -222,23 +240,66 @@ def harmonic_information(information: Array, alpha: Array) -> Array:
     return 1 / (1 / information + 1 / (1 + alpha))
 
 
+class Solution(NamedTuple):
+    """A search and its best parameters. ``pooled`` is the fit that gave the herding, if another."""
+
+    search: Search
+    best: Guess
+    pooled: "Solution | None" = None
+
+
 def solve(
     states: States, design: RateDesign, model: str, epsilon: str | Array, copies: Array | None
-) -> tuple[Search, Guess]:
+) -> Solution:
     """Fit a model, with epsilon "per_class", "shared" or held at the given values."""
-    rates, strength = None, 0.0 if model == "random" else None
+    states, rates, herding = (
+        states.take(states.weight > 0),
+        None,
+        0.0 if model == "random" else None,
+    )
     if model != "random" and not isinstance(epsilon, str):
-        rates, strength = epsilon / epsilon.sum(), 1 / epsilon.sum()
+        rates, mean_pull = (
+            epsilon / epsilon.sum(),
+            np.average(states.everyone, weights=states.weight),
+        )
+        herding = np.log1p((mean_pull or 1) / epsilon.sum())
     elif model != "random" and epsilon == "shared":
         rates = np.full(design.n_classes, 1 / design.n_classes)
-    search = Search(states.take(states.weight > 0), design, rates, copies)
-    herding = None if strength is None else np.log1p(strength * (search.mean_pull or 1))
-    if design.taste is None or len(design.covariates) == 1:
-        return search, search.maximise(herding, search.start)
-    pilot = search.maximise(herding, search.start, _CONVERGED / 10)
-    search.learn_from(pilot)
-    best = search.maximise(herding, pilot)
-    return search, best._replace(converged=best.converged and pilot.converged)
+    search = Search(states, design, rates, copies)
+    if herding is not None or (own := _with_own_options(search)) is None:
+        return Solution(search, search.climb(herding))
+    pooled = own.climb(None)
+    best = search.climb(pooled.herding)
+    return Solution(
+        search, best._replace(converged=best.converged and pooled.converged), Solution(own, pooled)
+    )
+
+
+def _with_own_options(search: Search) -> Search | None:
+    """Let the classes that only one level chose share places, if that leaves fewer classes.
+
+    Tastes over all classes expect new ones to keep coming, and take their absence for copying. Here
+    each level has as many options of its own as the most that any chose, all alike beforehand.
+    """
+    states, design = search.states, search.design
+    if search.n_levels < 2:
+        return None
+    cell, levels, classes = chosen_cells(
+        design.levels[states.pattern], states.choice, design.n_classes
+    )
+    is_shared = np.bincount(classes, minlength=design.n_classes) > 1
+    is_own, n_shared = ~is_shared[classes], np.count_nonzero(is_shared)
+    place = np.arange(is_own.sum()) - start_of_run(run_starts(levels[is_own]))
+    if len(place) <= (n_places := place.max(initial=-1) + 1):
+        return None
+    recoded = np.cumsum(is_shared)[classes] - 1
+    recoded[is_own] = n_shared + place
+    rates = softmax(search.start.coef[0])
+    rates = np.append(rates[is_shared], np.full(n_places, rates[classes[is_own]].sum() / n_places))
+    design = design._replace(n_classes=len(rates))
+    own = Search(states._replace(choice=recoded[cell]), design, rates, search.copies)
+    own.free[0], own.free[:, n_shared:] = search.free[0, 0], False
+    return own
 
 
 def read_off(search: Search, at: Guess, positions: list[int]) -> tuple[Array, list[CovariateFit]]:

@@ -13,10 +13,11 @@ Classes that the level never chose drop out, so the cost follows the events.
 from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 from scipy.fft import irfft, next_fast_len, rfft
 from scipy.special import digamma, gammaln
 
-from skherd._base.groups import distinct_rows, ratio, stable_order, unsort
+from skherd._base.groups import distinct_rows, ratio, stable_order, summing_matrix, unsort
 from skherd._base.typing import Array
 from skherd._core.newton import Optimum, maximise
 from skherd._tables.fitting import FitFailed
@@ -25,13 +26,17 @@ _EXACT_EVENTS = 128  # the exact sum costs the square of a level's events
 _BLOCK_ENTRIES = 2**16
 
 
-def sort_levels(level: Array, weight: Array, n_classes: int) -> tuple[Array, Array]:
-    """Deal levels of like size into blocks. Return each state's block, and which are exact."""
+def sort_levels(level: Array, weight: Array, n_classes: int, is_dense: bool) -> tuple[Array, Array]:
+    """Deal levels of like size into blocks. Return each state's block, and which are exact.
+
+    ``is_dense`` says that each state will need a value for every class.
+    """
     size, n_states = np.bincount(level, weight), np.bincount(level)
     is_whole = np.bincount(level, np.abs(weight - np.rint(weight))) < 1e-9
     exact = is_whole & (size < _EXACT_EVENTS + 0.5)
     kind = np.where(exact, 1 + np.ceil(2 * np.log2(np.maximum(size, 8))), 0).astype(np.intp)
     entries = np.where(exact, size * np.minimum(n_states, n_classes), n_states)
+    entries = np.maximum(entries, is_dense * n_states * n_classes / 64)
     order = stable_order(kind)
     batch = unsort(np.cumsum(entries[order]) // _BLOCK_ENTRIES, order)
     block, rows = distinct_rows(kind[level], [batch[level]])
@@ -46,16 +51,17 @@ class ChosenCells(NamedTuple):
     level: Array
     size: Array
     level_size: Array
+    summing: sparse.csr_array
 
     @classmethod
     def of(cls, of_state: Array, level: Array, weight: Array) -> "ChosenCells":
         """Add up the sizes. Cells must be sorted by level."""
-        size = np.bincount(of_state, weight)
-        return cls(of_state, weight, level, size, np.bincount(level, size))
+        size, summing = np.bincount(of_state, weight), summing_matrix(of_state, len(level), weight)
+        return cls(of_state, weight, level, size, np.bincount(level, size), summing.tocsr())
 
     def total(self, values: Array) -> Array:
         """Add up a value over each cell's events."""
-        return np.bincount(self.of_state, self.weight * values)
+        return self.summing @ values
 
     def level_total(self, values: Array) -> Array:
         """Add up a value over each level's cells."""

@@ -1,8 +1,8 @@
 """The arguments of `measure_herding`, as parts that hold whole threads."""
 
-from collections.abc import Hashable, Iterator
-from contextlib import contextmanager
-from typing import Any, NamedTuple
+from collections.abc import Hashable
+from contextlib import AbstractContextManager, nullcontext
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,9 +10,9 @@ from skherd._base.groups import ratio
 from skherd._base.parts import Parts
 from skherd._base.typing import Array
 from skherd._tables.labels import Labels, locate, read_labels
-from skherd._tables.table import as_column, check_same_order, is_dask
+from skherd._tables.table import as_column, is_dask
 from skherd.herding.counts import Log, find_visible, sort_log
-from skherd.herding.logs import check_choices, join_levels, read_log
+from skherd.herding.logs import LogArguments, check_choices, join_levels, read_log
 
 
 class Threads(NamedTuple):
@@ -31,17 +31,13 @@ class Threads(NamedTuple):
     names: tuple[Hashable, Hashable]
 
 
-def read_threads(columns: dict[str, Any], numeric: bool, keys: dict[str, Array]) -> Threads:
+def read_threads(given: LogArguments, numeric: bool, keys: dict[str, Array]) -> Threads:
     """Read columns in memory. ``keys`` replaces the codes of the baselines or the persons."""
-    check_same_order(columns)
-    choices, group, time, baseline, person, by = columns.values()
-    log, classes, baselines, name = read_log(
-        choices, group, time, 0 if baseline is None else baseline, person, numeric
-    )
+    given = given._replace(baseline=0) if given.baseline is None else given
+    log, classes, baselines, name = read_log(given, numeric=numeric, is_part=True)
     n_rows, persons = len(log.choice), keys.get("person", log.person)
-    column = None if by is None else as_column(by, "by", n_rows)
+    column = None if given.by is None else as_column(given.by, "by", n_rows)
     conditions = Labels.single(n_rows) if column is None else read_labels(column)
-
     rows = np.flatnonzero(log.choice >= 0) if log.choice.min() < 0 else None
     order, log = sort_log(log if rows is None else log.take(rows))
     if order is not None:
@@ -61,16 +57,13 @@ def read_threads(columns: dict[str, Any], numeric: bool, keys: dict[str, Array])
     )
 
 
-@contextmanager
-def open_threads(columns: dict[str, Any], numeric: bool) -> Iterator[Parts[Threads]]:
+def open_threads(given: LogArguments, numeric: bool) -> AbstractContextManager[Parts[Threads]]:
     """Read the columns, for as long as they are needed."""
-    if is_dask(columns["choices"]):
-        from skherd.herding.lazy import open_dask_threads
+    if not is_dask(given.choices):
+        return nullcontext(Parts([read_threads(given, numeric, {})]))
+    from skherd.herding.lazy import open_dask_threads
 
-        with open_dask_threads(columns, numeric) as parts:
-            yield parts
-    else:
-        yield Parts([read_threads(columns, numeric, {})])
+    return open_dask_threads(given, numeric)
 
 
 class Coding(NamedTuple):
@@ -89,7 +82,7 @@ class Coding(NamedTuple):
     def of(cls, parts: Parts[Threads], numeric: bool) -> "Coding":
         """Pass over the data."""
 
-        def outline(part: Threads) -> tuple[Any, ...]:
+        def outline(part: Threads) -> tuple[Array, Array, Array, tuple[Hashable, Hashable]]:
             classes, firsts = part.classes, np.zeros(0)
             if numeric and len(classes):
                 firsts = classes.take(part.log.choice[find_visible(part.log, None).size == 0])

@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Callable
 from copy import copy
 from functools import partial
-from typing import Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pandas as pd
@@ -14,7 +14,7 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from skherd._base.groups import distinct_rows, is_sorted
+from skherd._base.groups import is_sorted
 from skherd._base.saving import from_plain, to_plain
 from skherd._base.typing import Array, ColumnSpec, TableLike
 from skherd._tables.fitting import check_columns, check_number, fitting, read_as_fitted
@@ -22,35 +22,13 @@ from skherd._tables.labels import Labels, locate, read_labels
 from skherd._tables.numbers import read_times, refuse
 from skherd._tables.table import Table, is_dask
 from skherd._tables.terms import term_name
-from skherd.herding.counts import Log, count_earlier
+from skherd.herding.counts import count_earlier
 from skherd.herding.frames import assemble
+from skherd.herding.history import LabelledLog, LogColumns, after_history
 from skherd.herding.logs import check_class_count, read_choices, read_classes, read_persons
 
-
-class LogColumns(NamedTuple):
-    """The positions of the columns that have a role."""
-
-    choice: int
-    time: int | None
-    group: list[int]
-    person: int | None
-    keep: list[int]
-
-
-class LabelledLog(NamedTuple):
-    """Events with the labels of their groups and persons, and the kind of ``clock`` they are on."""
-
-    choice: Array
-    time: Array | None
-    clock: str
-    groups: list[Labels]
-    persons: Labels | None
-
-    def encoded(self) -> Log:
-        """Return the events with one code for each combination of group columns."""
-        first, *others = [part.codes for part in self.groups or [Labels.single(len(self.choice))]]
-        group = distinct_rows(first, others)[0] if others else first
-        return Log(self.choice, group, self.time, self.persons and self.persons.codes)
+if TYPE_CHECKING:
+    import dask.dataframe as dd
 
 
 class EarlierChoices(TransformerMixin, BaseEstimator):
@@ -270,7 +248,7 @@ class EarlierChoices(TransformerMixin, BaseEstimator):
             self._history_ = None if log.time is None else log._replace(time=log.time.copy())
             return table, log
 
-    def _fit_lazily(self, X: Any) -> None:
+    def _fit_lazily(self, X: "dd.DataFrame") -> None:
         from skherd._dask.source import header_of
         from skherd.herding.lazy import find_classes, require_group
 
@@ -286,7 +264,7 @@ class EarlierChoices(TransformerMixin, BaseEstimator):
             if self.columns_.time is not None:
                 self._lazy_history_ = X
 
-    def _transform_lazily(self, X: Any) -> TableLike:
+    def _transform_lazily(self, X: "dd.DataFrame") -> TableLike:
         from skherd.herding.lazy import count_by_thread, require_group
 
         check_is_fitted(self)
@@ -307,9 +285,9 @@ class EarlierChoices(TransformerMixin, BaseEstimator):
             log = twin._with_history(Table(rows, names), past, read)
             return count_earlier(log.encoded(), len(twin.classes_), twin.window)[:, -len(rows) :].T
 
-        choice, time, group, person, keep = self.columns_
-        roles = [choice, time, person]
-        return count_by_thread(count, X, history, group, roles, keep, self.get_feature_names_out())
+        return count_by_thread(
+            count, X, history, self.columns_, self.get_feature_names_out().tolist()
+        )
 
     def _find_columns(self, table: Table, X: TableLike) -> None:
         check_number("window", self.window, minimum=1, integer=True, other=[None])
@@ -334,7 +312,7 @@ class EarlierChoices(TransformerMixin, BaseEstimator):
             return self._read(rows, column, encode(column))
 
         log, history = read(table), self._history_ if earlier is None else read(earlier)
-        return log if history is None else _after_history(log, history, self.columns_, table.names)
+        return log if history is None else after_history(log, history, self.columns_, table.names)
 
     def _output_library(self) -> str:
         return getattr(self, "_library", get_config()["transform_output"])
@@ -380,42 +358,6 @@ class EarlierChoices(TransformerMixin, BaseEstimator):
         counts = count_earlier(log.encoded(), len(self.classes_), self.window)[:, -table.n_rows :]
         names = self.get_feature_names_out().tolist()
         return assemble(table, counts, self.columns_.keep, names, self._output_library())
-
-
-def _after_history(
-    new: LabelledLog, old: LabelledLog, columns: LogColumns, names: list[str]
-) -> LabelledLog:
-    """Put before a log the remembered events of its groups, at times that it does not hold."""
-    assert columns.time is not None and old.time is not None and new.time is not None
-    if new.clock != old.clock:
-        raise ValueError(
-            f"Column {names[columns.time]!r} holds {new.clock}, but in fit it held {old.clock}. "
-            "Store both alike."
-        )
-    keys = zip(columns.group, old.groups, new.groups, strict=True)
-    groups = [_joined(names[position], ours, theirs) for position, ours, theirs in keys]
-    persons = None
-    if columns.person is not None and old.persons and new.persons:
-        persons = _joined(names[columns.person], old.persons, new.persons)
-    choice, time = np.append(old.choice, new.choice), np.append(old.time, new.time)
-
-    rows = np.arange(len(choice))
-    for part in groups:
-        rows = rows[part.codes[rows] < len(part.levels)]
-    moments = distinct_rows(pd.factorize(time[rows])[0], [part.codes[rows] for part in groups])[0]
-    is_new = rows >= len(old.choice)
-    rows = rows[is_new | ~np.isin(moments, moments[is_new])]
-    groups = [part._replace(codes=part.codes[rows]) for part in groups]
-    persons = persons and persons._replace(codes=persons.codes[rows])
-    return LabelledLog(choice[rows], time[rows], new.clock, groups, persons)
-
-
-def _joined(name: str, old: Labels, new: Labels) -> Labels:
-    """Put old labels before new ones. Those that the new lack share a code beyond all of theirs."""
-    recoded = np.full(max(old.codes.max() + 1, len(old.levels)) + 1, new.codes.max() + 1)
-    if len(old.levels):
-        recoded[locate(name, new.levels, old.levels)] = np.arange(len(new.levels))
-    return Labels(np.append(recoded[old.codes], new.codes), new.levels)
 
 
 def _from_format_1(saved: dict[str, Any]) -> dict[str, Any]:

@@ -130,6 +130,17 @@ def test_a_category_without_effect_keeps_an_honest_error():
     assert row["std_err"] == pytest.approx(between_threads, rel=0.2)
 
 
-def test_options_of_each_threads_own_do_not_pass_for_copying():
-    log = simulate(0, 0, n_threads=50, n_classes=3, own_options=True)
-    assert classify(log, "thread").summary().loc["history_weight", "ci_low"] == 0
+@pytest.mark.parametrize("copying", [0, 0.3])
+def test_options_of_each_threads_own_do_not_pass_for_copying(copying):
+    world = {"n_threads": 300, "n_classes": 3, "tastes": "none"}
+    own = classify(simulate(0, copying, own_options=True, **world), "thread")
+    alike = classify(simulate(0, copying, **world), "thread", epsilon="shared")
+    assert own.history_weight_ == pytest.approx(copying, abs=0.06)
+    assert_allclose(own.summary().iloc[0], alike.summary().iloc[0], atol=1e-4)
+
+
+@pytest.mark.parametrize("covariates", ["thread", ["thread", "time"]])
+def test_options_of_their_own_may_stand_beside_a_shared_one(covariates):
+    log = simulate(0, 0, n_threads=200, n_classes=4, own_options=True, tastes="Dirichlet")
+    log["choice"] = log["choice"].mask(log["choice"] % 100 == 4, 0)
+    assert classify(log, covariates).history_weight_ < 0.08
