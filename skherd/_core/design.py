@@ -206,13 +206,12 @@ def build_design(
     for i in wide:
         places[i] = slice(end, end := end + widths[i])
 
-    codes = {i: controls[i].values.astype(np.uint8) for i in narrow}
-    indicators = (codes[i] == level for i in narrow for level in range(1, widths[i]))
+    in_bytes = (controls[i]._replace(values=controls[i].values.astype(np.uint8)) for i in narrow)
     dense = [
         content,
         Columns.of((controls[i].values for i in slopes), n_rows, like and like.dense[1]),
+        Columns.of((column for term in in_bytes for column in term.columns()), n_rows),
     ]
-    dense.append(Columns.of(indicators, n_rows))
     parts = [] if sparse_content is None else [sparse_content]
     parts += [summing_matrix(controls[i].values, widths[i]).T for i in wide]
     return Design(

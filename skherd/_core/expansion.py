@@ -114,19 +114,6 @@ class ClusterSums(NamedTuple):
         map_threads(add_up, list(whole_clusters(clusters, p)), rows.n_jobs)
         return cls(coef, gradients, informations, levels, owner), mean
 
-    def linearise(
-        self, design: Design, penalty: Penalty, draws: Array | None = None
-    ) -> tuple[Array, System]:
-        """Return the gradient and information, with each cluster counted ``draws`` times."""
-        draws = np.ones(len(self.gradients)) if draws is None else draws
-        levels = self.levels * draws[self.owner, None]
-        cross, weight, score = levels[:, :-2], levels[:, -2], levels[:, -1]
-        means = ratio(cross, weight[:, None])
-        gradient = np.append(draws @ self.gradients + score @ means, score)
-        dense = np.tensordot(draws, self.informations, 1) + cross.T @ means
-        system = System(design, penalty, dense, cross, weight, None)
-        return gradient - penalty.pull(self.coef, design.n_intercepts), system
-
 
 class Expansion(NamedTuple):
     """The gradient and information at ``coef``, and their parts by cluster where those pay."""
@@ -153,7 +140,15 @@ class Expansion(NamedTuple):
         cls, objective: Objective, sums: ClusterSums, draws: Array | None = None
     ) -> "Expansion":
         """Add up sums that are at hand, with each cluster counted ``draws`` times."""
-        return cls(sums.coef, *sums.linearise(objective.design, objective.penalty, draws), sums)
+        draws = np.ones(len(sums.gradients)) if draws is None else draws
+        design, penalty = objective.design, objective.penalty
+        levels = sums.levels * draws[sums.owner, None]
+        cross, weight, score = levels[:, :-2], levels[:, -2], levels[:, -1]
+        means = ratio(cross, weight[:, None])
+        gradient = np.append(draws @ sums.gradients + score @ means, score)
+        gradient -= penalty.pull(sums.coef, design.n_intercepts)
+        dense = np.tensordot(draws, sums.informations, 1) + cross.T @ means
+        return cls(sums.coef, gradient, System(design, penalty, dense, cross, weight, None), sums)
 
     def penalised(self, penalty: Penalty) -> "Expansion":
         """Change the penalty."""

@@ -16,7 +16,7 @@ from skherd._base.groups import distinct_rows, one_row_each, ratio
 from skherd._base.parts import Parts
 from skherd._base.typing import Array
 from skherd._core.objective import Objective, Part
-from skherd._core.system import Penalty, System, arbitrary_direction
+from skherd._core.system import System, arbitrary_direction
 
 _PROBES_FOR_A_SUM, _PROBES_FOR_EACH = 2, 30
 _DECADES = 8
@@ -100,28 +100,25 @@ class Posterior(NamedTuple):
 
 
 def choose_ridge(
-    first: Penalty, cells: Cells, fit: Callable[[Penalty], tuple[Objective, Array, System]]
-) -> Penalty:
+    first: Array, cells: Cells, fit: Callable[[Array], tuple[Objective, Array, System]]
+) -> Array:
     """Scale the ridge so that the prior's variance is the effects' own.
 
     That is MacKay's (1992) equation, ``phi / alpha = sum(coef**2) / edf``. One is taken off
     ``edf``, by the weak prior of Chung and others (2013), so that the variance is never zero.
     """
 
-    def scaled(decades: float) -> Penalty:
-        return first._replace(ridge=first.ridge * 10**decades)
-
     @cache
     def too_weak(decades: float) -> float:
-        trial, coef, system = fit(scaled(decades))
+        trial, coef, system = fit(first * 10**decades)
         _, _, edf, phi = Posterior.of(trial, system, coef, cells, _PROBES_FOR_A_SUM)
         return float(np.log(phi * max(edf, 1e-9) / (trial.penalty.ridge @ coef**2 + phi)))
 
     step = np.sign(too_weak(0.0))
     for decades in step * np.arange(1, _DECADES):
         if too_weak(decades) * step <= 0:
-            return scaled(brentq(too_weak, decades - step, decades, xtol=0.05))
-    return scaled(step * _DECADES)
+            return first * 10 ** brentq(too_weak, decades - step, decades, xtol=0.05)
+    return first * 10 ** (step * _DECADES)
 
 
 def count_terms(system: System) -> float:

@@ -1,6 +1,6 @@
 """Columns that enter a model as numbers or as categories, and the checks on them."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -15,11 +15,33 @@ _ID_CURE = "If it is an id or free text, leave it out; otherwise merge its rare 
 
 
 class Term(NamedTuple):
-    """A column of numbers (no levels) or of category codes."""
+    """A column of numbers (no levels) or of category codes. The first level is the reference."""
 
     name: str
     values: Array
     levels: Array | None
+
+    def names(self, first: int = 1) -> list[str]:
+        """Name the number, or each level from the ``first`` on."""
+        return [self.name] if self.levels is None else level_names(self.name, self.levels[first:])
+
+    def columns(self, first: int = 1) -> Iterator[Array]:
+        """Yield the numbers, or the indicator of each of those levels."""
+        if self.levels is None:
+            yield self.values
+        else:
+            yield from (self.values == level for level in range(first, len(self.levels)))
+
+    def with_reference(self, level: int) -> "Term":
+        """Move one level to the front."""
+        if self.levels is None or level == 0:
+            return self
+        order = np.r_[level, :level, level + 1 : len(self.levels)]
+        return Term(self.name, np.argsort(order).take(self.values), self.levels[order])
+
+    def take(self, rows: Array) -> "Term":
+        """Keep the given rows."""
+        return self._replace(values=self.values.take(rows))
 
 
 def term_name(name: Hashable) -> str:
@@ -72,8 +94,8 @@ def match_term(
     if levels is None:
         values = read_numbers(column)
     elif is_age:
-        codes, ages = read_ages(column)
-        values = np.maximum(np.searchsorted(levels, ages, side="right") - 1, 0).take(codes)
+        (codes, ages), order = read_ages(column), np.argsort(levels)
+        values = order[np.searchsorted(levels[order][1:], ages, side="right")].take(codes)
     else:
         values = match_labels(column, levels, allow_new=allow_new)
     return Term(term_name(column.name), values, levels)

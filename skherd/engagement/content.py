@@ -117,7 +117,7 @@ class Content(NamedTuple):
     def dense_columns(self) -> Iterator[Array]:
         """Yield each dense term's values."""
         for factors in self.spec.products():
-            for one, *others in product(*(_columns(self.terms[i], first) for i, first in factors)):
+            for one, *others in product(*(self.terms[i].columns(first) for i, first in factors)):
                 yield prod(others, start=one.astype(float)) if others else one
         if isinstance(self.wide, np.ndarray):
             yield from self.wide.T
@@ -137,7 +137,7 @@ class Content(NamedTuple):
         names = [
             ":".join(parts)
             for factors in spec.products()
-            for parts in product(*(_names(self.terms[i], first) for i, first in factors))
+            for parts in product(*(self.terms[i].names(first) for i, first in factors))
         ]
         names += [term_name(table.names[i]) for i in spec.sparse]
         if spec.text is not None:
@@ -150,16 +150,6 @@ class Content(NamedTuple):
         spec = self.spec._replace(text=position, n_features=features.shape[1])
         is_wide = features.shape[1] > MAX_DENSE_TERMS - len(self.spec.is_split)
         return Content(spec, self.terms, sparse.csr_array(features) if is_wide else features)
-
-
-def _names(term: Term, first: int) -> list[str]:
-    return [term.name] if term.levels is None else level_names(term.name, term.levels[first:])
-
-
-def _columns(term: Term, first: int) -> list[Array]:
-    if term.levels is None:
-        return [term.values]
-    return [(term.values == level).view(np.uint8) for level in range(first, len(term.levels))]
 
 
 def read_content(
@@ -241,7 +231,7 @@ def _with_references(
     for i, term in enumerate(terms):
         if term.levels is not None and i not in first:
             first[i] = default(dense[i], term.levels)
-    return [_with_first(term, first.get(i, 0)) for i, term in enumerate(terms)]
+    return [term.with_reference(first.get(i, 0)) for i, term in enumerate(terms)]
 
 
 def _find_level(term: Term, level: object) -> int:
@@ -252,13 +242,6 @@ def _find_level(term: Term, level: object) -> int:
             "Give one that it has."
         )
     return int(first)
-
-
-def _with_first(term: Term, first: int) -> Term:
-    if term.levels is None or first == 0:
-        return term
-    order = np.r_[first, :first, first + 1 : len(term.levels)]
-    return Term(term.name, np.argsort(order).take(term.values), term.levels[order])
 
 
 def _read_sparse(table: Table, positions: list[int]) -> sparse.csr_array | None:

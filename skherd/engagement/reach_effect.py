@@ -65,7 +65,7 @@ class ReachRows(NamedTuple):
 
     def take(self, rows: Array, weights: Array) -> "ReachRows":
         """Keep the given rows, with new weights."""
-        terms = [term._replace(values=term.values[rows]) for term in self.first_stage]
+        terms = [term.take(rows) for term in self.first_stage]
         totals = self.observed[rows], self.expected[rows]
         return ReachRows(self.design.take(rows), terms, *totals, weights, ())
 
@@ -96,12 +96,12 @@ class ReachProblem(NamedTuple):
         # The objective is quadratic, so one pass over the rows serves every ridge.
         near, _ = Expansion.of(objective, np.zeros(design.n_coefficients))
 
-        def trial(penalty: Penalty) -> tuple[Objective, Array, System]:
-            own = near.penalised(penalty)
-            return objective.penalised(penalty.ridge), own.step(), own.system
+        def trial(ridge: Array) -> tuple[Objective, Array, System]:
+            own = near.penalised(Penalty(ridge, 0))
+            return objective.penalised(ridge), own.step(), own.system
 
         if cells is not None:
-            objective = objective.penalised(choose_ridge(objective.penalty, cells, trial).ridge)
+            objective = objective.penalised(choose_ridge(objective.penalty.ridge, cells, trial))
             near = near.penalised(objective.penalty)
         coef = near.step()
         if not design.can_be_formed:

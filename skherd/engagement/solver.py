@@ -163,9 +163,9 @@ class OutcomeSolver(NamedTuple):
         """Choose the ridge, and return a fit near it. Each trial starts from the last."""
         system: System | None = None
 
-        def fit(penalty: Penalty) -> tuple[Likelihood, Array, System]:
+        def fit(ridge: Array) -> tuple[Likelihood, Array, System]:
             nonlocal likelihood, dispersion, coef, system
-            trial = likelihood.penalised(penalty.ridge)
+            trial = likelihood.penalised(ridge)
             borrowed = system and self._borrow(system, trial.penalty)
             likelihood, dispersion, (coef, _, system, _), _ = self.refine(
                 trial, dispersion, coef, REPLICATE_TOLERANCE, borrowed
@@ -173,7 +173,7 @@ class OutcomeSolver(NamedTuple):
             return likelihood, coef, system
 
         assert self.tuning.alpha is not None
-        ridge = choose_ridge(likelihood.penalty, self.tuning.alpha, fit).ridge
+        ridge = choose_ridge(likelihood.penalty.ridge, self.tuning.alpha, fit)
         return likelihood.penalised(ridge), dispersion, coef
 
 

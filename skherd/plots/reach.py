@@ -120,4 +120,4 @@ def _levels(summary: pd.DataFrame, layout: FirstStageLayout, column: int) -> pd.
     """Pick out one category's rows, and add its reference."""
     j = layout.roles.terms().index(column)
     levels, rows = pd.Index(layout.levels[j]), summary[sum(layout.widths[:j]) :][: layout.widths[j]]
-    return rows.set_axis(levels.delete(layout.references[j])).reindex(levels, fill_value=0.0)
+    return rows.set_axis(levels[1:]).reindex(levels.sort_values(), fill_value=0.0)

@@ -9,8 +9,9 @@ from skherd._base.groups import is_constant_within, one_row_each
 from skherd._base.parts import Parts
 from skherd._base.summary import Estimates
 from skherd._base.typing import Array
+from skherd._tables.clusters import Clusters
 from skherd.reach.calibration import FittedRows, calibrate
-from skherd.reach.errors import ErrorSums
+from skherd.reach.errors import ErrorSums, Leverage, error_sums, leverages
 from skherd.reach.model import COUNT_FAMILIES, BinModel, log_scale, response
 from skherd.reach.new_pages import NewPages
 from skherd.reach.panel import Panel
@@ -61,33 +62,35 @@ def _audiences(bin_number: int, panel: Panel) -> tuple[Array, Array, Array, bool
     return np.unique(audience), pages, audience[units[pages]], varies
 
 
-class BinPart(NamedTuple):
-    """A part in one bin: each row's impressions ``y`` and age, and each unit's audience."""
+class SharedRows(NamedTuple):
+    """What a part gives all bins. ``leverages`` are there if they are the same in all, and kept."""
 
     data: WithinPages
-    y: Array
+    impressions: list[Array]
     age: Array
-    audience: Array | None
+    clusters: Clusters
+    leverages: list[Leverage] | None
 
 
 class Bin(NamedTuple):
-    """One bin's parts. ``data`` is any part's, for what they all share."""
+    """The bin with the number ``d``. ``data`` is any part's, for what they all share."""
 
+    d: int
     data: WithinPages
-    parts: Parts[BinPart]
+    parts: Parts[SharedRows]
     smooth: Smooth | None
     settings: BinSettings
 
     def rows(self) -> Parts[BinRows]:
         """Evaluate the spline's basis, which may be empty, and the response."""
-        return self.parts.map(partial(_with_basis, self.smooth, self.settings.family))
+        return self.parts.map(partial(_with_basis, self.d, self.smooth, self.settings.family))
 
     def regress(self) -> Parts[BinRegression]:
         """Estimate the coefficients."""
-        data, parts, smooth, (family, _, smoothing, monotonic, use_pygam) = self
+        d, data, _, smooth, (family, _, smoothing, monotonic, use_pygam) = self
         rows = self.rows()
         solver: Solver = solve
-        if use_pygam and smooth is not None and (audience := parts.whole().audience) is not None:
+        if use_pygam and smooth is not None and (audience := data.panel.audience(d)) is not None:
             solver = partial(solve_with_pygam, smooth.basis, audience, monotonic)
         if family in COUNT_FAMILIES:
             theta = np.inf if family == "poisson" else 1.0
@@ -99,16 +102,16 @@ class Bin(NamedTuple):
             solution = solver(*rows.whole(), smoothing, 0.0)
         return rows.map(partial(least_squares, solution))
 
-    def complete(self, fits: Parts[BinRegression], errors: ErrorSums | None) -> BinFit:
+    def complete(self, fits: Parts[BinRegression], has_errors: bool) -> BinFit:
         """Add to a regression its errors, its calibration and its model of new pages."""
-        (data, parts, smooth, (family, _, _, monotonic, _)), fit = self, fits.first()
-        deviance, null_deviance, impressions, audience = parts.sum(_totals, fits)
+        (d, data, parts, smooth, (family, _, _, monotonic, _)), fit = self, fits.first()
+        deviance, null_deviance, impressions, audience = parts.sum(partial(_totals, d), fits)
         spline, levels = fit.solution.spline, fit.solution.levels
         is_present, calibration, is_calibrated = data.page_weight > 0, None, True
         if family in COUNT_FAMILIES:
-            levels = finite_levels(fit, data, parts.whole().y)
+            levels = finite_levels(fit, data, parts.whole().impressions[d])
         else:
-            fitted = parts.map(partial(_fitted_rows, family), fits)
+            fitted = parts.map(partial(_fitted_rows, d, family), fits)
             calibration, is_calibrated = calibrate(fitted, data.panel.n_ages, monotonic)
         sizes = None if audience is None else audience[is_present]
         new_pages = NewPages.fit(levels[is_present], sizes, monotonic, log=family != "gaussian")
@@ -116,8 +119,8 @@ class Bin(NamedTuple):
         pages = np.where(is_present, fit.solution.levels - fit.basis.by_page @ spline.coef, np.nan)
         basis, terms = None if smooth is None else smooth.basis, fit.solution.terms
         effects, covariance = Estimates.without_errors(terms), np.nan * spline.inverse
-        if errors is not None:
-            effects, covariance = errors.errors(fit)
+        if has_errors:
+            effects, covariance = parts.sum(_error_sums, fits).errors(fit)
         limits = np.where(data.identified, fit.limits, np.nan)
         std_err = np.where(limits == 0, effects.std_err, np.inf)
         shares = data.page_weight / data.n_rows
@@ -137,18 +140,26 @@ class Bin(NamedTuple):
         )
 
 
-def _with_basis(smooth: Smooth | None, family: str, part: BinPart) -> BinRows:
+def _with_basis(d: int, smooth: Smooth | None, family: str, part: SharedRows) -> BinRows:
     n_units, n_pages = len(part.data.unit_weight), len(part.data.page_weight)
     basis = UnitBasis(np.empty((n_units, 0)), np.empty((0, 0)), np.empty((n_pages, 0)))
-    if smooth is not None and part.audience is not None:
-        basis = UnitBasis(smooth.basis(part.audience), smooth.root, np.zeros(1))
-    return BinRows(part.data, basis, response(family, part.y))
+    if smooth is not None and (audience := part.data.panel.audience(d)) is not None:
+        basis = UnitBasis(smooth.basis(audience), smooth.root, np.zeros(1))
+    return BinRows(part.data, basis, response(family, part.impressions[d]))
 
 
-def _totals(part: BinPart, fit: BinRegression) -> tuple[float, float, float, Array | None]:
-    audience = None if part.audience is None else part.data.unit_mean @ part.audience
-    return fit.deviance, fit.null_deviance, np.sum(part.data.weigh(part.y), dtype=float), audience
+def _totals(
+    d: int, part: SharedRows, fit: BinRegression
+) -> tuple[float, float, float, Array | None]:
+    shown, audience = part.data.weigh(part.impressions[d]), part.data.panel.audience(d)
+    by_page = None if audience is None else part.data.unit_mean @ audience
+    return fit.deviance, fit.null_deviance, np.sum(shown, dtype=float), by_page
 
 
-def _fitted_rows(family: str, part: BinPart, fit: BinRegression) -> FittedRows:
-    return FittedRows(log_scale(family, fit.link), part.y, part.age, part.data.weights)
+def _fitted_rows(d: int, family: str, part: SharedRows, fit: BinRegression) -> FittedRows:
+    return FittedRows(log_scale(family, fit.link), part.impressions[d], part.age, part.data.weights)
+
+
+def _error_sums(part: SharedRows, fit: BinRegression) -> ErrorSums:
+    blocks = part.leverages or leverages(fit.data, part.clusters)
+    return error_sums(fit, part.clusters.copies, blocks)

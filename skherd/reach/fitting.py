@@ -1,26 +1,30 @@
 """The steps of a fit, from the caller's table to the result."""
 
+from functools import partial
+from typing import NamedTuple
+
 import numpy as np
 
 from skherd._base.threads import map_threads, threads_for
 from skherd._base.typing import Array
 from skherd._tables.clusters import Clusters, find_unnamed_posts
+from skherd._tables.references import LevelRows, default_reference
 from skherd._tables.sample import Sample
 from skherd._tables.source import Source
 from skherd.reach.bins import BinSettings
-from skherd.reach.inputs import (
-    FirstStageColumns,
-    FirstStageRoles,
-    FirstStageRows,
-    choose_references,
-    match_columns,
-    read_columns,
-)
+from skherd.reach.inputs import FirstStageColumns, FirstStageRoles, match_columns, read_columns
 from skherd.reach.model import COUNT_FAMILIES
 from skherd.reach.panel import build_panel
 from skherd.reach.problem import FirstStageProblem, FittedBins, PanelRows
 from skherd.reach.pygam_solver import check_size
 from skherd.reach.result import FirstStageFit
+
+
+class _Encoded(NamedTuple):
+    columns: FirstStageColumns
+    impressions: list[Array]
+    weights: Array | None
+    clusters: Clusters
 
 
 def fit_first_stage(
@@ -44,22 +48,25 @@ def fit_first_stage(
             "all."
         )
 
-    def encode(part: Sample) -> FirstStageRows:
+    def encode(part: Sample) -> _Encoded:
         shown = list(part.counts().values())
         if part is sample:
-            return FirstStageRows(columns, shown, part.weights, clusters)
+            return _Encoded(columns, shown, part.weights, clusters)
         own = clusters.in_part(part.table, part.weights)
-        return FirstStageRows(match_columns(part.table, layout), shown, part.weights, own)
+        return _Encoded(match_columns(part.table, layout), shown, part.weights, own)
 
-    def group(part: FirstStageRows) -> PanelRows:
-        panel = build_panel(part.columns._replace(layout=layout), part.clusters.codes, n_jobs)
+    def group(part: _Encoded) -> PanelRows:
+        panel = build_panel(part.columns.with_references(references), part.clusters.codes, n_jobs)
         return PanelRows(panel, *part[1:])
 
     used = range(len(source.header.names)) if clusters.kind == "row" else roles.positions()
     samples = source.parts(used, clusters.together)
     n_jobs = None if samples.is_lazy else threads_for(source.n_rows, n_jobs)
     encoded = samples.map(encode).keep()
-    layout = layout._replace(references=choose_references(encoded, layout))
+    references = [
+        0 if levels is None else default_reference(encoded.map(partial(_levels, j)), len(levels))
+        for j, levels in enumerate(layout.levels)
+    ]
     if settings.use_pygam:
         check_size(source.n_rows, len(layout.pages) + sum(layout.widths) + settings.n_knots)
     rows = encoded.map(group).keep()
@@ -73,8 +80,11 @@ def fit_first_stage(
         why = _object_to_rows(first := samples.first(), encode(first), fitted.residuals)
         problem = problem._replace(clusters=clusters._replace(why_no_errors=why))
     is_unbounded = ~np.isfinite([fit.effects.coef for fit in fitted.bins]) & fitted.data.identified
-    terms, why = columns._replace(layout=layout).term_names(), problem.clusters.why_no_errors
-    result = FirstStageFit(layout, terms, names, fitted.bins, sample.is_flat, why, is_unbounded)
+    final, why = columns.with_references(references), problem.clusters.why_no_errors
+    terms = [name for term in final.terms for name in term.names()]
+    result = FirstStageFit(
+        final.layout, terms, names, fitted.bins, sample.is_flat, why, is_unbounded
+    )
     return problem, fitted, result
 
 
@@ -85,10 +95,11 @@ def _read(sample: Sample, roles: FirstStageRoles) -> tuple[FirstStageColumns, Cl
     return columns, Clusters.of(sample.groups, "cluster")
 
 
-def _object_to_rows(sample: Sample, part: FirstStageRows, residuals: list[Array]) -> str | None:
-    used, terms = (
-        part.columns.layout.roles.positions(),
-        [term.values for term in part.columns.terms],
-    )
+def _levels(term: int, part: _Encoded) -> LevelRows:
+    return LevelRows(part.columns.terms[term].values, part.impressions, part.clusters)
+
+
+def _object_to_rows(sample: Sample, part: _Encoded, residuals: list[Array]) -> str | None:
+    used, terms = part.columns.layout.roles.positions(), [own.values for own in part.columns.terms]
     residuals = [residual / np.sqrt(sample.all_weights()) for residual in residuals]
     return find_unnamed_posts(sample.table, used, terms, part.impressions, residuals)

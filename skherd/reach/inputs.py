@@ -2,13 +2,11 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from skherd._base.parts import Parts
 from skherd._base.typing import Array, ColumnSpec
 from skherd._tables.clusters import Clusters, default_clusters
 from skherd._tables.labels import (
@@ -19,14 +17,12 @@ from skherd._tables.labels import (
     read_labels,
 )
 from skherd._tables.numbers import read_counts
-from skherd._tables.references import LevelRows, default_reference
 from skherd._tables.sample import Sample
 from skherd._tables.table import Table
 from skherd._tables.terms import (
     MAX_LEVELS,
     Term,
     count_rows,
-    level_names,
     match_term,
     read_term,
     refuse_ids,
@@ -58,15 +54,11 @@ class FirstStageRoles(NamedTuple):
 
 
 class FirstStageLayout(NamedTuple):
-    """What a fit read: the pages, and each term's sorted levels (``None`` for a number).
-
-    ``references`` has the position of each term's reference among its levels.
-    """
+    """What a fit read: the pages, and each term's levels (``None`` for a number)."""
 
     roles: FirstStageRoles
     pages: Array
     levels: list[Array | None]
-    references: list[int]
 
     @property
     def widths(self) -> list[int]:
@@ -81,8 +73,8 @@ class FirstStageLayout(NamedTuple):
 
     def reference_levels(self) -> dict[int, object]:
         """Map each category's column to its reference level."""
-        terms = zip(self.roles.terms(), self.levels, self.references, strict=True)
-        return {i: levels.tolist()[code] for i, levels, code in terms if levels is not None}
+        terms = zip(self.roles.terms(), self.levels, strict=True)
+        return {i: levels.tolist()[0] for i, levels in terms if levels is not None}
 
 
 class FirstStageColumns(NamedTuple):
@@ -107,33 +99,11 @@ class FirstStageColumns(NamedTuple):
             sample.table, self.page, roles.page, roles.post, n_ages, sample.weights
         )
 
-    def term_names(self) -> list[str]:
-        """Name each effect."""
-        names = []
-        for (name, _, levels), reference in zip(self.terms, self.layout.references, strict=True):
-            names += [name] if levels is None else level_names(name, np.delete(levels, reference))
-        return names
-
-
-class FirstStageRows(NamedTuple):
-    """A part's encoded columns, with each bin's impressions."""
-
-    columns: FirstStageColumns
-    impressions: list[Array]
-    weights: Array | None
-    clusters: Clusters
-
-
-def choose_references(parts: Parts[FirstStageRows], layout: FirstStageLayout) -> list[int]:
-    """Pick each category's reference level."""
-
-    def of_term(term: int, part: FirstStageRows) -> LevelRows:
-        return LevelRows(part.columns.terms[term].values, part.impressions, part.clusters)
-
-    return [
-        0 if levels is None else default_reference(parts.map(partial(of_term, term)), len(levels))
-        for term, levels in enumerate(layout.levels)
-    ]
+    def with_references(self, references: list[int]) -> "FirstStageColumns":
+        """Put each category's reference level first."""
+        terms = list(map(Term.with_reference, self.terms, references))
+        layout = self.layout._replace(levels=[term.levels for term in terms])
+        return self._replace(layout=layout, terms=terms)
 
 
 def find_roles(table: Table, specs: Mapping[str, ColumnSpec]) -> FirstStageRoles:
@@ -176,7 +146,7 @@ def read_columns(table: Table, roles: FirstStageRoles, weights: Array | None) ->
         terms.append(_read_ages(table.column(roles.post_age), n_rows))
     terms += [read_term(table.column(position), weights) for position in roles.covariates]
     audiences = [read_counts(table.column(position)) for position in roles.audience]
-    layout = FirstStageLayout(roles, pages, [term.levels for term in terms], [0] * len(terms))
+    layout = FirstStageLayout(roles, pages, [term.levels for term in terms])
     return FirstStageColumns(layout, page, audiences, terms)
 
 

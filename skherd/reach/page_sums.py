@@ -7,16 +7,15 @@ import numpy as np
 
 from skherd._base.groups import ratio
 from skherd._base.typing import Array
+from skherd.reach.bins import Bin
 from skherd.reach.solver import (
     BinRegression,
     BinRows,
     Moments,
     PageResponse,
     UnitBasis,
-    WithinPages,
     solve_moments,
 )
-from skherd.reach.spline import SplineCurve
 
 
 class PageSums(NamedTuple):
@@ -48,20 +47,15 @@ class PageSums(NamedTuple):
             UnitBasis(np.empty((0, 0)), basis.root, basis.by_page),
         )
 
-    def refit(
-        self,
-        data: WithinPages,
-        audience: Array | None,
-        basis: SplineCurve | None,
-        smoothing: float | None,
-    ) -> BinRegression:
+    def refit(self, one: Bin) -> BinRegression:
         """Fit at weights that are the original ones times a number for each page."""
-        panel, draws = data.panel, ratio(data.page_weight, self.weight)
+        data, panel, smoothing = one.data, one.data.panel, one.settings.smoothing
+        draws = ratio(data.page_weight, self.weight)
         yy, sums = float(draws @ self.yy), Moments(*((part.T @ draws).T for part in self.moments))
         solution = solve_moments(data, self.means, yy, sums, self.basis.root, smoothing)
         by_unit, coef = np.zeros(len(panel.units.page)), solution.spline.coef
-        if basis is not None and audience is not None:
-            by_unit = basis.times(coef)(audience)
+        if one.smooth is not None and (audience := panel.audience(one.d)) is not None:
+            by_unit = one.smooth.basis.times(coef)(audience)
         pages = solution.levels - self.basis.by_page @ coef
         link = panel.to_rows(by_unit, panel.terms @ solution.terms + pages.take(panel.cells.page))
         between = self.means - data.page_weight @ self.means / data.n_rows

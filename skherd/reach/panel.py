@@ -5,7 +5,6 @@ Rows of the first kind form a *unit*, and of the second a *cell*. The spline is 
 unit and the other terms once per cell; a row is just a pair of codes.
 """
 
-from collections.abc import Iterator
 from functools import partial, reduce
 from operator import iadd
 from typing import NamedTuple
@@ -94,7 +93,7 @@ def build_panel(columns: FirstStageColumns, cluster: Array, n_jobs: int | None) 
 
 def _term_matrix(columns: FirstStageColumns, rows: Array) -> Matrix:
     """Give each number a column, and each level but a category's reference."""
-    (_, pages, _, references), widths = columns.layout, columns.layout.widths
+    pages, widths = columns.layout.pages, columns.layout.widths
     n_terms, n_numbers = sum(widths), sum(term.levels is None for term in columns.terms)
     is_sparse = n_terms > _FEW_INDICATORS + 4 * n_numbers
     n_entries = len(rows) * (4 * n_numbers if is_sparse else n_terms)
@@ -106,22 +105,16 @@ def _term_matrix(columns: FirstStageColumns, rows: Array) -> Matrix:
             "values, or leave it out."
         )
 
-    def encode(rows: Array) -> Iterator[Matrix]:
-        yield np.empty((len(rows), 0))
-        for (_, values, levels), reference in zip(columns.terms, references, strict=True):
-            others = np.delete(np.arange(1 if levels is None else len(levels)), reference)
-            if levels is None:
-                yield values[rows, None].astype(float)
-            elif is_sparse:
-                yield summing_matrix(values[rows], len(levels)).T[:, others]
-            else:
-                yield values[rows, None] == others
-
     if is_sparse:
-        return sparse.hstack([*encode(rows)], format="csr")
+        parts = [
+            values[:, None] if levels is None else summing_matrix(values, len(levels)).T[:, 1:]
+            for _, values, levels in (term.take(rows) for term in columns.terms)
+        ]
+        return sparse.hstack(parts, format="csr", dtype=float)
     matrix = np.empty((len(rows), n_terms))
-    for part in blocks(len(rows)):
-        np.concatenate([*encode(rows[part])], axis=1, out=matrix[part])
+    for part in blocks(len(rows)) if n_terms else ():
+        own = [column for term in columns.terms for column in term.take(rows[part]).columns()]
+        matrix[part] = np.transpose(own)
     return matrix
 
 

@@ -9,13 +9,13 @@ from skherd._base.parts import Parts
 from skherd._base.threads import map_threads
 from skherd._base.typing import Array
 from skherd._tables.clusters import Clusters
-from skherd.reach.bins import Bin, BinPart, BinSettings
-from skherd.reach.errors import ErrorSums, Leverage, error_sums, leverages
+from skherd.reach.bins import Bin, BinSettings, SharedRows
+from skherd.reach.errors import leverages
 from skherd.reach.model import COUNT_FAMILIES
 from skherd.reach.page_sums import PageSums
 from skherd.reach.panel import Panel, as_dense
 from skherd.reach.result import BinFit
-from skherd.reach.solver import BinRegression, TermSums, WithinPages
+from skherd.reach.solver import TermSums, WithinPages
 from skherd.reach.spline import Smooth
 
 _ROWS_PER_PAGE_WORTH_SUMMING = 30
@@ -59,24 +59,15 @@ class FirstStageProblem(NamedTuple):
         has_errors = not (self.is_replicate or self.clusters.why_no_errors)
         shared = self._shared(has_errors and self.settings.family not in COUNT_FAMILIES)
         data, n_bins = shared.first().data, len(self.smooths)
-        expected = np.empty((n_bins, len(shared.whole().age) if with_expected else 0))
+        age = shared.whole().age if with_expected else np.empty(0)
+        expected = np.empty((n_bins, len(age)))
 
         def fit_one(d: int) -> tuple[BinFit, Array]:
-            one = self._bin(data, shared, d)
-            if self.page_sums is None:
-                fits = one.regress()
-            else:
-                basis, audience = one.smooth and one.smooth.basis, data.panel.audience(d)
-                fits = Parts(
-                    [self.page_sums[d].refit(data, audience, basis, self.settings.smoothing)]
-                )
-            complete = one.complete(
-                fits, fits.sum(_errors, shared, self.rows) if has_errors else None
-            )
-            for rows in blocks(expected.shape[1]):
-                expected[d, rows] = complete.model.mean(
-                    fits.whole().link[rows], shared.whole().age[rows]
-                )
+            one = Bin(d, data, shared, self.smooths[d], self.settings)
+            fits = Parts([self.page_sums[d].refit(one)]) if self.page_sums else one.regress()
+            complete = one.complete(fits, has_errors)
+            for rows in blocks(len(age)):
+                expected[d, rows] = complete.model.mean(fits.whole().link[rows], age[rows])
             return complete, fits.first().residual if self.clusters.kind == "row" else np.empty(0)
 
         bins, residuals = zip(*map_threads(fit_one, range(n_bins), n_jobs), strict=True)
@@ -103,7 +94,8 @@ class FirstStageProblem(NamedTuple):
         ):
             return self
         shared = self._shared(with_leverages=False)
-        bins = (self._bin(shared.whole().data, shared, d) for d in range(len(self.smooths)))
+        data = shared.whole().data
+        bins = (Bin(d, data, shared, own, self.settings) for d, own in enumerate(self.smooths))
         return self._replace(page_sums=[PageSums.of(one.rows().whole()) for one in bins])
 
     def typical_terms(self) -> Array:
@@ -112,34 +104,18 @@ class FirstStageProblem(NamedTuple):
         cells = one_row_each(panel.cells.cluster)
         return np.median(as_dense(panel.terms[cells[:: 1 + len(cells) // 5000]]), axis=0)
 
-    def _shared(self, with_leverages: bool) -> Parts["_Shared"]:
+    def _shared(self, with_leverages: bool) -> Parts[SharedRows]:
         sums = TermSums.of(
             self.rows.map(lambda own: (own.panel, own.panel.cells.total(own.weights)))
         )
 
-        def share(rows: PanelRows) -> _Shared:
+        def share(rows: PanelRows) -> SharedRows:
             panel, data = rows.panel, WithinPages(rows.panel, rows.weights, sums)
             # Least squares gives all bins the same leverages, which are kept if there is room.
             room = np.clip(panel.terms.size, *_KEPT_ENTRIES)
             is_kept = with_leverages and np.prod(panel.terms.shape) <= room
             kept = list(leverages(data, rows.clusters)) if is_kept else None
-            return _Shared(data, panel.age.take(panel.cells.of_row), kept)
+            age = panel.age.take(panel.cells.of_row)
+            return SharedRows(data, rows.impressions, age, rows.clusters, kept)
 
         return self.rows.map(share).keep()
-
-    def _bin(self, data: WithinPages, shared: Parts["_Shared"], d: int) -> Bin:
-        def select(rows: PanelRows, own: _Shared) -> BinPart:
-            return BinPart(own.data, rows.impressions[d], own.age, rows.panel.audience(d))
-
-        return Bin(data, self.rows.map(select, shared), self.smooths[d], self.settings)
-
-
-class _Shared(NamedTuple):
-    data: WithinPages
-    age: Array
-    leverages: list[Leverage] | None
-
-
-def _errors(fit: BinRegression, shared: _Shared, rows: PanelRows) -> ErrorSums:
-    blocks = shared.leverages or leverages(fit.data, rows.clusters)
-    return error_sums(fit, rows.clusters.copies, blocks)

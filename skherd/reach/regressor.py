@@ -353,10 +353,8 @@ def refit(
     with_expected: bool = False,
 ) -> tuple[EdgeRankRegressor, Array]:
     """Fit a copy to a replicate's weights. On request, predict the rows that have any."""
-    fitted, replicate = (
-        copy.copy(stage),
-        problem.replicate(weights).fit(with_expected=with_expected),
-    )
+    fitted = copy.copy(stage)
+    replicate = problem.replicate(weights).fit(with_expected=with_expected)
     _store(fitted, stage.result_._replace(bins=replicate.bins))
     if why := fitted.result_.why_not_converged():
         raise FitFailed(why)

@@ -118,7 +118,7 @@ class FirstStageFit(NamedTuple):
 
 
 def from_format_1(old: dict[str, Any]) -> dict[str, object]:
-    """Return a fit that was saved in format 1, as it is saved now. References came first."""
+    """Return a fit that was saved in format 1, as it is saved now."""
     limits, levels = np.where(old["identified"], 0, np.nan), old["levels"]["terms"]
 
     def curve(saved: dict[str, Any] | None) -> object:
@@ -135,7 +135,7 @@ def from_format_1(old: dict[str, Any]) -> dict[str, object]:
 
     layout = {"roles": old["roles"], "pages": old["levels"]["pages"], "levels": levels}
     return {key: old[key] for key in ("terms", "names", "is_flat")} | {
-        "layout": layout | {"references": [0] * len(levels)},
+        "layout": layout,
         "bins": [one_bin(fit) for fit in old["bins"]],
         "why_no_errors": old["objection"],
     }

@@ -37,9 +37,8 @@ class TermSums(NamedTuple):
 
         def by_page(panel: Panel, weight: Array) -> tuple[Array, Array]:
             adding = summing_matrix(panel.cells.page, panel.n_pages, weight)
-            return np.bincount(panel.cells.page, weight, panel.n_pages), as_dense(
-                adding @ panel.terms
-            )
+            totals = as_dense(adding @ panel.terms)
+            return np.bincount(panel.cells.page, weight, panel.n_pages), totals
 
         def gram(panel: Panel, weight: Array) -> Array:
             total = np.zeros((panel.terms.shape[1],) * 2)

@@ -117,3 +117,11 @@ def test_with_no_role_named_every_column_is_a_covariate(feed):
         EdgeRankRegressor().fit(X, y).predict_link(X),
         design @ np.linalg.lstsq(design, np.log1p(y))[0],
     )
+
+
+def test_new_ages_count_as_the_oldest_reached_whichever_is_the_reference():
+    rows = pd.DataFrame({"age": [1] + [3, 5, 8] * 10, "post": np.arange(31)})
+    model = EdgeRankRegressor(post_age="age", post="post").fit(rows, 120 // rows["age"])
+    assert model.reference_ == {"age": 3}
+    new = pd.DataFrame({"age": [0, 1, 2, 3, 4, 5, 7, 8, 99], "post": 0})
+    assert_allclose(np.expm1(model.predict_link(new)), [120, 120, 120, 40, 40, 24, 24, 15, 15])
