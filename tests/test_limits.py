@@ -26,10 +26,17 @@ rows = np.arange(n)
 table = pd.DataFrame({"text": "words " + pd.Series(rows).astype(str), "one": 1, "y": rows % 2})
 table = table.assign(many=rows % 5000, some=pd.Categorical(rows % 900), other=pd.Categorical(rows % 899), x=rows / n)
 engage = lambda **p: SelectionCorrectedEngagement(impressions="one", exposure="observed", **p).fit(table, table["y"])
+from scipy import sparse
+wide = HerdingClassifier("random").fit(np.zeros((900, 900)), np.arange(900).astype(str))
+counts = pd.DataFrame(np.zeros((10_000, 2001), bool)).rename(columns=str)
+labels = (np.arange(10_000) % 2001).astype(str)
 jobs = [
     lambda: EarlierChoices("text").fit_transform(table),
     lambda: EarlierChoices("many").fit_transform(table),
     lambda: EarlierChoices("y", classes=range(5000)).fit_transform(table),
+    lambda: EarlierChoices("some").fit_transform(table),
+    lambda: wide.predict_proba(sparse.csc_array((n, 900))),
+    lambda: HerdingClassifier(covariates=["g", "x"]).fit(counts.assign(g=pd.Categorical(rows[:10_000] % 5000), x=table["x"]), labels),
     lambda: herding_test(table["text"]),
     lambda: compare_herding_models(table["text"]),
     lambda: HerdingClassifier().fit(table[["one"]].to_numpy(), table["text"]),

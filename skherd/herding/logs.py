@@ -24,6 +24,7 @@ from skherd.herding.counts import Log
 
 MAX_CLASSES = 10_000
 MAX_COUNTS = 10**9
+_WORKING_COLUMNS = 12
 
 
 def read_choices(column: pd.Series) -> Labels:
@@ -39,6 +40,18 @@ def check_class_count(name: Hashable, classes: Array, n_rows: int) -> None:
     """Refuse more classes than there is room to count for these rows."""
     cure = "If it is free text, code it into options first; otherwise merge its rare values."
     check_level_count(name, classes, min(MAX_CLASSES, MAX_COUNTS // n_rows), cure)
+
+
+def check_room(n_rows: int, n_classes: int, cure: str) -> None:
+    """Refuse a number for each row and class, if this process may not take the memory."""
+    size = 8 * n_rows * (n_classes + _WORKING_COLUMNS)
+    try:
+        np.empty(size, np.uint8)  # asks for the memory, and touches none of it
+    except MemoryError:
+        raise ValueError(
+            f"{n_rows:,} rows of {n_classes:,} classes need {size / 1e9:.1f} GB, which is past the "
+            f"limit of the memory that is free. {cure}"
+        ) from None
 
 
 def read_classes(classes: ArrayLike) -> Array:

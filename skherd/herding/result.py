@@ -12,9 +12,8 @@ from skherd._base.typing import Array
 from skherd._tables.labels import match_labels
 from skherd._tables.numbers import read_counts, read_numbers
 from skherd._tables.table import Table
+from skherd.herding.logs import check_room
 from skherd.herding.model import odds_against, probability
-
-_MAX_CHANCES = 5 * 10**8  # as large again as their counts
 
 
 class CovariateFit(NamedTuple):
@@ -93,11 +92,7 @@ class HerdingFit(NamedTuple):
 
     def chances(self, table: Table) -> Array:
         """Return a table's ``(n_rows, n_classes)`` chances."""
-        if (size := table.n_rows * len(self.counts)) > _MAX_CHANCES:
-            raise ValueError(
-                f"The rows times the classes make {size:,} chances, and the limit is "
-                f"{_MAX_CHANCES:,}. Predict fewer rows at a time, or use predict or score."
-            )
+        check_room(table.n_rows, len(self.counts), "Predict fewer rows at a time.")
         chances = np.empty((len(self.counts), table.n_rows))
         for row, values in zip(chances, self.each_chance(table), strict=False):
             row[:] = values

@@ -25,7 +25,13 @@ from skherd._tables.terms import term_name
 from skherd.herding.counts import count_earlier
 from skherd.herding.frames import assemble
 from skherd.herding.history import LabelledLog, LogColumns, after_history
-from skherd.herding.logs import check_class_count, read_choices, read_classes, read_persons
+from skherd.herding.logs import (
+    check_class_count,
+    check_room,
+    read_choices,
+    read_classes,
+    read_persons,
+)
 
 if TYPE_CHECKING:
     import dask.dataframe as dd
@@ -355,6 +361,7 @@ class EarlierChoices(TransformerMixin, BaseEstimator):
         )
 
     def _count(self, table: Table, log: LabelledLog) -> TableLike:
+        check_room(len(log.choice), len(self.classes_), "Merge rare classes, or pass a Dask frame.")
         counts = count_earlier(log.encoded(), len(self.classes_), self.window)[:, -table.n_rows :]
         names = self.get_feature_names_out().tolist()
         return assemble(table, counts, self.columns_.keep, names, self._output_library())

@@ -89,6 +89,12 @@ def test_a_calendar_trend_stays_out_of_the_upper_row(copying, world):
     assert most["coef"] == pytest.approx(copying, abs=0.05)
 
 
+def test_a_calendar_trend_does_not_inflate_the_upper_rows_error():
+    world = {"n_threads": 200, "per_question": 200, "calendar": 1.5}
+    rows = pd.concat(measure(simulate(seed, 0.3, **world))[1:] for seed in range(100))
+    assert rows["std_err"].mean() == pytest.approx(rows["coef"].std(), rel=3 / np.sqrt(2 * 100))
+
+
 def test_people_who_repeat_themselves_are_not_copying():
     log = simulate(0, 0, n_threads=1000, per_question=1000, people="crowd")
     assert (measure(log)["ci_low"] > 0.1).all()

@@ -63,11 +63,14 @@ TEST_WORLDS = {
     "300 people who come back": {"people": "crowd"},
     "a trend along 8 threads": {"trend": 0.5, "n_threads": 8},
     "a trend along 500 threads": {"trend": 0.5, "n_threads": 500},
+    "a trend four times as steep, 3,000 threads": {"trend": 2.0, "n_threads": 3000},
+    "the same, 300 threads of 100, 3 classes": {
+        "trend": 2.0,
+        "n_threads": 300,
+        "length": 100,
+        "n_classes": 3,
+    },
 }
-NULL_LOGS = {"the same, stars": 1500} | dict.fromkeys(
-    ["the opposite trend, twice as steep", "a trend in the calendar", "300 people who come back"],
-    600,
-)
 MAJORITY_WORLDS = {
     "even classes": {"tastes": "none"},
     "threads with tastes": {},
@@ -187,10 +190,8 @@ def measure_tables(n_trials, n_jobs):
 def rejection_tables(n_jobs):
     header("world", "rejected, nobody copies", "rejected, 30% copy")
     for name, world in TEST_WORLDS.items():
-        size, power = (
-            rejected(world, 0, NULL_LOGS.get(name, 200), n_jobs),
-            rejected(world, 0.3, 50, n_jobs),
-        )
+        n_logs = 200 if world.get("n_threads", 100) > 100 else 600
+        size, power = rejected(world, 0, n_logs, n_jobs), rejected(world, 0.3, 50, n_jobs)
         row(name, percent(size), percent(power))
     header("world", "rejected, 70% follow the majority")
     for name, world in MAJORITY_WORLDS.items():
@@ -199,8 +200,8 @@ def rejection_tables(n_jobs):
 
 
 def main(n_jobs=-1):
-    measure_tables(300, n_jobs)
     rejection_tables(n_jobs)
+    measure_tables(300, n_jobs)
     header("MusicLab", "independent, `at_least`", "social, `at_least`", "social, `at_most`")
     for experiment in (1, 2):
         rows = musiclab(experiment).iloc[[0, 2, 3]].itertuples()

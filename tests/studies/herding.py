@@ -64,6 +64,10 @@ TASTES = {
         "thread",
         {"n_threads": 50, "n_classes": 3, "own_options": True},
     ),
+    "the same, with 2 to 8 options each": (
+        "thread",
+        {"n_threads": 50, "n_classes": 8, "fewest_options": 2, "own_options": True},
+    ),
     "one thread of 1,000, 10 classes": (None, {"n_threads": 1, "length": 1000, "n_classes": 10}),
 }
 

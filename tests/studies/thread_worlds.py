@@ -30,6 +30,7 @@ def simulate(
     per_question=1,
     stars=False,
     own_options=False,
+    fewest_options=None,
     tie=1,
     window=None,
     trend=0.0,
@@ -43,7 +44,8 @@ def simulate(
     so much over 30 positions, and ``calendar`` swings them twice while threads come and go.
     ``people`` is "panel" (the same, in the same order) or "crowd" (a few hundred, who come back to
     a thread and then mostly repeat themselves). ``rule`` says what is copied: a random earlier
-    event ("local"), the same with a chance that grows ("global"), or the "majority".
+    event ("local"), the same with a chance that grows ("global"), or the "majority". With
+    ``fewest_options``, each question offers from so many of the classes to all.
     """
     rng = np.random.default_rng(seed)
     low, high = (length, length) if np.isscalar(length) else length
@@ -55,6 +57,9 @@ def simulate(
         appeal = np.log(appeal[:, :1] / appeal[:, 1:]) * tilt
     else:
         appeal = log_appeal(rng, tastes, (n_threads, n_classes))
+    if fewest_options:
+        n_options = rng.integers(fewest_options, n_classes + 1, (n_threads, 1))
+        appeal[np.arange(n_classes) >= n_options] = -np.inf
     appeal, start = appeal[question], rng.uniform(0, 150, n_threads) * (calendar > 0)
     leniency = rng.normal(0, 1.0 * (people is not None), max(high, 300))
     said, who = np.zeros((2, n_threads, high), dtype=int)
