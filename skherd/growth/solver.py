@@ -20,7 +20,7 @@ from skherd.growth.model import (
 )
 from skherd.growth.steps import Observed
 
-_BLOCK = 8192
+_BLOCK = 16_384
 _MANY_STEPS = 100_000
 _LEAST_GAIN = 0.01  # for a last step of at most a tenth of a standard error
 _LEAST_GAIN_PER_STEP = 2e-8  # small fits can afford to go on
@@ -41,7 +41,7 @@ class Scores(NamedTuple):
         score = self.score[rows]
         return np.hstack([dot((score * f[rows]).T, x[rows])[0] for f, x in self.slopes])
 
-    def information(self, rows: slice = slice(None)) -> Array:
+    def information(self, rows: slice) -> Array:
         """Sum the information over some rows."""
         root = np.sqrt(self.weight[rows])
         jacobian = np.vstack([(root * f[rows]).T * x[rows].T for f, x in self.slopes])
@@ -62,6 +62,7 @@ class GrowthPosterior:
 
     def __init__(self, model: GrowthModel, observed: Observed) -> None:
         self.model, self.observed = model, observed
+        self.is_large = len(observed.arrivals) > _MANY_STEPS
         self.blocks = blocks(len(observed.arrivals), _BLOCK)
         self.prepared = [model.prepare(observed.steps.take(rows)) for rows in self.blocks]
 
@@ -70,19 +71,21 @@ class GrowthPosterior:
         prior = self.model.prior
         pull = prior.precision @ (coef - prior.mean)
         value, gradient = -prior.penalty(coef), np.zeros(len(coef))
-        information = prior.precision.copy()
+        # The information only steers the search, so among many steps every fifth will do.
+        information, stride = prior.precision.copy(), 5 if self.is_large else 1
         for _, log_likelihood, _, scores in self.at(self.model, coef):
             value += log_likelihood
             gradient += np.hstack([part.gradient() for part in scores])
             if with_information:
-                information += block_diag(*(part.information() for part in scores))
+                some = slice(None, None, stride)
+                information += stride * block_diag(*(part.information(some) for part in scores))
         if not with_information:
             return PlainPoint(value, gradient - pull, None)
         if isinstance(self.model.law, Fading):
-            # In a curve's logarithm, the true information is less by the likelihood's gradient.
-            # Where that adds to it, steps would overshoot on curves that add little to the rate.
+            # In a curve's logarithm, the true curvature also holds the likelihood's gradient.
+            # Without some of it, steps overshoot on curves that add little to the rate.
             curves = np.arange(len(self.model.law.prior.mean))
-            information[curves, curves] -= np.minimum(gradient[curves], 0)
+            information[curves, curves] += np.abs(gradient[curves]) / 2
         inverse = Inverse.of(information, information.diagonal())
         return PlainPoint(value, gradient - pull, inverse)
 
@@ -104,9 +107,9 @@ class GrowthPosterior:
 
     def maximise(self, start: Array | None = None) -> Optimum[PlainPoint[Inverse], Inverse]:
         """Find the most probable coefficients. On many steps, start from a fit to some of them."""
-        if start is None and (n_steps := len(self.observed.arrivals)) > _MANY_STEPS:
-            some = GrowthPosterior(self.model, self.observed.take(slice(n_steps // 10)))
-            start = some.maximise().coef
+        if start is None and self.is_large:
+            some = self.observed.take(slice(len(self.observed.arrivals) // 10))
+            start = GrowthPosterior(self.model, some).maximise().coef
         start = self.model.prior.mean if start is None else start
         gain = min(_LEAST_GAIN, _LEAST_GAIN_PER_STEP * self.observed.weights.sum())
         # A unit of a coefficient moves only a part of the rate, hence the sizes.

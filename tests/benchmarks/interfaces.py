@@ -10,8 +10,10 @@ from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.model_selection import GridSearchCV, GroupKFold
 
 from skherd import (
+    BassRegressor,
     HerdingClassifier,
     SelectionCorrectedEngagement,
+    bootstrap,
     compare_herding_models,
     herding_test,
     measure_herding,
@@ -19,9 +21,10 @@ from skherd import (
     rank_content,
     tidy_export,
 )
-from skherd.datasets import make_feed, make_threads
+from skherd.datasets import make_arrivals, make_feed, make_threads
 from skherd.reach.model import FAMILIES
 from tests.benchmarks.timing import CORES, once, show, timed
+from tests.studies.growth import steps_of
 from tests.support import PUBLISHED, counted, engagement_model, header, reach_model, row
 
 
@@ -123,9 +126,33 @@ def feed_calls(n_rows):
     }
 
 
+def growth_calls(n_rows):
+    """Rows are steps, of which a thread has 29."""
+    world = {"model": "fading", "innovation": 0.03, "imitation": 1.0, "appeal_spread": 0.5}
+    data = make_arrivals(n_rows // 29, random_state=1, **world)
+    steps, early = steps_of(data), steps_of(data, data.until / 16)
+    y = steps["arrivals"]
+    model = BassRegressor().fit(steps, y)
+    alone = BassRegressor().fit(steps[:29], y[:29])
+    return {
+        "`count_arrivals`": lambda: steps_of(data),
+        "`BassRegressor.fit`": lambda: BassRegressor().fit(steps, y),
+        "the classic model": lambda: BassRegressor("classic").fit(steps, y),
+        "`BassRegressor.predict`": lambda: model.predict(steps),
+        "`BassRegressor.score`": lambda: model.score(steps, y),
+        "`BassRegressor.summary`": model.summary,
+        "`forecast`, from 3 hours to 48": lambda: model.forecast(early, data.until),
+        "after a fit to one thread": lambda: alone.forecast(early, data.until),
+        "`simulate`, 100 draws": lambda: model.simulate(early, data.until, n_draws=100),
+        "`bootstrap` of `BassRegressor`, 10 replicates": lambda: bootstrap(
+            model, steps, y, n_resamples=10, random_state=0, progress=False
+        ),
+    }
+
+
 def main(words):
     header("call", "500 rows", "500,000 rows")
-    for calls in (herding_calls, feed_calls):
+    for calls in (herding_calls, feed_calls, growth_calls):
         small, large = calls(500), calls(500_000)
         for name in small:
             if not words or any(word in name for word in words):

@@ -11,10 +11,10 @@ from tests.studies import reddit
 from tests.support import header, row
 
 
-def cost(function, repeats):
-    """Return the least CPU time of some calls, the peak memory of another, and its result."""
+def cost(function):
+    """Return the least CPU time of two calls, the peak memory of another, and its result."""
     times = []
-    for _ in range(repeats):
+    for _ in range(2):
         start = time.process_time()
         function()
         times.append(time.process_time() - start)
@@ -25,7 +25,7 @@ def cost(function, repeats):
     return min(times), peak, result
 
 
-def measure(copies, repeats):
+def measure(copies):
     log, posted = reddit.load()
     offsets = range(0, copies * len(posted), len(posted))
     log = pd.concat([log.assign(thread=log["thread"] + offset) for offset in offsets])
@@ -38,9 +38,9 @@ def measure(copies, repeats):
         steps = count(reddit.HORIZON)
         return BassRegressor().fit(steps, steps["arrivals"])
 
-    *fitting, model = cost(fit, repeats)
+    *fitting, model = cost(fit)
     first_hour = count(pd.Timedelta(hours=1))
-    *forecasting, _ = cost(lambda: model.forecast(first_hour, reddit.HORIZON), repeats)
+    *forecasting, _ = cost(lambda: model.forecast(first_hour, reddit.HORIZON))
     cells = [(show(seconds), f"{peak / 1e6:,.0f} MB") for seconds, peak in (fitting, forecasting)]
     row(f"{len(posted):,}", *cells[0], *cells[1])
     return [*fitting, *forecasting]
@@ -50,5 +50,5 @@ def main(_):
     if not reddit.is_there():
         return
     header("threads", "count and fit", "its memory", "forecast", "its memory")
-    small, large = measure(1, 3), measure(10, 1)
+    small, large = measure(1), measure(10)
     row("growth", *(f"{b / a:.1f}x" for a, b in zip(small, large, strict=True)))
