@@ -47,6 +47,9 @@ jobs = [
     lambda: engage(content="text"),
     lambda: engage(content=["some", "other"], interactions=[("some", "other")]),
     lambda: pivot_bins(table, post="many", bins="text", impressions="one"),
+    lambda: pivot_bins(table, post="x", bins="some", impressions="one"),
+    lambda: rank_content(table[:5000], "many", bins="some", impressions="one", outcome="y"),
+    lambda: BassRegressor(covariates=["a", "b"]).fit(pd.DataFrame({"a": pd.Categorical(rows % 99), "b": pd.Categorical(rows % 97)}), rows % 2),
 ]
 cap(psutil.Process().memory_info().data + 0.5e9)
 for job in jobs:

@@ -8,6 +8,8 @@ from skherd._base.typing import ColumnSpec
 from skherd._tables.table import Table
 from skherd.exports.cleaning import MAX_BINS, ExportRoles, clean_export, name_bins
 
+_MAX_CELLS = 200_000_000
+
 
 def pivot_bins(
     export: IntoDataFrameT,
@@ -58,6 +60,11 @@ def pivot_bins(
     roles = ExportRoles.find(table, post, bins, impressions, outcomes)
     clean = clean_export(table, roles, MAX_BINS)
     names = [f"{table.names[roles.impressions]}[{name}]" for name in name_bins(table, roles, clean)]
+    if len(names) * len(clean.post_rows) > _MAX_CELLS:
+        raise ValueError(
+            f"{len(clean.post_rows):,} posts by {len(names):,} bins pass the limit of "
+            f"{_MAX_CELLS:,} cells. Use fewer bins, or tidy_export."
+        )
     spread = np.zeros((len(names), len(clean.post_rows)))
     spread[clean.bin, clean.post] = clean.impressions
     by_bin = {name: column for name, column in zip(names, spread, strict=True) if column.any()}

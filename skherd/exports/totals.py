@@ -6,7 +6,7 @@ no other row has, such as a second "All" beside the first, stands for any.
 """
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -186,7 +186,7 @@ def totals_within_cells(cell: Array, counts: Array) -> Array:
     return halves[one_row_each(cell[halves])[repeated]]
 
 
-def report(doubt: Doubt, name: object, label: object, row: object) -> None:
+def report(doubt: Doubt, name: Hashable, label: Hashable, row: Hashable) -> None:
     """Refuse subtotals that do not all add up, and warn of a label that might mark some."""
     start = f"Rows with {label!r:.60} in column {name!r}"
     if doubt.is_grave:

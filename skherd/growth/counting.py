@@ -1,7 +1,6 @@
 """From a log of events, snapshots or period totals to a table of steps."""
 
 import warnings
-from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -13,8 +12,8 @@ from skherd._base.typing import Array
 from skherd._tables.labels import Labels, read_labels
 from skherd._tables.numbers import read_tallies, refuse
 from skherd._tables.table import as_column, check_same_order
-from skherd.growth.clock import Clock, Moment, Until, read_clock
-from skherd.growth.starts import Starts, read_starts
+from skherd.growth.clock import Clock, Until, read_clock
+from skherd.growth.starts import Posted, Starts, read_starts
 from skherd.growth.steps import COLUMNS
 
 # Steps widen with age, but stay short enough to tell night from day for a week.
@@ -33,7 +32,7 @@ def count_arrivals(
     time: ArrayLike,
     *,
     group: ArrayLike | None = None,
-    posted: Mapping[object, Moment] | ArrayLike | Moment | None = None,
+    posted: Posted = None,
     until: Until | None = None,
     counts: ArrayLike | None = None,
 ) -> pd.DataFrame:

@@ -4,18 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from skherd._base.typing import Array
+from skherd._base.typing import Array, ColumnSpec
+from skherd._tables import terms
 from skherd._tables.table import Table
-from skherd._tables.terms import (
-    Term,
-    dependent_columns,
-    describe_dependence,
-    level_names,
-    match_term,
-    read_term,
-)
 
-_MAX_LEVELS = 100
+_MAX_LEVELS, _MAX_TERMS, _MAX_CELLS = 100, 500, 150_000_000
 
 
 class Covariate(NamedTuple):
@@ -31,27 +24,31 @@ class Covariate(NamedTuple):
     unit: float
 
 
-def learn_covariates(table: Table, spec: object, weights: Array | None) -> list[Covariate]:
-    """Read the columns that ``spec`` names, and refuse those that repeat one another."""
-    covariates = []
+def learn_covariates(
+    table: Table, spec: ColumnSpec, arrivals: Array, weights: Array | None
+) -> list[Covariate]:
+    """Read the columns that ``spec`` names, and refuse those that repeat one another or y."""
+    covariates: list[Covariate] = []
+    limit = min(_MAX_TERMS, _MAX_CELLS // table.n_rows)
     for position in table.select(spec, "covariates"):
-        term = read_term(table.column(position), weights, _MAX_LEVELS)
-        if np.ptp(term.values) == 0:
-            raise ValueError(f"Term {term.name!r} is constant. Drop it from covariates.")
-        columns = _columns(term)
-        means, unit, names = np.average(columns, axis=0, weights=weights), 1.0, [term.name]
-        if term.levels is None:
-            unit = float(np.sqrt(np.average((term.values - means) ** 2, weights=weights)))
-        else:
-            names = level_names(term.name, term.levels[1:])
-        key = table.names[position]
-        covariates.append(
-            Covariate(key if isinstance(key, str) else position, term.levels, names, means, unit)
-        )
+        term = terms.read_term(table.column(position), weights, _MAX_LEVELS)
+        name, values, levels = term
+        names = [name] if levels is None else terms.level_names(name, levels[1:])
+        problems = {
+            "is constant": np.ptp(values) == 0,
+            "is what is to be predicted": levels is None and np.array_equal(values, arrivals),
+            f"passes the limit of {limit} terms": len(covariate_names(covariates) + names) > limit,
+        }
+        for problem in filter(problems.get, problems):
+            raise ValueError(f"Column {name!r} {problem}. Drop it from covariates.")
+        means = np.average(_columns(term), axis=0, weights=weights).astype(float)
+        unit = np.average((values - means) ** 2, weights=weights) ** 0.5 if levels is None else 1
+        key = name if name in table.positions else position
+        covariates.append(Covariate(key, levels, names, means, float(unit)))
     matrix, names = covariate_matrix(table, covariates), covariate_names(covariates)
     gram = matrix.T @ matrix
-    for j, others in dependent_columns(gram, gram.diagonal()).items():
-        reason = describe_dependence(names[j], [names[i] for i in others], None)
+    for j, others in terms.dependent_columns(gram, gram.diagonal()).items():
+        reason = terms.describe_dependence(names[j], [names[i] for i in others], None)
         raise ValueError(f"{reason}. Drop one of them from covariates.")
     return covariates
 
@@ -66,13 +63,13 @@ def covariate_matrix(table: Table, covariates: list[Covariate]) -> Array:
     parts = [np.zeros((table.n_rows, 0))]
     for key, levels, _, means, unit in covariates:
         [position] = table.select(key, "covariates")
-        term = match_term(table.column(position), levels, allow_new=True)
+        term = terms.match_term(table.column(position), levels, allow_new=True)
         parts.append((_columns(term) - means) / unit)
         if levels is not None:
             parts[-1][term.values < 0] = 0
     return np.hstack(parts)
 
 
-def _columns(term: Term) -> Array:
+def _columns(term: terms.Term) -> Array:
     values = term.values[:, None]
-    return 1.0 * (values if term.levels is None else values == np.arange(1, len(term.levels)))
+    return values if term.levels is None else values == np.arange(1, len(term.levels))

@@ -58,7 +58,7 @@ class BassRegressor(RegressorMixin, BaseEstimator):
         hours, 8 hours and so on. With 0 there is no cycle.
     covariates : columns, optional
         Further columns of X, numbers or categories, that multiply the rate. A forecast holds them
-        at their last values.
+        at their last values. A category may have up to 100 levels.
 
     Attributes
     ----------
@@ -68,7 +68,8 @@ class BassRegressor(RegressorMixin, BaseEstimator):
     curves_ : DataFrame
         The fading model's ``own``, ``recent``, ``hot`` and ``total``, per unit of age, by age.
     cycle_ : DataFrame
-        The ``rate`` at each hour of the day against the day's mean, from ``ci_low`` to ``ci_high``.
+        The ``rate`` at each hour of the day against the day's mean, with a 95% band for the true
+        cycle from ``ci_low`` to ``ci_high``. The band allows for the harmonics that are left out.
     log_likelihood_ : float
         The total over the training steps, in natural logarithms.
     converged_ : bool
@@ -179,7 +180,8 @@ class BassRegressor(RegressorMixin, BaseEstimator):
         check_is_fitted(self)
         check_level("level", level)
         present, rng = read_present(self.result_, Table(steps), until), as_generator(random_state)
-        n_draws = int(np.clip(3e5 / len(present.threads), 30 / (1 - level), 400 / (1 - level)))
+        tails = max(1 - level, 1e-3)
+        n_draws = int(np.clip(3e5 / len(present.threads), 30 / tails, 400 / tails))
         ranks = (np.array([0.5, (1 - level) / 2, (1 + level) / 2]) * n_draws).astype(int)
         with single_threaded_blas():
             parts = continue_threads(self.result_, present, n_draws, rng)
@@ -253,7 +255,13 @@ class BassRegressor(RegressorMixin, BaseEstimator):
         if "result_" in state:
             self._store(from_plain(GrowthFit, state["result_"]))
 
-    def _fit(self, X: object, y: object, sample_weight: object, groups: object = None) -> Plan:
+    def _fit(
+        self,
+        X: TableLike,
+        y: TableLike,
+        sample_weight: ArrayLike | None,
+        groups: ArrayLike | None = None,
+    ) -> Plan:
         with fitting(self):
             check_option("model", self.model, LAWS)
             check_number("cycle", self.cycle, integer=True)
@@ -270,7 +278,9 @@ class BassRegressor(RegressorMixin, BaseEstimator):
                 message = f"The {self.model} model did not converge. Try fewer terms, or the other."
                 warnings.warn(message, ConvergenceWarning, stacklevel=3)
         refit, weights = partial(self._refit, training.observed), training.observed.weights
-        return Plan(refit, weights, training.clusters)
+        return Plan(refit, weights, training.clusters, bounds=(self.result_.lowest(), np.inf))
+
+    _fit_for_bootstrap = _fit
 
     def _store(self, result: GrowthFit) -> None:
         self.result_, self.cycle_ = result, result.cycle()
@@ -289,13 +299,6 @@ class BassRegressor(RegressorMixin, BaseEstimator):
             prepared = model.prepare(steps.take(rows))
             mean[rows], alpha[rows] = model.distribution(model.split(coef), prepared)
         return np.maximum(mean, SMALLEST_MEAN), alpha, steps.width
-
-    def _fit_for_bootstrap(
-        self, X: TableLike, y: TableLike, sample_weight: ArrayLike | None, groups: ArrayLike | None
-    ) -> Plan:
-        return self._fit(X, y, sample_weight, groups)._replace(
-            bounds=(self.result_.lowest(), np.inf)
-        )
 
     def _refit(self, observed: Observed, weights: Array) -> Self:
         fitted = copy.copy(self)

@@ -1,17 +1,20 @@
 """When each thread began."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from skherd._base.groups import is_constant_within, one_row_each
 from skherd._base.typing import Array
 from skherd._tables.labels import Labels, read_labels
 from skherd._tables.numbers import refuse
-from skherd._tables.table import Table, as_column
-from skherd.growth.clock import Clock, read_clock
+from skherd._tables.table import Table, as_column, refuse_lazy
+from skherd.growth.clock import Clock, Moment, read_clock
+
+Posted = Mapping[Hashable, Moment] | ArrayLike | Moment | None
 
 
 class Starts(NamedTuple):
@@ -24,7 +27,7 @@ class Starts(NamedTuple):
 
 
 def read_starts(
-    posted: object, time: pd.Series, group: Labels | None, ticks: Array, clock: Clock | None
+    posted: Posted, time: pd.Series, group: Labels | None, ticks: Array, clock: Clock | None
 ) -> Starts:
     """Read `count_arrivals`' ``posted``. A log without events has no clock, and takes its one."""
     codes, names = group or Labels.single(len(time))
@@ -39,7 +42,8 @@ def read_starts(
     if keys is None and len(starts) == 1:
         return Starts(names, starts.repeat(len(names)), codes, clock)
     is_beside_log = len(starts) == len(time) and (keys is None or column.index.equals(time.index))
-    if is_beside_log and (keys is None or len(names) < len(time) or _are_row_numbers(keys, names)):
+    # With one event in each thread, keys that name all the threads are no row numbers.
+    if is_beside_log and (keys is None or len(names) < len(time) or not {*names} <= {*keys}):
         rows = one_row_each(codes)
         if is_constant_within(starts, codes, rows):
             return Starts(names, starts[rows], codes, clock)
@@ -59,11 +63,8 @@ def read_starts(
     return Starts(listed.levels, starts[np.argsort(listed.codes)], found.take(codes), clock)
 
 
-def _are_row_numbers(keys: pd.Series, names: Array) -> bool:
-    return not pd.Index(names).isin(keys).all()
-
-
-def _keys_and_times(posted: object) -> tuple[pd.Series | None, pd.Series]:
+def _keys_and_times(posted: Posted) -> tuple[pd.Series | None, pd.Series]:
+    refuse_lazy(posted, "posted")
     if isinstance(posted, Mapping):
         posted = pd.Series(posted)
     if isinstance(posted, pd.Series):

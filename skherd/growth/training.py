@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from skherd._base.groups import stable_order
-from skherd._base.typing import Array
+from skherd._base.typing import Array, ColumnSpec
 from skherd._tables.fitting import FitFailed
 from skherd._tables.labels import read_labels
 from skherd._tables.numbers import read_tallies
@@ -22,7 +22,7 @@ from skherd.growth.solver import GrowthPosterior
 from skherd.growth.steps import Observed, Steps, read_steps, step_column
 
 _MAX_GROUPS = 200
-_FEW_STEPS = 100
+_FEW_STEPS = 200  # beyond these, normal draws give the forecasts of tempered ones
 
 
 class GrowthTraining(NamedTuple):
@@ -40,13 +40,10 @@ def read_arrivals(sample: Sample) -> Array:
     return read_tallies(sample.only_y("arrivals")).astype(float)
 
 
-def read_training(sample: Sample, spec: object) -> GrowthTraining:
+def read_training(sample: Sample, spec: ColumnSpec) -> GrowthTraining:
     """Read the steps, with the covariates that ``spec`` names."""
     table, arrivals = sample.table, read_arrivals(sample)
-    covariates = learn_covariates(table, spec, sample.weights)
-    for key, *_ in covariates:
-        if np.array_equal(table.column(*table.select(key, "covariates")), arrivals):
-            raise ValueError(f"Column {key!r} is what is to be predicted. Drop it from covariates.")
+    covariates = learn_covariates(table, spec, arrivals, sample.weights)
     steps = read_steps(table, covariate_matrix(table, covariates))
     rows = np.flatnonzero(steps.width)
     if not arrivals[rows].any():

@@ -8,6 +8,8 @@ from scipy import sparse
 from skherd._base.groups import distinct_rows, one_row_each, ratio, summing_matrix
 from skherd._base.typing import Array
 
+_MAX_MISSED = 500_000
+
 
 class PostBins(NamedTuple):
     """Each cell's codes and counts, sorted by group, level, post and bin.
@@ -61,7 +63,13 @@ def lay_out(
     examples = kept[one_row_each(level[kept])]
     seen = sparse.csr_array((np.ones(len(kept)), (level[kept], bins[kept])))
     membership = summing_matrix(group[examples], group.max() + 1)
-    missed = sparse.coo_array((membership.T @ (membership @ seen) > 0) > (seen > 0))
+    in_group = membership @ seen > 0
+    if (n_missed := in_group.sum(axis=1)[group[examples]].sum() - seen.nnz) > _MAX_MISSED:
+        raise ValueError(
+            f"The levels missed {n_missed:,} bins in all, and the limit is {_MAX_MISSED:,}. Use "
+            "fewer bins, or rank within campaigns."
+        )
+    missed = sparse.coo_array((membership.T @ in_group) > (seen > 0))
 
     source = np.append(kept, examples[missed.row])
     bins = combine(np.append(bins[kept], missed.col))

@@ -197,3 +197,9 @@ MIXED = [datetime.datetime.fromisoformat(f"2026-03-29T0{k}:00+0{k}:00") for k in
 def test_errors_name_their_cause(options, message):
     with pytest.raises(ValueError, match=message):
         count(**options)
+
+
+@pytest.mark.parametrize("role", ["time", "group", "posted", "counts"])
+def test_a_lazy_table_is_refused_with_its_cure(role):
+    with pytest.raises(TypeError, match=rf"{role} is a polars LazyFrame. Call \.collect"):
+        count_arrivals(**{"time": [1, 2]} | {role: pl.LazyFrame({"x": [1, 2]})})
