@@ -20,7 +20,6 @@ from skherd.herding.moments import (
     MomentTerms,
     WithinThreads,
     baseline_taste,
-    residual,
 )
 from skherd.herding.pooling import Pool, Tally, map_pooled, sum_present
 from skherd.herding.shared import Dates
@@ -148,7 +147,7 @@ def _within(pool: Pool, events: Events | None, dates: Dates | None) -> list[Mome
     if len(events.rows):
         return _add_up(WithinThreads(events, dates, pool).terms(), events, pool, [])
     # Threads in which nobody could copy still tell how much tastes differ.
-    pool.wait_for(3, (residual(events, column, np.zeros(1), pool) for column in events.columns()))
+    events.wait_for_tastes(np.zeros(1), pool)
     return None
 
 

@@ -45,6 +45,7 @@ from skherd.herding.threads import Coding, Threads
 # These two set only how precise the estimate is.
 _PRIOR_EVENTS = 5
 _RIDGE_EVENTS = 2
+_CLEAR = 25  # a chi-square, below which a second step would change far less than the error
 _KEPT_COLUMNS = 5  # more are made anew for each use, so that memory follows the events
 
 
@@ -133,6 +134,11 @@ class Events:
             seen = seen - self.own[1].sum(y.take(self.own[0]))
         return Column(y, ratio(seen, self.n_seen), running, origin)
 
+    def wait_for_tastes(self, copying: Array, pool: Pool) -> None:
+        """Go on only once it is known how much the tastes of all threads differ."""
+        columns = () if pool.knows(3) else enumerate(self.columns())
+        pool.wait_for(3, (residual(self, k, column, copying, pool) for k, column in columns))
+
     def cells(self, level: Array, rows: Array, pool: Pool) -> ThreadCells:
         """Cross the threads of some rows with their levels, apart for each condition."""
         keys = [level] if self.n_conditions == 1 else [self.condition.take(rows), level]
@@ -175,7 +181,7 @@ class WithinThreads:
     of each u gives h.
     """
 
-    N_STEPS = 5
+    N_STEPS = 7
 
     def __init__(self, events: Events, dates: Dates | None, pool: Pool) -> None:
         self.events, self.dates, self.pool, log = events, dates, pool, events.log
@@ -220,7 +226,7 @@ class WithinThreads:
             first_guess = np.clip(ratio(*pool.total(sums)), 0, 0.9)
         first_guess = first_guess.take(events.condition) if events.n_conditions > 1 else first_guess
         pool.wait_for(2)
-        terms.outcome -= self._shared(kept or self._instrumented(), first_guess)
+        terms.outcome -= self._shared(lambda: kept or self._instrumented(), first_guess)
         return terms
 
     def _instrumented(self) -> Iterator[tuple[Column, Array]]:
@@ -229,29 +235,62 @@ class WithinThreads:
                 h = self.instrument(column)
             yield column, h
 
-    def _shared(self, columns: Iterable[tuple[Column, Array]], copying: Array) -> Array:
-        events, rows, pool = self.events, self.rows, self.pool
-        pool.wait_for(3, (residual(events, column, copying, pool) for column in events.columns()))
+    def _shared(
+        self, columns: Callable[[], Iterable[tuple[Column, Array]]], copying: Array
+    ) -> Array:
+        """Return what shifts add to the moment, by a Newton step, or by two if they are clear."""
+        events, rows, pool, strata = self.events, self.rows, self.pool, self.strata
+        events.wait_for_tastes(copying, pool)
         with pool.step(3):
-            factors = [self.positions, *events.calendar(self.dates, rows, self.strata, None, pool)]
+            factors = [self.positions, *events.calendar(self.dates, rows, strata, None, pool)]
         if events.person is not None:
             factors.append(events.cells(events.person.take(rows), rows, pool))
-        with pool.step(4):
-            shifts = SharedShifts(factors, self.strata, pool, lone=events.lone)
-            for column, h in columns:
-                u, taste = (part.take(rows) for part in residual(events, column, copying, pool))
-                shifts.add(self.strata.centre(u), taste * (1 - taste) if shifts.lone else taste, h)
+        first, second = (SharedShifts(factors, strata, pool, lone=events.lone) for _ in range(2))
+
+        def classes() -> Iterator[tuple[Array, Array, Array]]:
+            for k, (column, h) in enumerate(columns()):
+                u, p = residual(events, k, column, copying, pool)
+                yield h, strata.centre(u.take(rows)), p.take(rows)
+
+        for k, (h, u, p) in enumerate(classes()):
+            with pool.step(4, topic=k):
+                first.add(u, first.taste(p), h)
         with pool.step(5):
-            trust = shifts.trust()
+            trust, chi_square = first.trust()
         pool.wait_for(5)
-        return shifts.explained(trust)
+        if chi_square < _CLEAR:
+            return first.explained(trust)
+        # The first step takes the logit for a line, which misses much of a large shift.
+        fresh = 1 - (copying.take(rows) if len(copying) > 1 else copying)
+        moved, mean_shift = np.zeros(len(rows)), first.mean_shift(trust)
+        for k, (h, u, p) in enumerate(classes()):
+            with pool.step(4, topic=k):
+                shift = dot(trust, first.propose(u, first.taste(p))) - mean_shift
+            q = _raised(p, ratio(first.taste(p) * shift, fresh * p * (1 - p)))
+            for _ in range(2):  # the thread's mean stays as it was
+                q = _raised(q, ratio(p - strata.mean(q), strata.mean(q * (1 - q))))
+            move = strata.centre(fresh * q)
+            moved += h * move
+            with pool.step(6):
+                second.add(u - move, second.taste(q), h)
+        with pool.step(7):
+            trust = second.trust()[0]
+        pool.wait_for(7)
+        return moved + second.explained(trust)
 
 
-def residual(events: Events, column: Column, copying: Array, pool: Pool) -> tuple[Array, Array]:
+def _raised(p: Array, log_odds: Array) -> Array:
+    raised = p * np.exp(log_odds.clip(-4, 4))
+    return raised / (1 - p + raised)
+
+
+def residual(
+    events: Events, k: int, column: Column, copying: Array, pool: Pool
+) -> tuple[Array, Array]:
     """Return each event's ``u = y - copying * seen``, and its thread's likely taste."""
     own_share = np.where(events.n_seen > 0, 1 - copying, 1) * events.is_newcomer
     u = column.y - copying * column.seen
-    with pool.step(2):
+    with pool.step(2, topic=k):
         return u, _likely_taste(u, own_share, events.log.group, lambda sums: sums, pool)
 
 
@@ -347,7 +386,7 @@ class AcrossThreads:
             taste = baseline_taste(events, k, column, pool).take(rows)
             if not pool.knows(2):
                 continue
-            taste = taste * (1 - taste) if of_y.lone else taste
+            taste = of_y.taste(taste)
             with pool.step(3):
                 y_curve, s_curve = of_y.add(y, taste, h), of_s.add(seen, taste, h)
             echo[0] += s_curve * (y - y_curve)
@@ -355,7 +394,7 @@ class AcrossThreads:
         if factors:
             pool.wait_for(4)
             with pool.step(5):
-                trust = of_y.trust(favour_first=True)
+                trust = of_y.trust(favour_first=True)[0]
             terms.outcome -= of_y.explained(trust)
             terms.seen -= of_s.explained(trust)
             terms.echo = np.multiply(echo, trust[0] * self.n_seen, out=echo)

@@ -92,12 +92,14 @@ IN_MEMORY = Pool()
 def map_pooled(
     function: Callable[..., Result], n_steps: int, parts: Parts[object], *others: Parts[object]
 ) -> Parts[Result]:
-    """Transform each part by a function that takes a pool first, and asks it in so many steps."""
+    """Transform each part by a function that takes a pool first, and has at most so many steps."""
     if not parts.is_lazy:
         return parts.map(partial(function, IN_MEMORY), *others)
     known = _Sums()
     for step in range(1, n_steps + 1):
-        known = known + parts.sum(partial(_gather, function, known, step), *others)
+        if not (found := parts.sum(partial(_gather, function, known, step), *others)):
+            break
+        known = known + found
     return parts.map(lambda *items: function(_PassPool(known, n_steps + 1), *items), *others)
 
 

@@ -203,6 +203,10 @@ class SharedShifts:
         self.factors, self.strata, self.pool, self.lone = factors, strata, pool, lone
         self.sums: dict[str, Array] = {}
 
+    def taste(self, p: Array) -> Array:
+        """Return what a column whose mean is p passes as its taste."""
+        return p * (1 - p) if self.lone else p
+
     def propose(self, residual: Array, taste: Array, own: float = 0.0) -> Array:
         """Return each factor's shift for one class. The event's thread counts by ``own``."""
         shifts = np.empty((len(self.factors), len(residual)))
@@ -230,8 +234,8 @@ class SharedShifts:
         for name, value in values.items():
             self.sums[name] = iadd(self.sums[name], value) if name in self.sums else value
 
-    def trust(self, *, favour_first: bool = False) -> Array:
-        """Return how far to trust each factor.
+    def trust(self, *, favour_first: bool = False) -> tuple[Array, float]:
+        """Return how far to trust each factor, and the chi-square that they then explain.
 
         A noisy fit of a real shift earns less than full trust, which leaves a part of the shift in.
         With ``favour_first``, the first factor gets twice what it earns alone, up to full trust.
@@ -244,13 +248,15 @@ class SharedShifts:
         information, n = information + np.eye(len(score)) / 9, int(favour_first)
         favoured = np.clip(2 * score[:n] / information[0, 0], 0, 1)
         root = np.linalg.cholesky(information[n:, n:])
-        score = (score - dot(information[:, :n], favoured))[n:]
-        return np.r_[favoured, nnls(root.T, np.linalg.solve(root, score))[0]]
+        left = (score - dot(information[:, :n], favoured))[n:]
+        trust = np.r_[favoured, nnls(root.T, np.linalg.solve(root, left))[0]]
+        return trust, float(dot(trust, score))
+
+    def mean_shift(self, trust: Array) -> Array | float:
+        """Return each event's sum of p d, under some trust."""
+        return 0.0 if self.lone else ratio(dot(trust, self.sums["moves"]), self.sums["taste"])
 
     def explained(self, trust: Array) -> Array:
         """Return each event's sum over classes of h p_k (d_k - sum of p d), under some trust."""
-        sums = self.sums
-        total = dot(trust, sums["h_moves"])
-        if not self.lone:
-            total -= ratio(dot(trust, sums["moves"]), sums["taste"]) * sums["h_taste"]
-        return total
+        total = dot(trust, self.sums["h_moves"])
+        return total if self.lone else total - self.mean_shift(trust) * self.sums["h_taste"]

@@ -88,8 +88,8 @@ def fit_trends(
             step.add(*residual_and_taste(own))
         if not lone:  # the rarer classes count too, with no shift of their own
             step.sums["taste"] = np.maximum(step.sums["taste"], 1)
-        trust = step.trust()
-        if dot(trust, step.sums["score"]) < 1:
+        trust, chi_square = step.trust()
+        if chi_square < 1:
             return n_taken > 0
         # Leaving the thread out of a noisy shift errs as far one way as counting it errs the other
         # way, so it counts by half.

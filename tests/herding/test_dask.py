@@ -27,6 +27,7 @@ from skherd import (
 )
 from skherd._tables.source import open_source
 from skherd.datasets import make_threads
+from tests.studies.thread_worlds import simulate
 
 
 @pytest.fixture(scope="module")
@@ -89,6 +90,14 @@ def test_the_measure_is_as_in_memory(log, layout, options):
     expected = measure(table, options)
     assert expected["coef"].notna().all()
     assert_frame_equal(measure(frame, options), expected, rtol=1e-8)
+
+
+@pytest.mark.parametrize("n_classes", [2, 6])
+def test_the_measure_is_as_in_memory_under_a_clear_trend(n_classes):
+    table = simulate(0, 0.3, n_threads=100, trend=2, n_classes=n_classes, people="crowd")
+    options = {"choices": "choice", "time": "time", "person": "person"}
+    lazy = measure(dd.from_pandas(table, 2), options)
+    assert_frame_equal(lazy, measure(table, options), rtol=1e-8)
 
 
 @pytest.mark.parametrize(

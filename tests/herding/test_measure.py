@@ -95,6 +95,13 @@ def test_a_calendar_trend_does_not_inflate_the_upper_rows_error():
     assert rows["std_err"].mean() == pytest.approx(rows["coef"].std(), rel=3 / np.sqrt(2 * 100))
 
 
+@pytest.mark.parametrize("world", [{}, {"n_classes": 3}, {"n_classes": 5, "stars": True}], ids=str)
+def test_a_steep_start_of_long_threads_stays_out_of_the_lower_row(world):
+    log = simulate(0, 0.3, n_threads=1000, length=100, trend=2, **world)
+    least = measure(log, numeric="stars" in world).loc["at_least"]
+    assert least["coef"] == pytest.approx(0.3, abs=3.5 * least["std_err"])
+
+
 def test_people_who_repeat_themselves_are_not_copying():
     log = simulate(0, 0, n_threads=1000, per_question=1000, people="crowd")
     assert (measure(log)["ci_low"] > 0.1).all()

@@ -31,6 +31,12 @@ OWN_TASTES = {
     "ties of three": {"tie": 3},
     "a window of five": {"window": 5},
     "a trend along the thread": {"trend": 0.5},
+    "twice as steep, then flat, 150 threads of 100": {
+        "trend": 1.0,
+        "n_threads": 150,
+        "length": 100,
+    },
+    "four times as steep": {"trend": 2.0},
     "a trend in the calendar": {"calendar": 0.7},
     "the same people in the same order": {"people": "panel"},
     "300 people who come back": {"people": "crowd"},
