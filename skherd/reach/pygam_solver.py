@@ -94,8 +94,8 @@ def solve_with_pygam(
         warnings.simplefilter("ignore")  # about p-values, which are not used
         try:
             gam.fit(X, (response - centre) / spread, weights=weights / unit)
-        except pygam.utils.OptimizationError as error:
-            raise FitFailed(f"pyGAM failed: {error} Try fewer knots (n_knots).") from error
+        except (pygam.utils.OptimizationError, np.linalg.LinAlgError) as error:
+            raise FitFailed(f"pyGAM failed ({error}). Try fewer knots or pages.") from error
 
     heights, _, slopes = np.split(gam.coef_ * spread, smooth.n_splines + np.array([0, len(pages)]))
     heights = np.maximum.accumulate(heights) if monotonic else heights  # its constraint is soft
