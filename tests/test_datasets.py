@@ -15,45 +15,43 @@ CONTENT = b"Text,Impressions\nhello,5\n"
 
 @pytest.fixture
 def served(tmp_path, monkeypatch):
-    """Serve a made-up ad export on localhost, at the real one's pinned path."""
-    source = files.SOURCES["ad_campaign"]
-    path = tmp_path.joinpath(
-        "site", source["repository"], source["commit"], source["folder"], "text breakdown.csv"
-    )
-    path.parent.mkdir(parents=True)
+    """Serve a made-up ad export on localhost. Yield its path there, and a call that fetches it."""
+    path = tmp_path / "site" / "text breakdown.csv"
+    path.parent.mkdir()
     path.write_bytes(CONTENT)
-    with HTTPServer(
-        ("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path / "site")
-    ) as server:
+    monkeypatch.setenv("SKHERD_DATA", str(tmp_path / "own"))
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    handler = partial(SimpleHTTPRequestHandler, directory=path.parent)
+    with HTTPServer(("127.0.0.1", 0), handler) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        monkeypatch.setattr(files, "HOST", f"http://127.0.0.1:{server.server_port}")
-        monkeypatch.setitem(source["sha256"], path.name, hashlib.sha256(CONTENT).hexdigest())
-        monkeypatch.setenv("SKHERD_DATA", str(tmp_path / "own"))
-        monkeypatch.setenv("no_proxy", "127.0.0.1")
-        yield path
+        source = f"http://127.0.0.1:{server.server_port}", hashlib.sha256(CONTENT).hexdigest()
+        yield path, partial(files.find_or_download, "ads", path.name, *source, tmp_path)
         server.shutdown()
 
 
-def test_a_file_is_downloaded_once(served, tmp_path):
-    assert datasets.fetch_ad_campaign(data_home=tmp_path).frame["Impressions"].tolist() == [5]
-    served.unlink()
-    assert datasets.fetch_ad_campaign(data_home=tmp_path).frame["Impressions"].tolist() == [5]
+def test_a_file_is_downloaded_once(served):
+    path, fetch = served
+    assert fetch().read_bytes() == CONTENT
+    path.unlink()
+    assert fetch().read_bytes() == CONTENT
 
 
-def test_a_download_with_another_checksum_is_refused(served, tmp_path):
-    served.write_bytes(b"something else")
+def test_a_download_with_another_checksum_is_refused(served):
+    path, fetch = served
+    path.write_bytes(b"something else")
     with pytest.raises(OSError, match="checksum"):
-        datasets.fetch_ad_campaign(data_home=tmp_path)
+        fetch()
 
 
 def test_skherd_data_is_tried_first_and_never_overwritten(served, tmp_path):
-    own = tmp_path / "own" / "ad_campaign" / served.name
+    path, fetch = served
+    own = tmp_path / "own" / "ads" / path.name
     own.parent.mkdir(parents=True)
-    served.rename(own)
-    assert len(datasets.fetch_ad_campaign(data_home=tmp_path).frame) == 1
+    path.rename(own)
+    assert fetch() == own
     own.write_bytes(b"edited")
     with pytest.raises(ValueError, match="not the published file"):
-        datasets.fetch_ad_campaign(data_home=tmp_path)
+        fetch()
     assert own.read_bytes() == b"edited"
 
 

@@ -12,7 +12,6 @@ from sklearn.datasets import fetch_file, get_data_home
 
 Folder: TypeAlias = str | os.PathLike[str] | None
 
-HOST = "https://raw.githubusercontent.com"
 SOURCES = tomllib.loads(files(__package__).joinpath("sources.toml").read_text(encoding="utf-8"))
 
 
@@ -22,9 +21,15 @@ def describe(dataset: str) -> str:
 
 
 def fetch(dataset: str, name: str, data_home: Folder) -> Path:
-    """Return the path of a file: from ``SKHERD_DATA`` if it is there, else from the cache."""
+    """Return the path of one of a data set's files."""
     source = SOURCES[dataset]
-    checksum = source["sha256"][name]
+    return find_or_download(dataset, name, source["address"], source["sha256"][name], data_home)
+
+
+def find_or_download(
+    dataset: str, name: str, address: str, checksum: str, data_home: Folder
+) -> Path:
+    """Return the path of a file: from ``SKHERD_DATA`` if it is there, else from the cache."""
     folder = os.environ.get("SKHERD_DATA")
     if folder and (path := Path(folder, dataset, name)).is_file():
         # fetch_file would overwrite a changed file, and this folder is the caller's.
@@ -33,5 +38,4 @@ def fetch(dataset: str, name: str, data_home: Folder) -> Path:
         return path
     cache = Path(get_data_home(data_home), "skherd", dataset)
     cache.mkdir(parents=True, exist_ok=True)
-    address = quote(f"{source['repository']}/{source['commit']}/{source['folder']}/{name}")
-    return fetch_file(f"{HOST}/{address}", cache, name, checksum)
+    return fetch_file(f"{address}/{quote(name)}", cache, name, checksum)

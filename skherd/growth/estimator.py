@@ -58,7 +58,7 @@ class BassRegressor(RegressorMixin, BaseEstimator):
         hours, 8 hours and so on. With 0 there is no cycle.
     covariates : columns, optional
         Further columns of X, numbers or categories, that multiply the rate. A forecast holds them
-        at their last values. A category may have up to 100 levels.
+        at their last values.
 
     Attributes
     ----------
