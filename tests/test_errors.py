@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+import scipy.optimize
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from sklearn.linear_model import LinearRegression
@@ -283,19 +284,16 @@ def test_what_cannot_be_bootstrapped(feed):
 
 def test_a_fit_that_did_not_converge(case, monkeypatch):
     model, X, y = case
-    is_herding = isinstance(model, HerdingClassifier)
-    for module in ["herding.solver"] if is_herding else ["reach.counts", "_core.newton"]:
-        monkeypatch.setattr(f"skherd.{module}.MAX_ITERATIONS", 1)
+    if isinstance(model, HerdingClassifier):
+        minimize, one_step = scipy.optimize.minimize, {"options": {"maxiter": 1}}
+        monkeypatch.setattr("scipy.optimize.minimize", lambda *a, **k: minimize(*a, **k | one_step))
+    else:
+        for module in ["reach.counts", "_core.newton"]:
+            monkeypatch.setattr(f"skherd.{module}.MAX_ITERATIONS", 1)
     if isinstance(model, EdgeRankRegressor):
         model.set_params(family="poisson")
     with pytest.warns(ConvergenceWarning, match=r"fit of \['\w+'.* did not converge\. \w+"):
         model.fit(X, y)
-
-
-def test_tastes_that_did_not_converge_give_no_likelihood(log, monkeypatch):
-    monkeypatch.setattr("skherd._core.newton.MAX_ITERATIONS", 1)
-    with pytest.raises(ValueError, match="tastes did not converge"):
-        HerdingClassifier(covariates="question").fit(counted(log, keep="question"), log["choice"])
 
 
 BAD_LOGS = {

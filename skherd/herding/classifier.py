@@ -69,7 +69,8 @@ class HerdingClassifier(ClassifierMixin, BaseEstimator):
     covariates : columns, optional
         Columns that shift each class's log epsilon, and leave the sum of epsilon as it is. A
         number gets a slope. The levels of a category, such as the question or the thread, are
-        random effects: each has a taste of its own, which is integrated out.
+        random effects: each has a taste of its own, which is integrated out. Levels may have
+        options of their own, such as the answers to each question.
 
     Attributes
     ----------

@@ -12,15 +12,10 @@ from skherd._base.summary import summary_table
 from skherd._base.threads import single_threaded_blas
 from skherd._base.typing import Array
 from skherd._tables.fitting import check_number, check_option
+from skherd.herding.events import Events, baseline_taste
 from skherd.herding.inversion import Evidence, MomentSums
 from skherd.herding.logs import LogArguments, warn_of_lone_events
-from skherd.herding.moments import (
-    AcrossThreads,
-    Events,
-    MomentTerms,
-    WithinThreads,
-    baseline_taste,
-)
+from skherd.herding.moments import AcrossThreads, MomentTerms, WithinThreads
 from skherd.herding.pooling import Pool, Tally, map_pooled, sum_present
 from skherd.herding.shared import Dates
 from skherd.herding.threads import Coding, Threads, open_threads

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.optimize import Bounds, minimize, minimize_scalar
+from scipy import optimize
 
 from skherd._base.groups import distinct_rows, ratio, run_starts, start_of_run, summing_matrix
 from skherd._base.typing import Array
@@ -17,7 +17,7 @@ _RIDGE = 0.001
 
 MAX_HERDING = 20.0
 _VARIETY = (1e-3, 20.0)
-MAX_ITERATIONS = 2000
+_MAX_ITERATIONS = 2000
 _CONVERGED = 0.01  # the largest slope that may be left, per rough standard error
 
 
@@ -74,7 +74,9 @@ class NormalEffects:
             total = np.exp(log_variance) + noise
             return np.sum(self.free_share * np.log(total) + squares / total)
 
-        self.variance = np.exp(minimize_scalar(deviance, bounds=(-12, 5), method="bounded").x)
+        self.variance = np.exp(
+            optimize.minimize_scalar(deviance, bounds=(-12, 5), method="bounded").x
+        )
 
 
 class Search:
@@ -206,9 +208,9 @@ class Search:
         steps = np.zeros(len(low))
         if not len(steps):
             return unpack(steps)._replace(value=-loss(steps)[0])
-        options = {"ftol": 1e-15, "gtol": tolerance, "maxiter": MAX_ITERATIONS, "maxcor": 20}
-        bounds = Bounds(low, high)
-        found = minimize(loss, steps, jac=True, method="L-BFGS-B", bounds=bounds, options=options)
+        options = {"ftol": 1e-15, "gtol": tolerance, "maxiter": _MAX_ITERATIONS, "maxcor": 20}
+        settings = {"method": "L-BFGS-B", "bounds": optimize.Bounds(low, high), "options": options}
+        found = optimize.minimize(loss, steps, jac=True, **settings)
         # SciPy's status cannot tell a search that rounding stopped from one that went wrong.
         left = np.abs((found.x - found.jac).clip(low, high) - found.x).max()
         return unpack(found.x)._replace(value=-found.fun, converged=bool(left < _CONVERGED))
@@ -251,18 +253,15 @@ class Solution(NamedTuple):
 def solve(
     states: States, design: RateDesign, model: str, epsilon: str | Array, copies: Array | None
 ) -> Solution:
-    """Fit a model, with epsilon "per_class", "shared" or held at the given values."""
-    states, rates, herding = (
-        states.take(states.weight > 0),
-        None,
-        0.0 if model == "random" else None,
-    )
+    """Fit a model, with epsilon "per_class", "shared" or held at the given values.
+
+    Where levels have options of their own, the herding is estimated first, and then held.
+    """
+    states, rates = states.take(states.weight > 0), None
+    herding = 0.0 if model == "random" else None
     if model != "random" and not isinstance(epsilon, str):
-        rates, mean_pull = (
-            epsilon / epsilon.sum(),
-            np.average(states.everyone, weights=states.weight),
-        )
-        herding = np.log1p((mean_pull or 1) / epsilon.sum())
+        mean_pull = np.average(states.everyone, weights=states.weight)
+        rates, herding = epsilon / epsilon.sum(), np.log1p((mean_pull or 1) / epsilon.sum())
     elif model != "random" and epsilon == "shared":
         rates = np.full(design.n_classes, 1 / design.n_classes)
     search = Search(states, design, rates, copies)

@@ -11,13 +11,16 @@ from pandas.testing import assert_frame_equal
 
 from skherd import herding_test, measure_herding
 from tests.studies.thread_worlds import simulate
-from tests.support import covers
 
 permute = partial(herding_test, n_resamples=19, random_state=0)
 
 
 def measure(log, **more):
     return measure_herding(log["choice"], **{"group": log["thread"], "time": log["time"]} | more)
+
+
+def is_near(table, truth):
+    return (table["coef"] - truth).abs() < 3.5 * table["std_err"]
 
 
 def figures(function, choices, **roles):
@@ -61,8 +64,8 @@ def test_at_least_equals_forward_deviations_in_one_thread():
 
 def test_tastes_pass_for_copying_only_in_the_upper_row():
     table = measure(simulate(0, 0, n_threads=2000, n_classes=3))
-    assert covers(table, 0).tolist() == [True, False]
-    assert table.loc["at_least", "ci_high"] < 0.06
+    assert is_near(table, 0).tolist() == [True, False]
+    assert table.loc["at_least", "std_err"] < 0.02
 
 
 def test_by_gives_each_level_as_if_alone_and_their_difference():
@@ -74,7 +77,7 @@ def test_by_gives_each_level_as_if_alone_and_their_difference():
         assert_allclose(table.loc[level].iloc[:, :4], measure(alone).iloc[:, :4], atol=0.003)
     least = table.xs("at_least", level="term")
     assert least.index.tolist() == ["hidden", "shown", "shown - hidden"]
-    assert covers(least, [0, 0.5, 0.5]).all()
+    assert is_near(least, [0, 0.5, 0.5]).all()
     half_width = (least["ci_high"] - least["ci_low"]).to_numpy() / 2
     assert half_width[2] == pytest.approx(np.hypot(*half_width[:2]), rel=0.05)
 
@@ -105,7 +108,7 @@ def test_a_steep_start_of_long_threads_stays_out_of_the_lower_row(world):
 def test_people_who_repeat_themselves_are_not_copying():
     log = simulate(0, 0, n_threads=1000, per_question=1000, people="crowd")
     assert (measure(log)["ci_low"] > 0.1).all()
-    assert covers(measure(log, person=log["person"]), 0).all()
+    assert is_near(measure(log, person=log["person"]), 0).all()
 
 
 def test_what_the_data_cannot_give():

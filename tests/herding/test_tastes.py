@@ -122,6 +122,12 @@ def test_gradients_against_finite_differences(model, weight, covariates):
     assert_allclose(objective(x)[1], slopes, atol=1e-5)
 
 
+def test_tastes_that_did_not_converge_give_no_likelihood():
+    states, design, *_ = encode(threads(3, 200), "local", ["thread"])
+    with pytest.raises(ValueError, match="tastes did not converge"):
+        HerdingLikelihood(states, design).slopes(Parameters(np.zeros((1, 2)), 1.0, np.nan))
+
+
 def test_the_random_model_is_the_best_dirichlet_multinomial():
     log = threads(60, 15, base_rates=(3, 2, 1), taste_spread=1, copying=0)
     table = pd.crosstab(log["thread"], log["choice"]).to_numpy()
