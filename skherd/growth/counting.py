@@ -18,6 +18,7 @@ from skherd.growth.steps import COLUMNS
 
 # Steps widen with age, but stay short enough to tell night from day for a week.
 _FIRST_WEEK = np.r_[np.array([5, 10, 15, 20, 30, 45, 60, 90, 120, 150]) / 60, 3:6, 6:12:2, 12:169:3]
+_NO_THREADS = Labels(np.zeros(0, int), np.zeros(0, int))
 
 
 class _Counted(NamedTuple):
@@ -76,7 +77,8 @@ def count_arrivals(
     """
     check_same_order({"time": time, "group": group, "counts": counts})
     column = as_column(time, "time")
-    threads = _read_threads(group, len(column))
+    ids = None if group is None else as_column(group, "group", len(column))
+    threads = None if ids is None else read_labels(ids) if len(ids) else _NO_THREADS
     tallies = None if counts is None else read_tallies(as_column(counts, "counts", len(column)))
     ticks, clock = read_clock(column) if len(column) else (np.zeros(0, dtype=int), None)
     starts = read_starts(posted, column, threads, ticks, clock)
@@ -105,13 +107,6 @@ def count_arrivals(
     if not len(counted.thread):
         raise ValueError(f"until is {until!r}, before any thread began. Give a later time.")
     return _table(counted, starts)
-
-
-def _read_threads(group: ArrayLike | None, n_events: int) -> Labels | None:
-    if group is None:
-        return None
-    column = as_column(group, "group", n_events)
-    return read_labels(column) if n_events else Labels(np.zeros(0, int), np.zeros(0, int))
 
 
 def _ladder(clock: Clock, ticks: Array, longest: float) -> Array:

@@ -32,8 +32,7 @@ def learn_covariates(
     limit = min(_MAX_TERMS, _MAX_CELLS // table.n_rows)
     for position in table.select(spec, "covariates"):
         term = terms.read_term(table.column(position), weights, _MAX_LEVELS)
-        name, values, levels = term
-        names = [name] if levels is None else terms.level_names(name, levels[1:])
+        (name, values, levels), names = term, term.names()
         problems = {
             "is constant": np.ptp(values) == 0,
             "is what is to be predicted": levels is None and np.array_equal(values, arrivals),
@@ -41,7 +40,7 @@ def learn_covariates(
         }
         for problem in filter(problems.get, problems):
             raise ValueError(f"Column {name!r} {problem}. Drop it from covariates.")
-        means = np.average(_columns(term), axis=0, weights=weights).astype(float)
+        means = np.array([np.average(column, weights=weights) for column in term.columns()], float)
         unit = np.average((values - means) ** 2, weights=weights) ** 0.5 if levels is None else 1
         key = name if name in table.positions else position
         covariates.append(Covariate(key, levels, names, means, float(unit)))
@@ -64,12 +63,7 @@ def covariate_matrix(table: Table, covariates: list[Covariate]) -> Array:
     for key, levels, _, means, unit in covariates:
         [position] = table.select(key, "covariates")
         term = terms.match_term(table.column(position), levels, allow_new=True)
-        parts.append((_columns(term) - means) / unit)
+        parts.append((np.column_stack(list(term.columns())) - means) / unit)
         if levels is not None:
             parts[-1][term.values < 0] = 0
     return np.hstack(parts)
-
-
-def _columns(term: terms.Term) -> Array:
-    values = term.values[:, None]
-    return values if term.levels is None else values == np.arange(1, len(term.levels))

@@ -5,8 +5,9 @@ With ``X`` arrivals so far, ``R`` recent ones, covariates ``z`` and the daily cy
     classic:  rate = c(clock) exp(z b) (m - X) (p + q X / m)
     fading:   rate = c(clock) exp(z b) (own(age) + recent(age) R + hot(age) h R + total(age) X)
 
-    variance = mean + alpha mean^2,    log alpha = d0 + d1 log(age) + d2 log(1 + R) + d3 h
+    variance = mean + alpha mean^2,    log alpha = d0 + d1 u + d2 log(1 + R) + d3 h
 
+The log age is ``u = log(1 + age / first step)``. `skherd.growth.curves` has both rates in full.
 The heat ``h = R / (R + 5)`` lets an arrival bring more in a busy thread, which feeds promote.
 ``alpha`` has no coefficient in common with the mean, so a wrong variance does not bias the rate.
 """
