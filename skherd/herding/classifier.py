@@ -204,11 +204,9 @@ class HerdingClassifier(ClassifierMixin, BaseEstimator):
         float
             Higher is better. Accuracy would not move with a shared epsilon.
         """
-        sample, fit = read_sample(read_as_fitted(self, X), y, sample_weight), self.result_
+        sample = read_sample(read_as_fitted(self, X), y, sample_weight)
         choice = match_labels(sample.only_y("choices"), self.classes_, allow_new=True)
-        chances, places = np.zeros(len(choice)), [*range(len(self.classes_)), -1]
-        for k, of_class in zip(places, fit.each_chance(sample.table), strict=True):
-            chances += of_class * (choice == k)
+        chances = self.result_.chance_of(sample.table, choice)
         return float(np.average(np.log(chances), weights=sample.weights))
 
     def summary(self) -> pd.DataFrame:
@@ -269,7 +267,7 @@ class HerdingClassifier(ClassifierMixin, BaseEstimator):
         if table.n_rows != 1:
             raise ValueError(f"simulate continues one thread, and X has {table.n_rows} rows.")
         start, rng = np.tile(fit.read_counts(table).T, (n_threads, 1)), as_generator(random_state)
-        rates = np.column_stack(list(fit.base_rates(table)))
+        rates = next(fit.base_rates(table))[1].T
         drawn = draw_choices(fit.model, rates, fit.strength, start, n_events, rng, window=window)
         added = [np.bincount(thread, minlength=len(self.classes_)) for thread in drawn]
         return pd.DataFrame(start + added, columns=self.classes_)

@@ -57,14 +57,14 @@ def probability(model: str, base: Array, strength: float, counts: Array, totals:
     return (base + strength * own) / (1 + strength * everyone)
 
 
-def odds_against(logits: Array, top: Array) -> Array:
-    """Return odds against the greatest logit, none of which is zero."""
-    return np.exp(np.maximum(logits - top, -300), order="C")
+def blocks_of_events(n_events: int, n_classes: int) -> list[slice]:
+    """Split events so that a value for each class of each stays small."""
+    return blocks(n_events, min(65_536, _BLOCK_VALUES // n_classes))
 
 
 def softmax(logits: Array) -> Array:
     """Turn ``(n_classes, n)`` logits into rates. Unlike SciPy's, none of them is zero."""
-    odds = odds_against(logits, logits.max(axis=0))
+    odds = np.exp(np.maximum(logits - logits.max(axis=0), -300), order="C")
     return odds / odds.sum(axis=0)
 
 
@@ -284,7 +284,7 @@ class HerdingLikelihood:
         self._total_weight = np.bincount(total, states.weight)
         self.blocks: list[tuple[Rows, PlainBlock | TasteBlock]] = []
         if design.taste is None:
-            for part in blocks(len(states.weight), min(65_536, _BLOCK_VALUES // design.n_classes)):
+            for part in blocks_of_events(len(states.weight), design.n_classes):
                 self.blocks.append((part, PlainBlock(states.take(part), design)))
             return
         level = design.levels[states.pattern]

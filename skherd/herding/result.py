@@ -1,19 +1,22 @@
 """What a fit of the herding classifier leaves, and how earlier formats become it."""
 
 from collections.abc import Iterator
-from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
+from skherd._base.groups import blocks
 from skherd._base.saving import to_plain
 from skherd._base.typing import Array
 from skherd._tables.labels import match_labels
 from skherd._tables.numbers import read_counts, read_numbers
 from skherd._tables.table import Table
 from skherd.herding.logs import check_room
-from skherd.herding.model import odds_against, probability
+from skherd.herding.model import blocks_of_events, probability, softmax
+from skherd.herding.pairing import own_and_total
+
+_MAX_CHANCES = 2**24
 
 
 class CovariateFit(NamedTuple):
@@ -57,54 +60,50 @@ class HerdingFit(NamedTuple):
 
     def read_counts(self, table: Table) -> Array:
         """Return a table's ``(n_classes, n_rows)`` counts."""
-        return np.array([read_counts(table.column(i)) for i in self.counts], dtype=float)
+        check_room(table.n_rows, len(self.counts), "Predict fewer rows at a time.")
+        counts = np.empty((len(self.counts), table.n_rows))
+        for row, position in zip(counts, self.counts, strict=True):
+            row[:] = read_counts(table.column(position))
+        return counts
 
-    def base_rates(self, table: Table) -> Iterator[Array]:
-        """Yield each class's base rates in turn, so that memory follows the rows."""
-        n_classes, columns = len(self.counts), [part.read(table) for part in self.covariates]
-        effects = [part.matrix(n_classes).tocsc() for part in self.covariates]
-
-        def logits() -> Iterator[Array]:
-            for k in range(n_classes):
-                logit = self.intercept[k : k + 1]
-                for part, values, matrix in zip(self.covariates, columns, effects, strict=True):
-                    if part.levels is None:
-                        logit = logit + part.effects[k] * values
-                    else:
-                        logit = logit + matrix[:, [k]].toarray().take(values)
-                yield logit
-
-        top = reduce(np.maximum, logits())
-        total = sum(odds_against(logit, top) for logit in logits())
-        return (odds_against(logit, top) / total for logit in logits())
-
-    def each_chance(self, table: Table) -> Iterator[Array]:
-        """Yield each class's chances in turn, and last those of a class that the fit never saw."""
-        totals = np.zeros(table.n_rows)
-        for position in self.counts:
-            totals += read_counts(table.column(position))
-        # The chance is linear in the base rate and in the count.
-        per_rate = probability(self.model, np.ones(1), self.strength, np.zeros(1), totals)
-        per_count = probability(self.model, np.zeros(1), self.strength, np.ones(1), totals)
-        for position, rates in zip(self.counts, self.base_rates(table), strict=True):
-            yield rates * per_rate + read_counts(table.column(position)) * per_count
-        yield self.unseen_rate * per_rate
+    def base_rates(self, table: Table) -> Iterator[tuple[slice, Array]]:
+        """Yield blocks of rows with their ``(n_classes, n_rows)`` base rates, to spare memory."""
+        n_classes = len(self.counts)
+        columns = [(part, part.read(table), part.matrix(n_classes)) for part in self.covariates]
+        for rows in blocks_of_events(table.n_rows, n_classes):
+            logits = self.intercept[:, None]
+            for part, values, effects in columns:
+                if part.levels is None:
+                    logits = logits + np.outer(part.effects, values[rows])
+                else:
+                    logits = logits + effects[values[rows]].toarray().T
+            yield (
+                rows,
+                np.broadcast_to(softmax(logits), (n_classes, len(range(table.n_rows)[rows]))),
+            )
 
     def chances(self, table: Table) -> Array:
-        """Return a table's ``(n_rows, n_classes)`` chances."""
-        check_room(table.n_rows, len(self.counts), "Predict fewer rows at a time.")
-        chances = np.empty((len(self.counts), table.n_rows))
-        for row, values in zip(chances, self.each_chance(table), strict=False):
-            row[:] = values
+        """Return a table's ``(n_rows, n_classes)`` chances, which take the counts' place."""
+        chances = self.read_counts(table)
+        for rows, rates in self.base_rates(table):
+            counts = chances[:, rows]
+            counts[:] = probability(self.model, rates, self.strength, counts, counts.sum(axis=0))
         return chances.T
 
+    def chance_of(self, table: Table, choice: Array) -> Array:
+        """Return the chance of each row's choice, where -1 is a class that the fit never saw."""
+        blockwise = self.base_rates(table)
+        own = [rates[choice[rows], np.arange(rates.shape[1])] for rows, rates in blockwise]
+        base = np.where(choice < 0, self.unseen_rate, np.concatenate(own))
+        return probability(
+            self.model, base, self.strength, *own_and_total(table, self.counts, choice)
+        )
+
     def likeliest(self, table: Table) -> Array:
-        """Return each row's most likely class."""
-        best, top = np.zeros(table.n_rows, np.intp), np.zeros(table.n_rows)
-        for k, chances in zip(range(len(self.counts)), self.each_chance(table), strict=False):
-            np.maximum(best, k * (chances > top), out=best)
-            np.maximum(top, chances, out=top)
-        return best
+        """Return each row's most likely class, without holding all chances at once."""
+        parts = blocks(table.n_rows, _MAX_CHANCES // len(self.counts))
+        views = [table.take(np.arange(table.n_rows)[r]) for r in parts] if parts[1:] else [table]
+        return np.concatenate([self.chances(view).argmax(axis=1) for view in views])
 
 
 class HerdingIntervals(NamedTuple):

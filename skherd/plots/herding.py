@@ -205,10 +205,8 @@ class ThreadDisplay(Display):
                 "X must be one thread in time order. If it has a window, pass window=."
             )
         start, rng = np.tile(counts[:, 0], (n_threads, 1)), as_generator(random_state)
-        rates = np.column_stack(list(fit.base_rates(table)))[:, None]
-        drawn = draw_choices(
-            fit.model, rates, fit.strength, start, len(choices), rng, window=window
-        )
+        rates = np.hstack([block for _, block in fit.base_rates(table)]).T[:, None]
+        drawn = draw_choices(fit.model, rates, fit.strength, start, len(rates), rng, window=window)
         shares = np.cumsum(np.vstack([choices, drawn]) == k, axis=1) / np.arange(
             1, len(choices) + 1
         )
