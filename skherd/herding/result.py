@@ -101,8 +101,11 @@ class HerdingFit(NamedTuple):
 
     def likeliest(self, table: Table) -> Array:
         """Return each row's most likely class, without holding all chances at once."""
-        parts = blocks(table.n_rows, _MAX_CHANCES // len(self.counts))
-        views = [table.take(np.arange(table.n_rows)[r]) for r in parts] if parts[1:] else [table]
+        rows, parts = (
+            np.arange(table.n_rows),
+            blocks(table.n_rows, _MAX_CHANCES // len(self.counts)),
+        )
+        views = [table.take(rows[part]) for part in parts] if parts[1:] else [table]
         return np.concatenate([self.chances(view).argmax(axis=1) for view in views])
 
 

@@ -1,9 +1,11 @@
+import tracemalloc
+
 import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.api as sm
 from numpy.testing import assert_allclose
-from scipy import stats
+from scipy import sparse, stats
 from scipy.optimize import brentq, minimize, minimize_scalar
 from scipy.special import softmax
 from sklearn.model_selection import GridSearchCV, GroupKFold, TimeSeriesSplit, cross_val_score
@@ -233,3 +235,17 @@ def test_continuing_with_a_window_forgets_the_counts_given():
     ends = fitted.simulate([[3, 0]], 30, window=3, n_threads=10_000, random_state=0)
     assert ends["a"].mean() == pytest.approx(3 + sum(means), abs=3.3 * ends["a"].sem())
     assert (ends.sum(axis=1) == 33).all()
+
+
+def test_predict_and_score_hold_only_blocks_of_the_chances():
+    n_rows, n_classes = 200_000, 400
+    model = HerdingClassifier().fit(np.eye(n_classes), np.arange(n_classes))
+    choice = np.arange(n_rows) % n_classes
+    counts = sparse.csc_array((np.ones(n_rows), (np.arange(n_rows), choice)))
+    tracemalloc.start()
+    predicted, score = model.predict(counts), model.score(counts, choice)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert np.array_equal(predicted, choice)
+    assert score == pytest.approx(0, abs=1e-3)
+    assert peak < 8 * n_rows * n_classes / 2
