@@ -31,11 +31,8 @@ def stable_order(codes: Array) -> Array:
     """Return ``argsort(codes, kind="stable")`` for non-negative codes, several times faster."""
     ones = np.ones(len(codes), dtype=bool)
     # Transposing a sparse matrix is a counting sort.
-    return (
-        summing_matrix(codes, int(codes.max()) + 1, ones)
-        .tocsr()
-        .indices.astype(np.intp, copy=False)
-    )
+    by_code = summing_matrix(codes, int(codes.max()) + 1, ones).tocsr()
+    return by_code.indices.astype(np.intp, copy=False)
 
 
 def unsort(values: Array, order: Array | None) -> Array:
@@ -114,9 +111,9 @@ def _renumber(codes: Array, size: int) -> tuple[Array, Array]:
     return packed, order[starts]
 
 
-def is_constant_within(column: Array, codes: Array, rows: Array) -> bool:
-    """Tell whether a column has one value in each group, given one row of each."""
-    expected = column.take(rows)
+def is_constant_within(column: Array, codes: Array, rows: Array | None = None) -> bool:
+    """Tell whether a column has one value in each group. ``rows`` is one of each, if at hand."""
+    expected = column.take(one_row_each(codes) if rows is None else rows)
     return all((expected.take(codes[part]) == column[part]).all() for part in blocks(len(codes)))
 
 
@@ -146,14 +143,19 @@ def sum_columns(values: Array, codes: Array, size: int) -> Array:
     return summing_matrix(codes[starts], size) @ np.add.reduceat(values, starts, axis=1).T
 
 
-def cross_product(left: Array, right: Array, weights: Array | None = None) -> Array:
-    """Return ``left.T @ diag(weights) @ right``, in blocks that suit BLAS for tall matrices."""
-    total = np.zeros((left.shape[1], right.shape[1]))
-    for rows in blocks(len(left), 8192):
-        total += dot(left[rows].T if weights is None else left[rows].T * weights[rows], right[rows])
+def weighted_gram(matrix: Array, weights: Array) -> Array:
+    """Return ``matrix.T @ diag(weights) @ matrix``, in blocks that suit BLAS for tall matrices."""
+    total = np.zeros((matrix.shape[1],) * 2)
+    for rows in blocks(len(matrix), 8192):
+        total += dot(matrix[rows].T * weights[rows], matrix[rows])
     return total
 
 
-def ratio(numerator: Array, denominator: Array) -> Array:
+def ratio(numerator: Array | float, denominator: Array) -> Array:
     """Divide, with zero where the denominator is zero."""
     return numerator / np.where(denominator == 0, np.inf, denominator)
+
+
+def inverse_root(diagonal: Array) -> Array:
+    """Return the factors that scale a matrix's diagonal to one. A zero's factor is one."""
+    return 1 / np.sqrt(np.where(diagonal > 0, diagonal, 1))

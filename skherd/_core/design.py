@@ -231,9 +231,8 @@ def build_design(
 def _stack(parts: list[sparse.sparray]) -> sparse.csr_array:
     """Join sparse columns. SciPy's sparse matrices pick the narrowest, quickest indices."""
     stacked = sparse.hstack(parts, format="csr")
-    return sparse.csr_array(
-        sparse.csr_matrix((stacked.data, stacked.indices, stacked.indptr), stacked.shape)
-    )
+    narrow = sparse.csr_matrix((stacked.data, stacked.indices, stacked.indptr), stacked.shape)
+    return sparse.csr_array(narrow)
 
 
 def _as_bytes(column: Array) -> Array:

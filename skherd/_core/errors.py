@@ -22,11 +22,13 @@ class Correlations(NamedTuple):
 class ContentErrors(NamedTuple):
     """Arrays of standard errors above their degrees of freedom.
 
-    ``content`` has each outcome's, then the common regression's, then those of each outcome's
-    content plus the common one's. ``further`` has those of each outcome's own targets.
+    They are of the content in each of the ``outcomes``, in the ``common`` regression, and in the
+    ``totals`` of each outcome and the common one. ``further`` are of each outcome's own targets.
     """
 
-    content: Array
+    outcomes: Array
+    common: Array | None
+    totals: Array
     further: list[Array]
     correlations: Correlations
 
@@ -34,15 +36,16 @@ class ContentErrors(NamedTuple):
 class ErrorMethod(NamedTuple):
     """The jackknife's ``keys``, the ridge's ``cells``, and whether the data picked the ridge."""
 
-    keys: list[Array]
-    cells: Cells | None
-    is_chosen: bool
+    keys: Sequence[Array] = ()
+    cells: Cells | None = None
+    is_chosen: bool = False
 
     def __call__(self, outcomes: list[Regression], common: Regression | None) -> ContentErrors:
         """Work out the errors of regressions with the same content, on the same clusters."""
-        fits, (objective, *_) = [*outcomes, common] if common else outcomes, outcomes[0]
+        fits = [*outcomes, common] if common else outcomes
+        objective, n = outcomes[0].objective, len(outcomes)
         is_free = objective.penalty.ridge[objective.design.content] == 0
-        n_free, n_sets = int(is_free.sum()), len(fits) + bool(common) * len(outcomes)
+        n_free, n_sets = int(is_free.sum()), len(fits) + bool(common) * n
 
         def with_content(fit: Regression) -> Regression:
             free = fit.objective.design.content_targets[is_free]
@@ -53,8 +56,7 @@ class ErrorMethod(NamedTuple):
             totals = [own + free[-1] for own in free[: n_sets - len(free)]]
             return np.concatenate([*free, *totals, *further], axis=-1)
 
-        n_paired = n_free * len(outcomes)
-        errors, matrix = jackknife([*map(with_content, fits)], combine, n_paired, self.keys)
+        errors, matrix = jackknife([*map(with_content, fits)], combine, n * n_free, self.keys)
         free, further = np.split(errors, [n_sets * n_free], axis=1)
         content, covered = np.empty((n_sets, 2, len(is_free))), is_free
         content[:, :, is_free] = free.reshape(2, n_sets, n_free).swapaxes(0, 1)
@@ -71,7 +73,8 @@ class ErrorMethod(NamedTuple):
                 covered, matrix = np.ones_like(is_free), _posterior_covariance(outcomes)
         scale = np.sqrt(matrix.diagonal())
         correlations = Correlations(covered, ratio(matrix, np.outer(scale, scale)))
-        return ContentErrors(content, np.split(further, len(outcomes), axis=1), correlations)
+        of_common, by_outcome = content[n] if common else None, np.split(further, n, axis=1)
+        return ContentErrors(content[:n], of_common, content[n + 1 :], by_outcome, correlations)
 
 
 def _posterior_covariance(outcomes: list[Regression]) -> Array:

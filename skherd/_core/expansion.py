@@ -77,7 +77,7 @@ class ClusterSums(NamedTuple):
         return (
             design.is_dense_but_for_one
             and n_clusters * max(_LARGE_CLUSTER, design.n_dense**2 / 4) < len(clusters)
-            and (levels is None or is_constant_within(clusters, levels, one_row_each(levels)))
+            and (levels is None or is_constant_within(clusters, levels))
         )
 
     @classmethod
@@ -91,7 +91,8 @@ class ClusterSums(NamedTuple):
 
         def add_up(part: WholeClusters) -> None:
             block, members = rows.block(part.rows, coef), clusters[part.rows]
-            (jacobian, residual, scale), mean[part.rows] = block.least_squares(), block.fit.mean
+            jacobian, residual, scale = block.least_squares()
+            mean[part.rows] = block.fit.mean
             for start, stop in pairwise(part.edges):
                 own, g = jacobian[:, start:stop], members[start]
                 gradients[g], informations[g] = own @ residual[start:stop], own @ own.T
@@ -100,10 +101,8 @@ class ClusterSums(NamedTuple):
             of_row, found = compact(codes[part.rows], len(levels))
             owner[found] = owners = members[one_row_each(of_row)]
             cross = sum_columns(np.multiply(jacobian, scale, out=jacobian), of_row, len(found))
-            weight, score = (
-                np.bincount(of_row, scale * scale),
-                np.bincount(of_row, scale * residual),
-            )
+            weight = np.bincount(of_row, scale * scale)
+            score = np.bincount(of_row, scale * residual)
             levels[found] = np.column_stack([cross, weight, score])
             means = ratio(cross, weight[:, None])
             for g in members[part.edges[:-1]]:
@@ -146,16 +145,13 @@ class Expansion(NamedTuple):
         cross, weight, score = levels[:, :-2], levels[:, -2], levels[:, -1]
         means = ratio(cross, weight[:, None])
         gradient = np.append(draws @ sums.gradients + score @ means, score)
-        gradient -= penalty.pull(sums.coef, design.n_intercepts)
+        gradient -= penalty.pull(sums.coef)
         dense = np.tensordot(draws, sums.informations, 1) + cross.T @ means
         return cls(sums.coef, gradient, System(design, penalty, dense, cross, weight, None), sums)
 
     def penalised(self, penalty: Penalty) -> "Expansion":
         """Change the penalty."""
-        n = self.system.design.n_intercepts
-        gradient = (
-            self.gradient + self.system.penalty.pull(self.coef, n) - penalty.pull(self.coef, n)
-        )
+        gradient = self.gradient + self.system.penalty.pull(self.coef) - penalty.pull(self.coef)
         return self._replace(gradient=gradient, system=replace(self.system, penalty=penalty))
 
     def is_near(self, coef: Array) -> bool:

@@ -25,11 +25,8 @@ class IterativeSystem(System):
         """Return the Newton step for a gradient, to a relative tolerance."""
         words, others = self._words, self._others
         # The ridge is most of a rare word's information, so scaling goes only half way.
-        units, ridge, n = (
-            np.sqrt(self.units[words]),
-            self.penalty.ridge[words],
-            words.stop - words.start,
-        )
+        units = np.sqrt(self.units[words])
+        ridge, n = self.penalty.ridge[words], self.design.n_sparse_content
         matrix, levels = self._parts
         cross, n_dense = self.cross[:n], self.design.n_dense
 
@@ -47,9 +44,8 @@ class IterativeSystem(System):
 
         rest = np.delete(gradient, words)
         right = units * (gradient[words] - pull_of_others(others.solve(rest)))
-        step = units * conjugate_gradients(
-            LinearOperator((n, n), apply, dtype=float), right, tolerance
-        )
+        information = LinearOperator((n, n), apply, dtype=float)
+        step = units * conjugate_gradients(information, right, tolerance)
         return np.insert(others.solve(rest - pull_on_others(step)[0]), n_dense, step)
 
     @cached_property
@@ -96,7 +92,5 @@ class IterativeSystem(System):
             wide=self._parts[1], n_sparse_content=0, content=content, controls=controls
         )
         penalty = self.penalty._replace(ridge=np.delete(self.penalty.ridge, self._words))
-        cross, diagonal = self.cross[n:], self.diagonal[n:]
-        return System(
-            design, penalty, self.dense, cross, diagonal, wide_block(design, self.row_weights)
-        )
+        block = wide_block(design, self.row_weights)
+        return System(design, penalty, self.dense, self.cross[n:], self.diagonal[n:], block)

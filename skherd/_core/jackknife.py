@@ -47,7 +47,7 @@ def jackknife(
     fits: Sequence[Regression],
     combine: Callable[[Sequence[Array]], Array],
     n_paired: int,
-    keys: list[Array],
+    keys: Sequence[Array],
 ) -> tuple[Array, Array]:
     """Return errors above degrees of freedom, and the first ``n_paired`` shifts' cross-products.
 
@@ -131,7 +131,7 @@ def _leaving(fit: Regression) -> _Leaving:
     return by_rows if sums is None else by_sums
 
 
-def _by_group(fit: Regression, clusters: Clusters, keys: list[Array]) -> Shifts:
+def _by_group(fit: Regression, clusters: Clusters, keys: Sequence[Array]) -> Shifts:
     """Deal the clusters' copies into groups, like cards, and leave out each group."""
     order = np.lexsort([np.bincount(clusters.codes, key) / clusters.copies for key in keys])
     copies, ends = np.rint(clusters.copies), np.empty(len(order))

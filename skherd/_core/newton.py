@@ -125,7 +125,8 @@ def maximise(
             step = bend(direction, system)
             new = objective(coef + step, is_stale)
             # Armijo's condition, less the value's rounding error.
-            if new.value - point.value >= 1e-4 * (direction @ point.gradient) - _rounding(point):
+            enough = 1e-4 * (direction @ point.gradient) - 1e-13 * abs(point.value)
+            if new.value - point.value >= enough:
                 break
             direction = direction / 2
         else:
@@ -137,10 +138,6 @@ def maximise(
             updates.append((step, change))
         point = new
     return Optimum(coef, point, system, False)
-
-
-def _rounding(point: Point) -> float:
-    return 1e-13 * abs(point.value)
 
 
 def _updated_step(system: Solver, updates: list[tuple[Array, Array]], gradient: Array) -> Array:

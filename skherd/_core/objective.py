@@ -22,9 +22,9 @@ BLOCK_ROWS = 8192
 class RowFit(NamedTuple):
     """A model on some rows.
 
-    ``slopes`` is the derivative of each row's ``mean`` in each intercept, and their sum is its
-    derivative in the linear predictor. ``score`` and ``precision`` are the log-likelihood's
-    derivative in the mean, and its expected curvature.
+    ``slopes`` is ``(n_intercepts, n_rows)``: the derivative of each row's ``mean`` in each
+    intercept. Their sum is its derivative in the linear predictor. ``value`` is the row's
+    log-likelihood, ``score`` its derivative in the mean, and ``precision`` its expected curvature.
     """
 
     mean: Array
@@ -38,7 +38,7 @@ class Model(Protocol):
     """The data and the equation of a regression."""
 
     def __call__(self, rows: Rows, intercepts: Array, linear: Array, /) -> RowFit:
-        """Evaluate some rows, given what their terms add up to."""
+        """Evaluate some rows, unweighted, given what their terms add to the intercepts."""
 
 
 ModelType = TypeVar("ModelType", bound=Model)
@@ -181,7 +181,7 @@ class Objective(Generic[ModelType]):
         """Change the penalty."""
         ridge = self.penalty.ridge if ridge is None else ridge
         spread = self.penalty.spread if spread is None else spread
-        return replace(self, penalty=Penalty(ridge, spread))
+        return replace(self, penalty=self.penalty._replace(ridge=ridge, spread=spread))
 
     def __call__(self, coef: Array, with_system: bool = False) -> Evaluation:
         """Evaluate all rows."""
@@ -193,7 +193,7 @@ class Objective(Generic[ModelType]):
         elif with_system:
             by_row = found.whole()[1].information
             system = IterativeSystem(design, self.penalty, dense, cross, diagonal, None, by_row)
-        pull = self.penalty.pull(coef, design.n_intercepts)
+        pull = self.penalty.pull(coef)
         if with_system and found.is_lazy:  # so that using the means does not redo the system
             found = self.parts.map(lambda part: part.evaluate(coef, False))
         means = found.map(lambda own: own[1].mean)

@@ -85,12 +85,11 @@ class Posterior(NamedTuple):
         ridge, variances = objective.penalty.ridge[shrunk], system.variances(n_probes)[shrunk]
         edf = float(np.sum(1 - ridge * variances))
         pearson = objective.parts.sum(partial(_pearson, coef), cells.codes)
-        # The two agree at the best ridge. The first holds at a weak one, the second at a strong.
-        phi = max(
-            pearson / max(cells.dof - edf, 1), (pearson + ridge @ coef[shrunk] ** 2) / cells.dof
-        )
+        # These agree at the best ridge, but each holds on its own side of it.
+        if_weak = pearson / max(cells.dof - edf, 1)
+        if_strong = (pearson + ridge @ coef[shrunk] ** 2) / cells.dof
         variances = variances.clip(system.units[shrunk] ** 2, 1 / ridge)
-        return cls(shrunk, variances, edf, max(phi, 1))
+        return cls(shrunk, variances, edf, max(if_weak, if_strong, 1))
 
     def errors(self, objective: Objective, cells: Cells, is_chosen: bool) -> tuple[Array, Array]:
         """Return errors and degrees of freedom. A chosen ridge is itself known only roughly."""

@@ -7,6 +7,7 @@ from scipy import sparse
 from scipy.sparse.csgraph import reverse_cuthill_mckee
 from scipy.sparse.linalg import LinearOperator, cg, splu
 
+from skherd._base.groups import inverse_root
 from skherd._base.typing import Array
 from skherd._tables.fitting import FitFailed
 
@@ -20,7 +21,7 @@ def crossed_solver(block: sparse.csr_array) -> Callable[[Array], Array]:
     Levels that link up in long chains are slow to iterate over, but they can be ordered into a
     narrow band, which is quick to factorise. Where levels mix well, it is the other way round.
     """
-    unit = 1 / np.sqrt(np.where(block.diagonal() > 0, block.diagonal(), 1))
+    unit = inverse_root(block.diagonal())
     scaled = sparse.csr_array(block * unit * unit[:, None] + _DAMPING * sparse.eye_array(len(unit)))
     place = np.argsort(reverse_cuthill_mckee(scaled, symmetric_mode=True))
     band = place - np.minimum.reduceat(place[scaled.indices], scaled.indptr[:-1])

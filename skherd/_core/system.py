@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from skherd._base.groups import ratio
+from skherd._base.groups import inverse_root, ratio
 from skherd._base.typing import Array
 from skherd._core.design import Design
 from skherd._core.sparse_solvers import crossed_solver
@@ -28,22 +28,24 @@ class Penalty(NamedTuple):
 
     ridge: Array
     spread: float
+    n_intercepts: int
 
     @classmethod
     def of(cls, design: Design, on_content: Array | float, spread: float = 0.0) -> "Penalty":
         """Penalise the content and the intercepts' spread."""
         ridge = np.zeros(design.n_coefficients)
         ridge[design.content] = on_content
-        return cls(ridge, spread)
+        return cls(ridge, spread, design.n_intercepts)
 
-    def on_intercepts(self, n_intercepts: int) -> Array:
-        """Return the curvature between the intercepts."""
-        return self.spread * (np.eye(n_intercepts) - 1 / n_intercepts)
+    @property
+    def on_intercepts(self) -> Array:
+        """The curvature between the intercepts."""
+        return self.spread * (np.eye(self.n_intercepts) - 1 / self.n_intercepts)
 
-    def pull(self, coef: Array, n_intercepts: int) -> Array:
+    def pull(self, coef: Array) -> Array:
         """Return the penalty's gradient."""
         pull = self.ridge * coef
-        pull[:n_intercepts] += self.on_intercepts(n_intercepts) @ coef[:n_intercepts]
+        pull[: self.n_intercepts] += self.on_intercepts @ coef[: self.n_intercepts]
         return pull
 
 
@@ -60,7 +62,7 @@ class Inverse(NamedTuple):
     @classmethod
     def of(cls, matrix: Array, scale: Array) -> "Inverse":
         """Invert a matrix, given its diagonal from before anything was partialled out of it."""
-        unit = 1 / np.sqrt(np.where(scale > 0, scale, 1))
+        unit = inverse_root(scale)
         sizes, axes = np.linalg.eigh(matrix * unit * unit[:, None])
         seen = sizes > _UNSEEN
         return cls(unit[:, None] * axes[:, seen] / np.sqrt(sizes[seen]), axes[:, ~seen], unit)
@@ -101,7 +103,7 @@ class System:
     def level_means(self) -> Array | sparse.csr_array:
         """``D^-1 C``: each formed column's weighted mean, within each absorbed level."""
         if len(self.design.absorbed) <= 1:
-            means = self._level_cross * ratio(np.ones(1), self.level_weights)[:, None]
+            means = self._level_cross * ratio(1, self.level_weights)[:, None]
             return sparse.csr_array(means) if sparse.issparse(means) else means
         columns = sparse.csr_array(self._level_cross).toarray().T
         return np.column_stack([self._solve_levels(column) for column in columns])
@@ -115,7 +117,7 @@ class System:
             cross, own = self.cross[:n_sparse], self._wide(slice(n_sparse), slice(n_sparse))
             matrix = np.block([[matrix, cross.T], [cross, own.toarray()]])
         matrix += np.diag(self.penalty.ridge[: len(matrix)])
-        matrix[first, first] += self.penalty.on_intercepts(design.n_intercepts)
+        matrix[first, first] += self.penalty.on_intercepts
         means, cross = self.level_means, self._level_cross
         absorbed = cross.T @ means
         if len(design.absorbed) > 1:  # with this term, an error in the means costs only its square
@@ -131,7 +133,7 @@ class System:
 
     def unidentified(self, targets: sparse.csr_array) -> Array:
         """Mark the rows of ``targets @ coef`` that the data cannot tell."""
-        scales = ratio(np.ones(1), np.sqrt(targets.power(2) @ self.units**2))
+        scales = ratio(1, np.sqrt(targets.power(2) @ self.units**2))
         part = self.unseen_part(scales * arbitrary_direction(len(scales)) @ targets)
         return np.abs(scales * (targets @ part)) > 1e-6
 
@@ -141,9 +143,8 @@ class System:
 
     def intercept_degrees_of_freedom(self) -> float:
         """Count the intercepts, each by how little the penalty holds it."""
-        n = self.design.n_intercepts
-        root = self.inverse.root[:n]
-        return float(n - np.vdot(root, self.penalty.on_intercepts(n) @ root))
+        root = self.inverse.root[: self.design.n_intercepts]
+        return float(len(root) - np.vdot(root, self.penalty.on_intercepts @ root))
 
     def _wide(self, rows: slice, columns: slice) -> sparse.csr_array:
         assert self.wide_block is not None
@@ -171,8 +172,7 @@ class System:
     @cached_property
     def units(self) -> Array:
         """The step in each coefficient on which its own information is one."""
-        scale = self.diagonal + self.penalty.ridge[self.design.n_dense :]
-        wide = 1 / np.sqrt(np.where(scale > 0, scale, 1))
+        wide = inverse_root(self.diagonal + self.penalty.ridge[self.design.n_dense :])
         return np.append(self.inverse.unit[: self.design.n_dense], wide)
 
 

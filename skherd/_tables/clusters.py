@@ -11,8 +11,7 @@ from skherd._base.typing import Array
 from skherd._tables.labels import read_labels
 from skherd._tables.table import Table
 
-MANY_PAGES = 20
-_ASK_FOR_POST = (
+ASK_FOR_POST = (
     "Rows of one post are not independent, and intervals that ignore this are too narrow. Name "
     "the column of post ids as post=."
 )
@@ -89,27 +88,6 @@ class Clusters(NamedTuple):
         return None if self.kind == "row" else self.codes
 
 
-def default_clusters(
-    table: Table,
-    page: Array,
-    page_column: int | None,
-    post: int | None,
-    n_ages: int,
-    weights: Array | None,
-) -> Clusters:
-    """Cluster by page where there are many, else by post, else by row."""
-    if page.max() + 1 >= MANY_PAGES:
-        return Clusters.of(page, "page")._replace(column=page_column)
-    if post is not None:
-        return Clusters.of_column(table, post, "post")
-    if n_ages > 1:
-        why_no_errors = (
-            f"There are several post ages, so these look like daily rows. {_ASK_FOR_POST}"
-        )
-        return Clusters.of(page, "unknown", why_no_errors)
-    return Clusters.of_rows(len(page), weights)
-
-
 def row_copies(weights: Array) -> Array:
     """Count the independent rows that each weight stands for: a fraction of a row is still one."""
     return np.maximum(weights, 1)
@@ -143,7 +121,7 @@ def find_unnamed_posts(
             and any(are_correlated(residual, codes) for residual in residuals)
         ):
             sign = f"Rows that share a value of column {table.names[position]!r} share their luck"
-            return f"{sign}. {_ASK_FOR_POST}"
+            return f"{sign}. {ASK_FOR_POST}"
     return None
 
 

@@ -15,9 +15,8 @@ def mean_poisson_d2(sample: Sample, expected: Array, names: list[Hashable]) -> f
     if len(counts) != len(names):
         raise ValueError(f"y has {len(counts)} columns, but fit saw {len(names)}: {names!r:.200}.")
     pairs = zip(names if set(counts) == set(names) else counts, expected, strict=True)
-    return float(
-        np.mean([_poisson_d2(counts[name].astype(float), mean, weights) for name, mean in pairs])
-    )
+    scores = [_poisson_d2(counts[name].astype(float), mean, weights) for name, mean in pairs]
+    return float(np.mean(scores))
 
 
 def _poisson_d2(observed: Array, expected: Array, weights: Array) -> float:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from skherd._base.groups import inverse_root
 from skherd._base.typing import Array
 from skherd._tables.labels import check_level_count, match_labels, read_ages, read_labels
 from skherd._tables.numbers import holds_numbers, read_numbers, refuse, refuse_disguised_text
@@ -31,6 +32,12 @@ class Term(NamedTuple):
             yield self.values
         else:
             yield from (self.values == level for level in range(first, len(self.levels)))
+
+    def times(self, effects: Array) -> Array:
+        """Return what a slope, or each level's effect, adds to each row. A new level adds zero."""
+        if self.levels is None:
+            return effects * self.values
+        return np.append(effects, 0).take(self.values)
 
     def with_reference(self, level: int) -> "Term":
         """Move one level to the front."""
@@ -107,8 +114,8 @@ def dependent_columns(gram: Array, scale: Array) -> dict[int, list[int]]:
     ``gram`` holds cross-products, and ``scale`` each column's sum of squares before anything
     was partialled out of it.
     """
-    root = np.sqrt(np.where(scale > 0, scale, 1))
-    gram = gram / np.outer(root, root)
+    unit = inverse_root(scale)
+    gram = gram * np.outer(unit, unit)
     factor = np.zeros_like(gram)
     kept: list[int] = []
     dependent = {}

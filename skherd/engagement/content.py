@@ -180,8 +180,8 @@ def read_content(
     dense = [i for i in positions if not (wide and stored_sparse[i]) or i in interacting]
     _check_width(len(dense), "content")
 
-    terms = [read_term(table.column(position), weights) for position in dense]
-    terms = _with_references(table, dense, terms, reference or {}, default_reference)
+    own = {position: read_term(table.column(position), weights) for position in dense}
+    terms = _with_references(table, own, reference or {}, default_reference)
     by = [i for i in controls if i in interacting]
     dense, terms = dense + by, terms + [controls[i] for i in by]
     places = [[dense.index(i) for i in group] for group in groups]
@@ -210,12 +210,11 @@ def match_content(table: Table, spec: ContentSpec, vectorizer: BaseEstimator | N
 
 def _with_references(
     table: Table,
-    dense: list[int],
-    terms: list[Term],
+    terms: dict[int, Term],
     reference: Mapping[Hashable, object],
     default: Callable[[int, Array], int],
 ) -> list[Term]:
-    for term in terms:
+    for term in terms.values():
         if term.levels is not None and len(term.levels) == 1:
             raise ValueError(
                 f"Term {term.name!r} is constant, {term.levels[0]!s:.60}. Drop it from content."
@@ -223,15 +222,15 @@ def _with_references(
     first: dict[int, int] = {}
     for column, level in reference.items():
         position = table.select_one(column, "reference")
-        if position not in dense:
+        if position not in terms:
             raise ValueError(
                 f"reference names column {column!r}, which is not content. Leave it out."
             )
-        first[dense.index(position)] = _find_level(terms[dense.index(position)], level)
-    for i, term in enumerate(terms):
+        first[position] = _find_level(terms[position], level)
+    for i, term in terms.items():
         if term.levels is not None and i not in first:
-            first[i] = default(dense[i], term.levels)
-    return [term.with_reference(first.get(i, 0)) for i, term in enumerate(terms)]
+            first[i] = default(i, term.levels)
+    return [term.with_reference(first.get(i, 0)) for i, term in terms.items()]
 
 
 def _find_level(term: Term, level: object) -> int:

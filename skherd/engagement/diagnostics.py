@@ -42,7 +42,7 @@ def warn_of_excess(parts: Parts[EncodedRows]) -> None:
             )
 
 
-def object_to_rows(
+def why_rows_depend(
     table: Table, used: list[int], content: Content, outcomes: list[PartFit]
 ) -> str | None:
     """Say why rows cannot count as independent, if a column without a role shows that."""

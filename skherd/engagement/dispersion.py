@@ -21,7 +21,8 @@ def estimate_dispersion(rows: Parts[tuple[Array, Array, Array | None]]) -> float
         excess, square = rows.sum(lambda own: sums(np.exp(log_dispersion), *own))
         return float(np.log(max(excess / (square or np.inf), 1e-300)) - log_dispersion)
 
-    rows, (low, high) = rows.keep(), np.log([1e-8, 1e3])
+    rows = rows.keep()
+    low, high = np.log([1e-8, 1e3])
     if imbalance(low) <= 0:
         return 0.0
     return float(np.exp(high if imbalance(high) >= 0 else brentq(imbalance, low, high, xtol=1e-10)))

@@ -211,11 +211,7 @@ class SelectionCorrectedEngagement(RegressorMixin, BaseEstimator):
         ndarray of shape (n_rows,) or (n_rows, n_outcomes)
             Shaped as ``y`` was.
         """
-
-        def predict(rows: TableLike) -> Array:
-            return self._shaped(self._forecaster(self._read(rows)).counts).T
-
-        return for_each_row(predict, X, self._outcome_columns())
+        return self._predict(X, rates_only=False)
 
     def predict_rate(self, X: TableLike) -> Array:
         """Return the expected engagement per impression.
@@ -230,12 +226,7 @@ class SelectionCorrectedEngagement(RegressorMixin, BaseEstimator):
         ndarray of shape (n_rows,) or (n_rows, n_outcomes)
             Shaped as ``y`` was.
         """
-
-        def predict(rows: TableLike) -> Array:
-            table = self._read(rows, rates_only=True)
-            return self._shaped(self._forecaster(table, rates_only=True).rates).T
-
-        return for_each_row(predict, X, self._outcome_columns())
+        return self._predict(X, rates_only=True)
 
     def predict_interval(self, X: TableLike, level: float = 0.9) -> pd.DataFrame:
         """Return the range of engagement that each row may get, its own luck included.
@@ -285,9 +276,8 @@ class SelectionCorrectedEngagement(RegressorMixin, BaseEstimator):
             At most 1, and finite even where ``y`` is all zero.
         """
         sample = read_sample(self._read(X), y, sample_weight)
-        return mean_poisson_d2(
-            sample, self._forecaster(sample.table).counts, self.result_.layout.outcomes
-        )
+        expected = self._forecaster(sample.table).counts
+        return mean_poisson_d2(sample, expected, self.result_.layout.outcomes)
 
     def summary(self) -> pd.DataFrame:
         """Return the content effects in log odds, with 95% intervals from the cluster jackknife.
@@ -400,12 +390,12 @@ class SelectionCorrectedEngagement(RegressorMixin, BaseEstimator):
         with fitting(self), open_source(X, y, sample_weight, groups) as source:
             self._check_parameters()
             check_columns(self, X)
-            learnt = fit_engagement(source, self.get_params(deep=False), pool=pool)
-            self.terms_ = np.array(learnt.terms, dtype=object)
-            self.first_stage_, self.vectorizer_ = learnt.first_stage, learnt.vectorizer
-            self.clustered_by_, self.n_clusters_ = learnt.clustered_by, learnt.n_clusters
-            self._store(learnt.result)
-            return learnt.resampler
+            forecaster, resampler = fit_engagement(source, self.get_params(deep=False), pool=pool)
+            self.first_stage_, self.vectorizer_ = forecaster.first_stage, forecaster.vectorizer
+            self.terms_ = np.array(resampler.problem.terms, dtype=object)
+            self.clustered_by_, self.n_clusters_ = resampler.clusters.kind, resampler.n_clusters
+            self._store(forecaster.fit)
+            return resampler
 
     @property
     def _forecaster(self) -> Forecaster:
@@ -416,9 +406,13 @@ class SelectionCorrectedEngagement(RegressorMixin, BaseEstimator):
         needed = self._forecaster.needed(column_names(self), rates_only=rates_only)
         return read_as_fitted(self, X, needed)
 
-    def _outcome_columns(self) -> pd.Index | None:
-        layout = self._forecaster.fit.layout
-        return None if layout.is_flat else pd.Index(layout.outcomes)
+    def _predict(self, X: TableLike, *, rates_only: bool) -> Array:
+        def predict(rows: TableLike) -> Array:
+            found = forecaster(self._read(rows, rates_only=rates_only), rates_only=rates_only)
+            return self._shaped(found.rates if rates_only else found.counts).T
+
+        forecaster, layout = self._forecaster, self.result_.layout
+        return for_each_row(predict, X, None if layout.is_flat else pd.Index(layout.outcomes))
 
     def _check_parameters(self) -> None:
         check_option("exposure", self.exposure, EXPOSURES)

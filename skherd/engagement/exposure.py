@@ -5,7 +5,6 @@ from typing import NamedTuple
 import numpy as np
 
 from skherd._base.typing import Array
-from skherd._tables.fitting import FitFailed
 
 EXPOSURES = ["auto", "observed", "predicted", "pooled"]
 NO_TRIALS = 1e-12
@@ -26,10 +25,6 @@ class Exposure(NamedTuple):
         impressions *= 1 / (total + (total == 0))
         return cls(impressions, total)
 
-    def by_bin(self, weights: Array | None) -> Array:
-        """Return each bin's impressions."""
-        return self.shares @ (self.total if weights is None else weights * self.total)
-
     def filled(self, mix: Array) -> "Exposure":
         """Give the rows without impressions the overall ``mix``, in place if that can be done."""
         if not len(empty := np.flatnonzero(self.total == 0)):
@@ -45,10 +40,3 @@ class Exposure(NamedTuple):
     def trials(self, counts: Array) -> Array:
         """Return the number of trials, which is never below the count."""
         return np.maximum(np.maximum(self.total, NO_TRIALS), counts)
-
-
-def overall_mix(by_bin: Array) -> Array:
-    """Return the bins' shares of all impressions."""
-    if not by_bin.any():
-        raise FitFailed("The columns named as impressions are 0 in every row. Name the right ones.")
-    return by_bin / by_bin.sum()

@@ -13,40 +13,37 @@ from scipy.special import expit, logit, softmax
 
 from skherd._base.summary import Estimates
 from skherd._base.typing import Array
-from skherd._core.errors import Correlations, ErrorMethod
+from skherd._core.errors import ErrorMethod
 from skherd._core.jackknife import Regression
 from skherd._core.system import System
 from skherd.engagement.outcome import Fitted
-from skherd.engagement.result import OutcomeFit, ReachFit
+from skherd.engagement.result import EngagementFit
 
 _WIDEST_SPREAD = 0.6  # of the bins' log odds, as a standard deviation
 
 
 def add_errors(
-    outcomes: list[Fitted],
-    reach: tuple[ReachFit, Regression] | None,
-    mix: Array,
-    method: ErrorMethod,
-) -> tuple[list[OutcomeFit], ReachFit | None, Correlations]:
+    fit: EngagementFit, outcomes: list[Fitted], on_reach: Regression | None, method: ErrorMethod
+) -> EngagementFit:
     """Add the errors, the bins' rates and, given the effects on reach, the total effects."""
+    mix, reach = fit.mix, fit.reach
     regressions = [
         Regression(own.likelihood, own.near, own.coef, _against_average(own.coef, mix))
         for own in outcomes
     ]
-    content, by_bin, correlations = method(regressions, reach and reach[1])
-    fits, n = [], len(outcomes)
+    errors, fits = method(regressions, on_reach), []
     for i, (fitted, regression) in enumerate(zip(outcomes, regressions, strict=True)):
         coef, targets = fitted.fit.effects.coef, fitted.likelihood.design.content_targets
         pull = _shrinkage(fitted.near.system, sparse.vstack([targets, regression.targets], "csr"))
         bias = pull[: len(coef)] / np.sqrt(mix @ mix)
-        total = reach and _estimates(coef + reach[0].effects.coef, content[n + 1 + i], bias)
-        bins = _bins(fitted, regression.targets, mix, by_bin[i], pull[len(coef) :])
-        effects = _estimates(coef, content[i], bias)
+        total = reach and _estimates(coef + reach.effects.coef, errors.totals[i], bias)
+        bins = _bins(fitted, regression.targets, mix, errors.further[i], pull[len(coef) :])
+        effects = _estimates(coef, errors.outcomes[i], bias)
         fits.append(fitted.fit._replace(effects=effects, total=total, bins=bins))
-    if reach is None:
-        return fits, None, correlations
-    coef, _, _, bias = reach[0].effects
-    return fits, reach[0]._replace(effects=_estimates(coef, content[n], bias)), correlations
+    if reach is not None and errors.common is not None:
+        coef, _, _, bias = reach.effects
+        reach = reach._replace(effects=_estimates(coef, errors.common, bias))
+    return fit._replace(outcomes=fits, reach=reach, correlations=errors.correlations)
 
 
 def _estimates(coef: Array, errors: Array, bias: Array) -> Estimates:
@@ -76,7 +73,7 @@ def _against_average(coef: Array, mix: Array) -> sparse.csr_array:
 def _shrinkage(system: System, targets: sparse.csr_array) -> Array:
     """Return ``0.6 * |b|`` for each target."""
     n_bins, width = system.design.n_intercepts, targets.shape[1]
-    penalty = np.pad(system.penalty.on_intercepts(n_bins), ((0, 0), (0, width - n_bins)))
+    penalty = np.pad(system.penalty.on_intercepts, ((0, 0), (0, width - n_bins)))
     return _WIDEST_SPREAD * np.linalg.norm([targets @ system.solve(row) for row in penalty], axis=0)
 
 

@@ -61,11 +61,8 @@ def find_roles(table: Table, stage: EdgeRankRegressor | None, specs: Mapping[str
             "EdgeRankRegressor(page='page', post_type='type'). Pass one, or use "
             "exposure='observed'."
         )
-    first = (
-        roles_of(stage, table)
-        if stage is not None and named
-        else reach.FirstStageRoles([], None, None, None, [], None)
-    )
+    no_roles = reach.FirstStageRoles([], None, None, None, [], None)
+    first = roles_of(stage, table) if stage is not None and named else no_roles
     impressions = table.select(specs["impressions"], "impressions")
     if not impressions:
         raise ValueError("impressions must name the columns of impressions, one for each bin.")

@@ -5,7 +5,7 @@ Counts with the variance ``mean + spread * mean**2`` stray about equally on the 
 give the intervals, so that a long tail of viral posts is kept as it is.
 """
 
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy.special import ndtr, ndtri, stdtrit
@@ -27,13 +27,10 @@ class Luck(NamedTuple):
     n_terms: float
 
     @classmethod
-    def of(
-        cls, counts: Array, mean: Array, weights: Array | None, n_posts: float, n_terms: float
-    ) -> "Luck":
+    def of(cls, counts: Array, mean: Array, weights: Array, n_posts: float, n_terms: float) -> Self:
         """Measure it on training rows."""
-        spread = max(
-            estimate_dispersion(Parts([((counts - mean) ** 2 - mean, mean, weights)])), 1e-6
-        )
+        excess = (counts - mean) ** 2 - mean
+        spread = max(estimate_dispersion(Parts([(excess, mean, weights)])), 1e-6)
         deviations = _steady(counts, spread) - _steady(mean, spread)
         quantiles = np.quantile(deviations, ndtr(_SCORES), weights=weights, method="inverted_cdf")
         return cls(spread, quantiles, n_posts, n_terms)

@@ -23,8 +23,8 @@ from skherd.engagement.solver import (
     EngagementPart,
     Likelihood,
     OutcomeSolver,
-    Solution,
     Totals,
+    TunedOptimum,
     Tuning,
 )
 
@@ -50,7 +50,7 @@ class Start(NamedTuple):
     sums: ClusterSums | None
 
 
-class Outcome(NamedTuple):
+class OutcomeProblem(NamedTuple):
     """An outcome with its likelihood on all rows, at a first guess of the ``dispersion``.
 
     ``is_split`` marks the effects within one level of a control, of which some may have no rows.
@@ -69,7 +69,8 @@ class Outcome(NamedTuple):
         """Fit from nothing."""
         totals, likelihood, solver = self._prepare(tuning)
         solution = solver.solve(likelihood, self.dispersion)
-        likelihood, (coef, point, _, converged) = _unseparated(solution, totals), solution.optimum
+        coef, point, _, converged = solution.optimum
+        likelihood = _unseparated(solution, totals)
         near = solution.near if likelihood is solution.likelihood else None
         if near is None or not near.is_near(coef):
             near, _ = Expansion.of(likelihood, coef)
@@ -116,7 +117,7 @@ class Outcome(NamedTuple):
         self,
         totals: Totals,
         solver: OutcomeSolver,
-        solution: Solution,
+        solution: TunedOptimum,
         rest: Likelihood,
         is_lost: Array,
     ) -> OutcomeFit:
@@ -146,7 +147,7 @@ def _without_levels(marks: list[Array], part: EngagementPart) -> EngagementPart:
     return part.without(np.any([is_marked[codes] for is_marked, codes in pairs], axis=0))
 
 
-def _unseparated(solution: Solution, totals: Totals) -> Likelihood:
+def _unseparated(solution: TunedOptimum, totals: Totals) -> Likelihood:
     """Give no weight to the rows whose fit has run off, since they say nothing of the rest."""
     likelihood, overall = solution.likelihood, totals.counts / totals.trials
     marks = likelihood.parts.map(

@@ -109,9 +109,7 @@ def _luck(posts: Parts[Posts], n_pages: int) -> Array:
 
     counts, pulls = posts.sum(lambda own: by_page(own, own.counts, own.pull))
     spread = estimate_dispersion(posts.map(excess))
-    [luck] = posts.sum(
-        lambda own: by_page(own, share(own) ** 2 * (spread + ratio(np.ones(1), own.mean)))
-    )
+    [luck] = posts.sum(lambda own: by_page(own, share(own) ** 2 * (spread + ratio(1, own.mean))))
     return np.where(counts > 0, luck, _SILENT_VARIANCE)
 
 

@@ -56,12 +56,11 @@ class Forecaster(NamedTuple):
     def __call__(self, table: Table, *, rates_only: bool = False) -> Prediction:
         """Predict some rows. For ``rates_only``, their impressions may be unknown."""
         fit, layout, n_rows = self.fit, self.fit.layout, table.n_rows
+        n_bins = len(layout.impressions)
         if self.first_stage is not None:
-            shown = expected_impressions(
-                self.first_stage, len(layout.impressions), self.n_jobs, table
-            )
+            shown = expected_impressions(self.first_stage, n_bins, self.n_jobs, table)
         elif rates_only and all(table.column(i).isna().all() for i in layout.impressions):
-            shown = np.zeros((len(layout.impressions), n_rows))
+            shown = np.zeros((n_bins, n_rows))
         else:
             shown = read_impressions(table, layout.impressions)
         shares, total = Exposure.of(shown, len(fit.mix)).filled(fit.mix)
@@ -117,9 +116,8 @@ def expected_impressions(
 
 def _add_up(predictor: Predictor, content: Content, controls: list[Term], n_rows: int) -> Array:
     total = content.times(predictor.content, n_rows)
-    for (_, values, levels), effects in zip(controls, predictor.controls, strict=True):
-        # A new level is -1, and average.
-        total += effects * values if levels is None else np.append(effects, 0).take(values)
+    for control, effects in zip(controls, predictor.controls, strict=True):
+        total += control.times(effects)
     return total
 
 

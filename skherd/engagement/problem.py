@@ -11,22 +11,20 @@ from sklearn.exceptions import ConvergenceWarning
 from skherd._base.parts import Parts
 from skherd._base.typing import Array
 from skherd._core.design import Design
-from skherd._core.errors import Correlations, ErrorMethod
+from skherd._core.errors import ErrorMethod
 from skherd._core.objective import Objective, Part
 from skherd._core.ridge import Cells
 from skherd._core.system import Penalty
 from skherd._tables.clusters import Clusters
-from skherd.engagement.content import ContentSpec
-from skherd.engagement.exposure import Exposure, overall_mix
+from skherd._tables.fitting import FitFailed
+from skherd.engagement.exposure import Exposure
 from skherd.engagement.inference import add_errors
 from skherd.engagement.model import Engagement
-from skherd.engagement.outcome import Fitted, Outcome, Start, not_converged
+from skherd.engagement.outcome import Fitted, OutcomeProblem, Start, not_converged
 from skherd.engagement.pages import Pages
 from skherd.engagement.reach_effect import ReachProblem, ReachRows
-from skherd.engagement.result import EngagementFit, OutcomeFit, ReachFit
+from skherd.engagement.result import EngagementFit, Layout
 from skherd.engagement.solver import EngagementPart, Tuning
-
-_FIRST_GUESSES = 0.0, 0.0, 100.0  # for the settings that are "auto"
 
 
 class Settings(NamedTuple):
@@ -35,6 +33,11 @@ class Settings(NamedTuple):
     dispersion: float | str
     bin_alpha: float | str
     alpha: float | str
+
+    def first_guesses(self) -> list[float]:
+        """Return them as numbers, with a value to start from for each that is "auto"."""
+        pairs = zip(self, (0.0, 0.0, 100.0), strict=True)
+        return [guess if value == "auto" else float(value) for value, guess in pairs]
 
 
 class EncodedRows(NamedTuple):
@@ -47,6 +50,10 @@ class EncodedRows(NamedTuple):
     ways: Sequence[Clusters]
     post: Array | None
     reach: ReachRows | None
+
+    def weigh(self, values: Array) -> Array:
+        """Multiply a value of each row by the row's weight."""
+        return values if self.weights is None else self.weights * values
 
     def take(self, rows: Array, weights: Array) -> "EncodedRows":
         """Keep the given rows, with new weights."""
@@ -69,17 +76,11 @@ class EncodedRows(NamedTuple):
 
 def with_mix(rows: Parts[EncodedRows]) -> tuple[Parts[EncodedRows], Array]:
     """Find the bins' shares of all impressions, and give them to the rows that have none."""
-    mix = overall_mix(rows.sum(lambda own: own.exposure.by_bin(own.weights)))
+    by_bin = rows.sum(lambda own: own.exposure.shares @ own.weigh(own.exposure.total))
+    if not by_bin.any():
+        raise FitFailed("The columns named as impressions are 0 in every row. Name the right ones.")
+    mix = by_bin / by_bin.sum()
     return rows.map(lambda own: own._replace(exposure=own.exposure.filled(mix))), mix
-
-
-class Solved(NamedTuple):
-    """Each outcome's solution and its fit, the effects on reach, and how errors go together."""
-
-    solutions: list[Fitted]
-    outcomes: list[OutcomeFit]
-    reach: ReachFit | None
-    correlations: Correlations | None
 
 
 class EngagementProblem(NamedTuple):
@@ -89,74 +90,69 @@ class EngagementProblem(NamedTuple):
     mix: Array
     n_rows: int
     design: Design
-    outcomes: list[Hashable]
+    layout: Layout
     terms: list[str]
-    content: ContentSpec
     page: int | None
     reach: ReachProblem | None
     settings: Settings
 
-    def fit(self, with_errors: bool, n_jobs: int | None) -> Solved:
-        """Fit each outcome, and the effects on reach."""
-        is_auto = [value == "auto" for value in self.settings]
-        first = np.where(is_auto, _FIRST_GUESSES, np.array(self.settings, dtype=object))
-        outcomes = [self._outcome(name, first, n_jobs) for name in self.outcomes]
-        ridge = first[-1] * self.content.is_shrunk
+    def fit(self, with_errors: bool, n_jobs: int | None) -> tuple[EngagementFit, list[Fitted]]:
+        """Fit each outcome, and the effects on reach. Also return the outcomes' solutions."""
+        first = self.settings.first_guesses()
+        auto_dispersion, auto_bins, auto_ridge = (value == "auto" for value in self.settings)
+        outcomes = [self._outcome(name, first, n_jobs) for name in self.layout.outcomes]
+        ridge = first[-1] * self.layout.content.is_shrunk
         cells = Cells.of(outcomes[0].likelihood) if ridge.any() else None
         has_bins = self.design.n_intercepts > 1
-        tuning = Tuning(is_auto[0], is_auto[1] and has_bins, cells if is_auto[2] else None)
+        tuning = Tuning(auto_dispersion, auto_bins and has_bins, cells if auto_ridge else None)
         fitted = [outcome.fit(tuning) for outcome in outcomes]
         self._warn_of_failures(fitted)
 
-        reach = self.reach and self.reach.fit(self._reach_rows, ridge, tuning.alpha, n_jobs)
-        if not with_errors:
-            return Solved(fitted, [own.fit for own in fitted], reach and reach[0], None)
-        method = ErrorMethod(self._keys(), cells, is_auto[2])
-        return Solved(fitted, *add_errors(fitted, reach, self.mix, method))
+        reach, on_reach = None, None
+        if self.reach is not None:
+            rows = self.rows.map(attrgetter("reach"))
+            reach, on_reach = self.reach.fit(rows, ridge, tuning.alpha, n_jobs)
+        fit = EngagementFit(self.layout, [own.fit for own in fitted], reach, self.mix, None)
+        if with_errors:
+            fit = add_errors(fit, fitted, on_reach, ErrorMethod(self._keys(), cells, auto_ridge))
+        return fit, fitted
 
     def refit(self, fit: EngagementFit, starts: list[Start], draws: Array) -> EngagementFit:
         """Fit a replicate's rows. The penalties stay as they were chosen."""
-        tuning, reach = Tuning(dispersion=self.settings.dispersion == "auto"), None
-        outcomes = [
-            self._outcome(name, (own.dispersion, own.bin_alpha, own.alpha)).refit(
-                tuning, start, draws
-            )
-            for name, own, start in zip(self.outcomes, fit.outcomes, starts, strict=True)
-        ]
+        tuning = Tuning(dispersion=self.settings.dispersion == "auto")
+        outcomes, reach = [], None
+        for name, own, start in zip(self.layout.outcomes, fit.outcomes, starts, strict=True):
+            outcome = self._outcome(name, (own.dispersion, own.bin_alpha, own.alpha))
+            outcomes.append(outcome.refit(tuning, start, draws))
         if self.reach is not None and fit.reach is not None:
-            ridge = fit.reach.alpha * self.content.is_shrunk
-            reach, _ = self.reach.fit(self._reach_rows, ridge, None, None)
+            ridge = fit.reach.alpha * self.layout.content.is_shrunk
+            reach, _ = self.reach.fit(self.rows.map(attrgetter("reach")), ridge, None, None)
         return fit._replace(outcomes=outcomes, reach=reach, mix=self.mix)
-
-    @property
-    def _reach_rows(self) -> Parts[ReachRows]:
-        return self.rows.map(attrgetter("reach"))
 
     def _outcome(
         self, name: Hashable, settings: Iterable[float], n_jobs: int | None = None
-    ) -> Outcome:
+    ) -> OutcomeProblem:
         dispersion, bin_alpha, alpha = map(float, settings)
         parts = self.rows.map(lambda own: own.as_part(name, dispersion, n_jobs))
-        penalty = Penalty.of(self.design, alpha * self.content.is_shrunk, bin_alpha)
+        penalty = Penalty.of(self.design, alpha * self.layout.content.is_shrunk, bin_alpha)
         pages = None if self.page is None else Pages(self.page, self.rows.map(attrgetter("post")))
-        likelihood, is_split = Objective(parts, self.design, penalty), self.content.is_split
-        return Outcome(name, likelihood, dispersion, self.n_rows, self.terms, is_split, pages)
+        objective, is_split = Objective(parts, self.design, penalty), self.layout.content.is_split
+        return OutcomeProblem(name, objective, dispersion, self.n_rows, self.terms, is_split, pages)
 
     def _keys(self) -> list[Array]:
+        """Return what the jackknife balances its groups by, if it must leave out groups."""
         if not (self.design.has_long_solves or (self.reach and self.reach.design.has_long_solves)):
             return []
         rows = self.rows.whole()
-        keys = [rows.exposure.total, *rows.counts.values()]
-        return [key if rows.weights is None else key * rows.weights for key in keys]
+        return [rows.weigh(key) for key in (rows.exposure.total, *rows.counts.values())]
 
     def _warn_of_failures(self, outcomes: list[Fitted]) -> None:
-        by_name = dict(zip(self.outcomes, outcomes, strict=True))
+        by_name = dict(zip(self.layout.outcomes, outcomes, strict=True))
         if failed := [name for name, outcome in by_name.items() if not outcome.converged]:
             warnings.warn(not_converged(failed), ConvergenceWarning, stacklevel=6)
         for name, outcome in by_name.items():
-            if marked := [
-                self.terms[j] for j in np.flatnonzero(~np.isfinite(outcome.fit.effects.coef))
-            ]:
+            is_lost = ~np.isfinite(outcome.fit.effects.coef)
+            if marked := [self.terms[j] for j in np.flatnonzero(is_lost)]:
                 warnings.warn(
                     f"The effect of {marked!r:.300} on {name!r} has no finite estimate: the rows "
                     "with or without it are missing, or have no engagement, or nothing else. It "

@@ -89,7 +89,8 @@ class ReachProblem(NamedTuple):
         self, rows: Parts[ReachRows], ridge: Array, cells: Cells | None, n_jobs: int | None
     ) -> tuple[ReachFit, Regression]:
         """Return the fit, and what its errors come from. Given ``cells``, the ridge is chosen."""
-        design, (weight, total, squares, centre) = self.design, rows.sum(_moments)
+        design = self.design
+        weight, total, squares, centre = rows.sum(_moments)
         variance = max(squares / weight - (total / weight) ** 2, 0)
         parts = rows.map(partial(_as_part, variance, centre / weight, n_jobs))
         objective = Objective(parts, design, Penalty.of(design, ridge))
@@ -97,7 +98,7 @@ class ReachProblem(NamedTuple):
         near, _ = Expansion.of(objective, np.zeros(design.n_coefficients))
 
         def trial(ridge: Array) -> tuple[Objective, Array, System]:
-            own = near.penalised(Penalty(ridge, 0))
+            own = near.penalised(objective.penalty._replace(ridge=ridge))
             return objective.penalised(ridge), own.step(), own.system
 
         if cells is not None:
@@ -135,14 +136,13 @@ class ReachProblem(NamedTuple):
 
 def _moments(rows: ReachRows) -> Array:
     response, noise = rows.log_ratio()
-    trust = rows.weigh(1 / (1 + noise))
-    return np.array(
-        [trust.sum(), *(trust @ x for x in (response, response**2, np.log(rows.expected)))]
-    )
+    trust, log_expected = rows.weigh(1 / (1 + noise)), np.log(rows.expected)
+    return np.array([trust.sum(), trust @ response, trust @ response**2, trust @ log_expected])
 
 
 def _as_part(variance: float, centre: float, n_jobs: int | None, rows: ReachRows) -> Part[LogRatio]:
-    (response, noise), (content, slopes, levels) = rows.log_ratio(), rows.design.dense
+    response, noise = rows.log_ratio()
+    content, slopes, levels = rows.design.dense
     # A constant must become exactly zero, and not its mean's rounding error.
     values = np.vstack([slopes.values[:-1], np.round(np.log(rows.expected) - centre, 10)])
     design = rows.design._replace(dense=[content, slopes._replace(values=values), levels])
@@ -164,5 +164,4 @@ def _level_sums(term: int | None, level: float, rows: ReachRows, shift: Array) -
 
 
 def _moved(term: int, offsets: Array, rows: ReachRows, shift: Array) -> Array:
-    _, values, levels = rows.first_stage[term]
-    return shift + (offsets * values if levels is None else offsets.take(values))
+    return shift + rows.first_stage[term].times(offsets)

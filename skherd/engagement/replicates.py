@@ -30,6 +30,11 @@ class Resampler(NamedTuple):
         weights = self.problem.rows.whole().weights
         return np.ones(len(self.clusters.codes)) if weights is None else weights
 
+    @property
+    def n_clusters(self) -> int:
+        """The number of clusters in all parts, in the way that has fewest."""
+        return self.problem.rows.sum(lambda own: min(way.n_clusters for way in own.ways))
+
     def for_effects_alone(self) -> "Resampler":
         """Leave out all that the content effects do not depend on."""
         rows = self.problem.rows.map(lambda own: own._replace(reach=None, post=None))
@@ -57,7 +62,8 @@ class Resampler(NamedTuple):
 
     def typical_content(self) -> Array:
         """Return each content term's median over the clusters."""
-        design, (values, centres, _) = self.problem.design, self.problem.design.dense[0]
+        design = self.problem.design
+        values, centres, _ = design.dense[0]
         typical = np.zeros(design.n_coefficients)
         median = np.median(values[:, one_row_each(self.clusters.codes)], axis=1) + centres
         typical[design.n_intercepts :][: len(values)] = median
@@ -78,9 +84,8 @@ def with_effects(fit: EngagementFit, typical: Array, values: Array) -> Engagemen
     for outcome, coef in zip(fit.outcomes, np.split(values, len(fit.outcomes)), strict=True):
         steps = np.where(np.isfinite(coef), coef - outcome.predictor.content, 0)
         effects = outcome.effects._replace(coef=coef)
-        outcomes.append(
-            outcome._replace(predictor=moved(outcome.predictor, steps), effects=effects)
-        )
+        predictor = moved(outcome.predictor, steps)
+        outcomes.append(outcome._replace(predictor=predictor, effects=effects))
         if reach is not None:
             effects = reach.effects._replace(coef=reach.effects.coef + steps)
             reach = reach._replace(predictor=moved(reach.predictor, steps), effects=effects)

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from skherd._base.saving import to_plain
 from skherd._base.summary import Estimates
 from skherd._base.typing import Array
 from skherd._core.errors import Correlations
@@ -109,15 +110,11 @@ def from_format_1(saved: dict[str, Any]) -> dict[str, Any]:
         {"position": position, "levels": levels, "role": roles.get(position)}
         for position, levels in old["controls"].items()
     ]
+    no_bias = np.zeros(len(old["outcomes"][0]["content"]))
     outcomes = [
         {
             "predictor": {key: fit[key] for key in ("intercept", "content", "controls")},
-            "effects": {
-                "coef": fit["content"],
-                "std_err": fit["std_err"],
-                "dof": fit["dof"],
-                "bias": np.zeros(len(fit["content"])),
-            },
+            "effects": to_plain(Estimates(fit["content"], fit["std_err"], fit["dof"], no_bias)),
             "total": None,
             "bins": None,
             "dispersion": fit["dispersion"],

@@ -70,7 +70,7 @@ class Tuning(NamedTuple):
     alpha: Cells | None = None
 
 
-class Solution(NamedTuple):
+class TunedOptimum(NamedTuple):
     """The likelihood as tuned and its optimum. ``near`` may be an expansion close by."""
 
     likelihood: Likelihood
@@ -86,7 +86,7 @@ class OutcomeSolver(NamedTuple):
     n_rows: int
     tuning: Tuning
 
-    def solve(self, likelihood: Likelihood, dispersion: float) -> Solution:
+    def solve(self, likelihood: Likelihood, dispersion: float) -> TunedOptimum:
         """Fit from nothing."""
         coef = self.totals.flat_start(likelihood.design)
         is_large, tuning = self.n_rows >= _LARGE_DATA_ROWS, self.tuning
@@ -117,14 +117,14 @@ class OutcomeSolver(NamedTuple):
         coef: Array,
         tolerance: float,
         borrowed: System | None = None,
-    ) -> Solution:
+    ) -> TunedOptimum:
         """From near the answer, estimate the coefficients and the settings in turn."""
         is_tuned = self.tuning.dispersion or self.tuning.bin_alpha
         # While the settings still move, an exact fit would be wasted.
         rough = REPLICATE_TOLERANCE if is_tuned and borrowed is None else 0
         for _ in range(_MAX_ROUNDS):
             optimum = _maximise(likelihood, coef, max(tolerance, rough), borrowed)
-            found, means = Solution(likelihood, dispersion, optimum), optimum.point.means
+            found, means = TunedOptimum(likelihood, dispersion, optimum), optimum.point.means
             if self.tuning.dispersion:
                 dispersion = estimate_dispersion(likelihood.parts.map(_excess, means))
                 likelihood = likelihood.map(partial(_with_dispersion, dispersion))
@@ -250,7 +250,7 @@ def _with_curvature(point: Evaluation, system: System, coef: Array) -> System:
     would push to zero, whose information vanishes.
     """
     n = system.design.n_intercepts
-    slopes = np.abs(point.gradient + system.penalty.pull(coef, n))[:n]
+    slopes = np.abs(point.gradient + system.penalty.pull(coef))[:n]
     dense = system.dense.copy()
     dense[:n, :n] += np.diag(slopes) - np.outer(slopes, slopes) / (slopes.sum() or 1)
     return replace(system, dense=dense)

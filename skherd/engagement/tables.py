@@ -23,9 +23,8 @@ def summary(fit: EngagementFit, terms: list[str]) -> pd.DataFrame:
 def effects(fit: EngagementFit, terms: list[str]) -> pd.DataFrame:
     """Return the content effects as ratios: per view, and where known on reach and in all."""
     own = summary(fit, terms)
-    columns = ratios(own, ["odds_ratio", "ci_low", "ci_high"]) | {
-        "p_value": own["p_value"].to_numpy()
-    }
+    columns = ratios(own, ["odds_ratio", "ci_low", "ci_high"])
+    columns["p_value"] = own["p_value"].to_numpy()
     if fit.reach is not None:
         reach = _table(fit, terms, [fit.reach.effects] * len(fit.outcomes))
         total = _table(fit, terms, [outcome.total for outcome in fit.outcomes if outcome.total])
@@ -44,9 +43,7 @@ def effects(fit: EngagementFit, terms: list[str]) -> pd.DataFrame:
 def ratios(summary: pd.DataFrame, names: list[str]) -> dict[str, Array]:
     """Return the exponentials of a summary's estimates and intervals, under the given names."""
     with np.errstate(over="ignore"):
-        return {
-            new: np.exp(summary[old].to_numpy()) for new, old in zip(names, _INTERVAL, strict=True)
-        }
+        return dict(zip(names, np.exp(summary[_INTERVAL].to_numpy().T), strict=True))
 
 
 def bin_rates(fit: EngagementFit, bins: list[str]) -> pd.DataFrame:

@@ -11,7 +11,7 @@ from skherd._base.parts import Parts
 from skherd._base.typing import Array
 from skherd._core.design import Columns, Design, build_design
 from skherd._tables.clusters import Clusters
-from skherd._tables.labels import match_labels, read_labels
+from skherd._tables.labels import match_labels
 from skherd._tables.references import LevelRows, default_reference
 from skherd._tables.sample import Sample
 from skherd._tables.table import Table
@@ -23,7 +23,7 @@ from skherd.engagement.text import Texts
 from skherd.reach.inputs import FirstStageColumns
 
 
-class Outcomes(NamedTuple):
+class OutcomeRows(NamedTuple):
     """Some rows, with their counts and their clusters."""
 
     sample: Sample
@@ -31,9 +31,15 @@ class Outcomes(NamedTuple):
     clusters: Clusters
 
     @classmethod
-    def of(cls, sample: Sample, clusters: Clusters) -> "Outcomes":
+    def of(cls, sample: Sample, clusters: Clusters) -> "OutcomeRows":
         """Read the counts."""
         return cls(sample, {name: y.astype(float) for name, y in sample.counts().items()}, clusters)
+
+    def in_part(self, part: Sample) -> "OutcomeRows":
+        """Read a part's rows, with clusters of the same kind."""
+        if part is self.sample:
+            return self
+        return OutcomeRows.of(part, self.clusters.in_part(part.table, part.weights))
 
 
 class Terms(NamedTuple):
@@ -59,9 +65,8 @@ class Terms(NamedTuple):
     def reach_design(self, like: Design | None = None) -> Design:
         """Lay out those of the effects on reach, with a last slope that is yet to be filled in."""
         place = Term("reach", np.full(self.stacked.values.shape[1], 0.5), None)
-        return self._design(
-            1, [*(self.controls.terms | self.first_stage.terms).values(), place], like
-        )
+        controls = self.controls.terms | self.first_stage.terms
+        return self._design(1, [*controls.values(), place], like)
 
     def _design(self, n_intercepts: int, controls: list[Term], like: Design | None) -> Design:
         sparse, order = self.content.sparse_part, self.content.spec.order
@@ -69,8 +74,8 @@ class Terms(NamedTuple):
 
 
 def read_terms(
-    outline: Outcomes,
-    parts: Parts[Outcomes],
+    outline: OutcomeRows,
+    parts: Parts[OutcomeRows],
     roles: Roles,
     first: FirstStageColumns,
     texts: Texts | None,
@@ -101,13 +106,8 @@ def read_terms(
     return Terms(content, stacked, controls, first_stage, vectorizer)
 
 
-def read_posts(table: Table, post: int | None) -> Array | None:
-    """Return each row's post, if posts are named."""
-    return None if post is None else read_labels(table.column(post)).codes
-
-
-def _default_reference(parts: Parts[Outcomes], position: int, levels: Array) -> int:
-    def of_part(part: Outcomes) -> LevelRows:
+def _default_reference(parts: Parts[OutcomeRows], position: int, levels: Array) -> int:
+    def of_part(part: OutcomeRows) -> LevelRows:
         codes = match_labels(part.sample.table.column(position), levels)
         return LevelRows(codes, list(part.counts.values()), part.clusters)
 

@@ -10,7 +10,7 @@ from sklearn.base import BaseEstimator, clone
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.pipeline import FeatureUnion
 
-from skherd._base.groups import compact, is_constant_within, one_row_each
+from skherd._base.groups import compact, is_constant_within
 from skherd._base.typing import Array
 from skherd._tables.clusters import Clusters
 from skherd._tables.numbers import refuse
@@ -53,9 +53,9 @@ class Texts(NamedTuple):
         is_blank = (self.codes == 0) & (self.distinct[0] == "")
         codes = np.where(is_blank, len(self.distinct) + clusters.codes, self.codes)
         codes = compact(codes, int(codes.max()) + 1)[0]
-        if clusters.why_no_errors or is_constant_within(clusters.codes, codes, one_row_each(codes)):
+        if clusters.why_no_errors or is_constant_within(clusters.codes, codes):
             return clusters
-        if is_constant_within(codes, clusters.codes, one_row_each(clusters.codes)):
+        if is_constant_within(codes, clusters.codes):
             return Clusters.of(codes, "text")
         return clusters._replace(kind=f"{clusters.kind} and text", crossed=codes)
 

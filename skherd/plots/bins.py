@@ -69,9 +69,8 @@ def _engagement(model: SelectionCorrectedEngagement) -> pd.DataFrame:
     if rates.index.nlevels > 1:
         outcomes = {name: rates.loc[name] for name in rates.index.unique(0)}
     shares = next(iter(outcomes.values()))["share"]
-    return pd.DataFrame(
-        {"impressions": shares} | {name: shares * own["rate"] for name, own in outcomes.items()}
-    )
+    engaged = {name: shares * own["rate"] for name, own in outcomes.items()}
+    return pd.DataFrame({"impressions": shares} | engaged)
 
 
 def _audience(stage: EdgeRankRegressor) -> pd.DataFrame:

@@ -99,11 +99,9 @@ class EffectsDisplay(Display):
     def _series(self) -> list[tuple[str, pd.DataFrame, dict[str, Any]]]:
         """Return each set of points, with its label and its style."""
         table, has_reach = self.effects, "reach_ratio" in self.effects
-        outcomes = (
-            {"": table}
-            if table.index.nlevels == 1
-            else {f"{name}, ": table.loc[name] for name in table.index.unique(0)}
-        )
+        outcomes = {"": table}
+        if table.index.nlevels > 1:
+            outcomes = {f"{name}, ": table.loc[name] for name in table.index.unique(0)}
         kinds = {
             "uncorrected": (_UNCORRECTED, {"marker": "o", "markerfacecolor": "white"}),
             "per view" if has_reach else "corrected": (_PER_VIEW, {"marker": "o"}),

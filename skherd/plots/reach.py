@@ -87,10 +87,8 @@ class ReachDisplay(Display):
 
         n_bins = len(self.effects)
         colours = colormaps["viridis"](np.linspace(0, 0.85, n_bins))
-        for d, ((name, effect), colour) in enumerate(
-            zip(self.effects.items(), colours, strict=True)
-        ):
-            low, high = effect["ci_low"], effect["ci_high"]
+        for d, (name, effect) in enumerate(self.effects.items()):
+            low, high, colour = effect["ci_low"], effect["ci_high"], colours[d]
             if self.kind == "post_type":
                 x = np.arange(len(effect)) + 0.7 * (d - (n_bins - 1) / 2) / n_bins
                 ax.vlines(x, low, high, color=colour)

@@ -22,7 +22,7 @@ from skherd.reach.smoothing import gcv_score
 from skherd.reach.solver import (
     BinRegression,
     BinRows,
-    Solver,
+    BinSolver,
     UnitBasis,
     WithinPages,
     least_squares,
@@ -45,9 +45,7 @@ class BinSettings(NamedTuple):
         """Return a bin's spline basis, or ``None`` if page effects absorb its audience."""
         found = panels.collect(partial(_audiences, bin_number))
         distinct, pages, sizes, varies = map(np.hstack, zip(*found, strict=True))
-        if not len(pages) or (
-            not varies.any() and is_constant_within(sizes, pages, one_row_each(pages))
-        ):
+        if not len(pages) or (not varies.any() and is_constant_within(sizes, pages)):
             return None
         return (p_spline if self.use_pygam else natural_spline)(distinct, self.n_knots)
 
@@ -89,22 +87,23 @@ class Bin(NamedTuple):
         """Estimate the coefficients."""
         d, data, _, smooth, (family, _, smoothing, monotonic, use_pygam) = self
         rows = self.rows()
-        solver: Solver = solve
+        solver: BinSolver = solve
         if use_pygam and smooth is not None and (audience := data.panel.audience(d)) is not None:
             solver = partial(solve_with_pygam, smooth.basis, audience, monotonic)
         if family in COUNT_FAMILIES:
             theta = np.inf if family == "poisson" else 1.0
-            return Parts([fit_separated(solver, *rows.whole(), smoothing, theta)])
+            return Parts([fit_separated(solver, rows.whole(), smoothing, theta)])
         if solver is solve:
             root = np.empty((0, 0)) if smooth is None else smooth.root
             solution, rows = solve_parts(data, root, rows, smoothing)
         else:
-            solution = solver(*rows.whole(), smoothing, 0.0)
+            solution = solver(rows.whole(), smoothing, 0.0)
         return rows.map(partial(least_squares, solution))
 
     def complete(self, fits: Parts[BinRegression], has_errors: bool) -> BinFit:
         """Add to a regression its errors, its calibration and its model of new pages."""
-        (d, data, parts, smooth, (family, _, _, monotonic, _)), fit = self, fits.first()
+        d, data, parts, smooth, (family, _, _, monotonic, _) = self
+        fit = fits.first()
         deviance, null_deviance, impressions, audience = parts.sum(partial(_totals, d), fits)
         spline, levels = fit.solution.spline, fit.solution.levels
         is_present, calibration, is_calibrated = data.page_weight > 0, None, True

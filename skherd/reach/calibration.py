@@ -58,7 +58,8 @@ def calibrate(parts: Parts[FittedRows], n_ages: int, monotonic: bool) -> tuple[C
     low, width = float(ends.min()), max(float(np.ptp(ends)), 1e-6) * (1 + 1e-9) / _GRID
 
     def tabulate(part: FittedRows) -> Array:
-        (fit, y, age, weights), sums = part, np.zeros((2, n_ages * _GRID))
+        fit, y, age, weights = part
+        sums = np.zeros((2, n_ages * _GRID))
         for rows in blocks(len(fit)):
             index = ((fit[rows] - low) * (1 / width)).astype(np.intp)
             index += age[rows] * _GRID

@@ -14,7 +14,15 @@ from scipy.special import digamma, gammaln, xlogy, zeta
 
 from skherd._base.typing import Array
 from skherd._core.newton import SolvedPoint, maximise
-from skherd.reach.solver import BinRegression, BinSolution, Solver, UnitBasis, WithinPages, solve
+from skherd.reach.solver import (
+    BinRegression,
+    BinRows,
+    BinSolution,
+    BinSolver,
+    UnitBasis,
+    WithinPages,
+    solve,
+)
 
 MAX_ITERATIONS = 200
 _SEARCHING_ITERATIONS = 30  # choosing the smoothing anew for ever can cycle
@@ -50,11 +58,8 @@ class BinCounts:
     def in_theta(self, mean: Array, log_theta: Array, _: bool) -> SolvedPoint:
         """Return the log-likelihood as a function of log theta."""
         theta, weigh = np.exp(log_theta[0]), self.data.weigh
-        shifted, logs, inverse = (
-            self.values + theta,
-            weigh(np.log1p(mean / theta)),
-            1 / (mean + theta),
-        )
+        shifted, inverse = self.values + theta, 1 / (mean + theta)
+        logs = weigh(np.log1p(mean / theta))
         gap = (mean - self.y) * inverse
         value = self.frequency @ (gammaln(shifted) - gammaln(theta) - self.values * log_theta)
         value -= self.y @ logs + theta * logs.sum()
@@ -80,7 +85,7 @@ class CountLikelihood:
     """
 
     counts: BinCounts
-    solver: Solver
+    solver: BinSolver
     basis: UnitBasis
     theta: float
     smoothing: float | None
@@ -88,16 +93,17 @@ class CountLikelihood:
 
     def __call__(self, at: Array, _: bool) -> _Step:
         """Return minus half the penalised deviance, with its gradient and Newton step."""
-        counts, theta, (link, coef) = self.counts, self.theta, np.split(at, [len(self.counts.y)])
+        counts, theta = self.counts, self.theta
+        link, coef = np.split(at, [len(counts.y)])
         damping = 1 + (mean := _mean(link)) / theta
         deviance, score = counts.deviance(link, mean, theta), (counts.y - mean) / damping
         gradient = counts.data.weigh(score)
 
-        def solved(solver: Solver, curvature: Array) -> tuple[BinSolution, WithinPages]:
+        def solved(solver: BinSolver, curvature: Array) -> tuple[BinSolution, WithinPages]:
             """Minimise the quadratic with this curvature that touches the deviance at the link."""
             data, error = counts.data.reweighted(curvature), score / curvature
             offset = deviance - gradient @ error
-            return solver(data, self.basis, link + error, self.smoothing, offset), data
+            return solver(BinRows(data, self.basis, link + error), self.smoothing, offset), data
 
         if self.edf is None and theta < np.inf and coef.size:
             # As in mgcv, degrees of freedom come from the expected curvature.
@@ -114,14 +120,10 @@ class CountLikelihood:
 
 
 def fit_counts(
-    solver: Solver,
-    data: WithinPages,
-    basis: UnitBasis,
-    y: Array,
-    smoothing: float | None,
-    theta: float,
+    solver: BinSolver, rows: BinRows, smoothing: float | None, theta: float
 ) -> BinRegression:
     """Maximise the penalised likelihood. A finite ``theta`` is a start, and is estimated too."""
+    data, basis, y = rows
     counts, n, no_spline = BinCounts(y, data), len(y), np.zeros(basis.within.shape[1])
     at, sizes = np.append(np.log(y + 0.1), no_spline), np.append(_SIZE * (y > 0), no_spline)
     for iteration in range(MAX_ITERATIONS):

@@ -40,7 +40,7 @@ def leverages(data: WithinPages, clusters: Clusters) -> Iterator[Leverage]:
         centred, weight = data.centred(cells), data.cell_weight[cells]
         page, influence = data.panel.cells.page[cells], centred @ data.inverse
         adding = summing_matrix(member, len(copies), weight / copies.take(member))
-        page_share = adding @ ratio(np.ones(1), data.page_weight[page]) * (clusters.kind != "page")
+        page_share = adding @ ratio(1, data.page_weight[page]) * (clusters.kind != "page")
         left = 1 - ratio(adding @ influence**2, data.inverse.diagonal())
         left *= np.where(page_share < 0.999, 1 - page_share, 1)[:, None]
 
@@ -66,11 +66,11 @@ class ErrorSums(NamedTuple):
 
     def errors(self, fit: BinRegression) -> tuple[Estimates, Array]:
         """Return the terms' effects with their errors, and the spline's covariance."""
-        (std_err, dof), solution = errors_from_powers(self.powers, self.n_clusters), fit.solution
-        effects = Estimates(solution.terms, np.where(self.is_lost, np.inf, std_err), dof, 0 * dof)
+        std_err, dof = errors_from_powers(self.powers, self.n_clusters)
+        terms, spline = fit.solution.terms, fit.solution.spline
+        effects = Estimates(terms, np.where(self.is_lost, np.inf, std_err), dof, 0 * dof)
         # The spline's ends often rest on one page, where a sandwich would be far too narrow. So
         # the clusters set only the scale of its covariance, and the model sets the shape.
-        spline = solution.spline
         return effects, spline.inverse * self.scale / max(spline.edf - fit.data.rank, 1)
 
 

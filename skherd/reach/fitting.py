@@ -77,15 +77,14 @@ def fit_first_stage(
     fitted = problem.fit(n_jobs, with_expected=read is not None and not rows.is_lazy)
 
     if clusters.kind == "row":
-        why = _object_to_rows(first := samples.first(), encode(first), fitted.residuals)
+        why = _why_rows_depend(first := samples.first(), encode(first), fitted.residuals)
         problem = problem._replace(clusters=clusters._replace(why_no_errors=why))
     is_unbounded = ~np.isfinite([fit.effects.coef for fit in fitted.bins]) & fitted.data.identified
-    final, why = columns.with_references(references), problem.clusters.why_no_errors
+    final = columns.with_references(references)
     terms = [name for term in final.terms for name in term.names()]
-    result = FirstStageFit(
-        final.layout, terms, names, fitted.bins, sample.is_flat, why, is_unbounded
-    )
-    return problem, fitted, result
+    why = problem.clusters.why_no_errors
+    fit = FirstStageFit(final.layout, terms, names, fitted.bins, sample.is_flat, why, is_unbounded)
+    return problem, fitted, fit
 
 
 def _read(sample: Sample, roles: FirstStageRoles) -> tuple[FirstStageColumns, Clusters]:
@@ -99,7 +98,7 @@ def _levels(term: int, part: _Encoded) -> LevelRows:
     return LevelRows(part.columns.terms[term].values, part.impressions, part.clusters)
 
 
-def _object_to_rows(sample: Sample, part: _Encoded, residuals: list[Array]) -> str | None:
+def _why_rows_depend(sample: Sample, part: _Encoded, residuals: list[Array]) -> str | None:
     used, terms = part.columns.layout.roles.positions(), [own.values for own in part.columns.terms]
     residuals = [residual / np.sqrt(sample.all_weights()) for residual in residuals]
     return find_unnamed_posts(sample.table, used, terms, part.impressions, residuals)

@@ -8,14 +8,8 @@ import numpy as np
 import pandas as pd
 
 from skherd._base.typing import Array, ColumnSpec
-from skherd._tables.clusters import Clusters, default_clusters
-from skherd._tables.labels import (
-    Labels,
-    check_level_count,
-    match_labels,
-    read_ages,
-    read_labels,
-)
+from skherd._tables.clusters import ASK_FOR_POST, Clusters
+from skherd._tables.labels import Labels, check_level_count, match_labels, read_ages, read_labels
 from skherd._tables.numbers import read_counts
 from skherd._tables.sample import Sample
 from skherd._tables.table import Table
@@ -30,6 +24,7 @@ from skherd._tables.terms import (
 )
 
 ROLES = ("audience", "page", "post_type", "post_age", "covariates")
+_MANY_PAGES = 20
 _FEW_AGES = 50
 
 
@@ -93,11 +88,16 @@ class FirstStageColumns(NamedTuple):
         return self.terms[roles.terms().index(roles.post_age)].values
 
     def clusters(self, sample: Sample) -> Clusters:
-        """Return the default clusters of the training rows."""
-        roles, n_ages = self.layout.roles, self.layout.n_ages
-        return default_clusters(
-            sample.table, self.page, roles.page, roles.post, n_ages, sample.weights
-        )
+        """Cluster the training rows by page where there are many, else by post, else by row."""
+        roles = self.layout.roles
+        if len(self.layout.pages) >= _MANY_PAGES:
+            return Clusters.of(self.page, "page")._replace(column=roles.page)
+        if roles.post is not None:
+            return Clusters.of_column(sample.table, roles.post, "post")
+        if self.layout.n_ages > 1:
+            why = f"There are several post ages, so these look like daily rows. {ASK_FOR_POST}"
+            return Clusters.of(self.page, "unknown", why)
+        return Clusters.of_rows(len(self.page), sample.weights)
 
     def with_references(self, references: list[int]) -> "FirstStageColumns":
         """Put each category's reference level first."""
@@ -110,9 +110,8 @@ def find_roles(table: Table, specs: Mapping[str, ColumnSpec]) -> FirstStageRoles
     """Find the columns. With no role named, every column but the post id is a covariate."""
     post = table.select_one(specs["post"], "post")
     if all(specs[role] is None for role in ROLES):
-        return FirstStageRoles(
-            [], None, None, None, [i for i in range(len(table.names)) if i != post], post
-        )
+        covariates = [i for i in range(len(table.names)) if i != post]
+        return FirstStageRoles([], None, None, None, covariates, post)
     roles = FirstStageRoles(
         table.select(specs["audience"], "audience"),
         table.select_one(specs["page"], "page"),
@@ -161,9 +160,8 @@ def _read_types(column: pd.Series, n_rows: float) -> Term:
 def _read_ages(column: pd.Series, n_rows: float) -> Term:
     """Each age gets an effect, so ages that are nearly continuous would soak up the data."""
     codes, levels = read_ages(column)
-    limit = (
-        _FEW_AGES if levels.dtype.kind == "f" else min(max(int(n_rows) // 4, _FEW_AGES), MAX_LEVELS)
-    )
+    is_whole = levels.dtype.kind != "f"
+    limit = min(max(int(n_rows) // 4, _FEW_AGES), MAX_LEVELS) if is_whole else _FEW_AGES
     cure = "Round post_age to whole days (.dt.days) or whole hours, and cap the oldest."
     check_level_count(column.name, levels, limit, cure)
     return Term(term_name(column.name), codes, levels)

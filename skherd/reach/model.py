@@ -19,8 +19,8 @@ from skherd.reach.new_pages import NewPages
 from skherd.reach.panel import Panel
 from skherd.reach.spline import SplineCurve
 
-FAMILIES = ["lognormal", "gaussian", "poisson", "negative_binomial"]
-COUNT_FAMILIES = FAMILIES[2:]
+COUNT_FAMILIES = ["poisson", "negative_binomial"]
+FAMILIES = ["lognormal", "gaussian", *COUNT_FAMILIES]
 _LINK_LIMIT = 60.0
 
 

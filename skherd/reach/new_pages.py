@@ -37,9 +37,8 @@ class NewPages(NamedTuple):
             values = basis(audience)
             values -= (centre := values.mean(axis=0))
             gram, rhs, rss = values.T @ values, residual @ values, float(residual @ residual)
-            coef = smooth(
-                Reduced(gram, rhs, rss, 1, n_pages, 1e-13 * gram.trace()), root, None
-            ).coef
+            problem = Reduced(gram, rhs, rss, 1, n_pages, 1e-13 * gram.trace())
+            coef = smooth(problem, root, None).coef
             coef = np.maximum(coef, 0) if monotonic else coef
             intercept, curve = intercept - centre @ coef, basis.times(coef)
             residual -= values @ coef

@@ -30,9 +30,10 @@ class PageSums(NamedTuple):
     @classmethod
     def of(cls, rows: BinRows) -> "PageSums":
         """Take the sums at the original weights. Cells and units must be sorted by page."""
-        (data, basis, y), panel, response = rows, rows.data.panel, PageResponse.of(rows)
+        data, basis, y = rows
+        panel, response = data.panel, PageResponse.of(rows)
         means, basis_means, _ = response.totals
-        basis.centre(panel.units.page, basis_means)
+        rows.centre_basis(basis_means)
         squares = np.bincount(panel.cells.page, panel.cells.total(data.weigh(y * y)))
         cells, units = (
             starmap(slice, pairwise(np.searchsorted(part.page, np.arange(panel.n_pages + 1))))

@@ -75,10 +75,10 @@ class FirstStageProblem(NamedTuple):
 
     def replicate(self, weights: Array) -> "FirstStageProblem":
         """Keep the rows that have weight in a replicate."""
-        rows, (panel, impressions, _, clusters) = np.flatnonzero(weights), self.rows.whole()
-        drawn = PanelRows(
-            panel.take(rows), [y.take(rows) for y in impressions], weights[rows], clusters
-        )
+        panel, impressions, _, clusters = self.rows.whole()
+        rows = np.flatnonzero(weights)
+        shown = [y.take(rows) for y in impressions]
+        drawn = PanelRows(panel.take(rows), shown, weights[rows], clusters)
         return self._replace(rows=Parts([drawn]), is_replicate=True)
 
     def for_resampling(self, clusters: Array | None) -> "FirstStageProblem":
@@ -105,9 +105,8 @@ class FirstStageProblem(NamedTuple):
         return np.median(as_dense(panel.terms[cells[:: 1 + len(cells) // 5000]]), axis=0)
 
     def _shared(self, with_leverages: bool) -> Parts[SharedRows]:
-        sums = TermSums.of(
-            self.rows.map(lambda own: (own.panel, own.panel.cells.total(own.weights)))
-        )
+        weighted = self.rows.map(lambda own: (own.panel, own.panel.cells.total(own.weights)))
+        sums = TermSums.of(weighted)
 
         def share(rows: PanelRows) -> SharedRows:
             panel, data = rows.panel, WithinPages(rows.panel, rows.weights, sums)

@@ -11,7 +11,7 @@ import numpy as np
 
 from skherd._base.typing import Array
 from skherd._tables.fitting import FitFailed
-from skherd.reach.solver import BinSolution, UnitBasis, WithinPages, solve
+from skherd.reach.solver import BinRows, BinSolution, solve
 from skherd.reach.spline import Smooth, SplineCurve
 
 MAX_ENTRIES = 5 * 10**7
@@ -51,16 +51,15 @@ def solve_with_pygam(
     curve: SplineCurve,
     audience: Array,
     monotonic: bool,
-    data: WithinPages,
-    basis: UnitBasis,
-    response: Array,
+    problem: BinRows,
     smoothing: float | None,
     offset: float,
 ) -> BinSolution:
     """Fit one response with pyGAM, at the smoothing that GCV picks without the constraint."""
     import pygam
 
-    free = solve(data, basis, response, smoothing, offset)
+    data, basis, response = problem
+    free = solve(problem, smoothing, offset)
     panel = data.panel
     weights = data.weigh(np.ones(len(response)))
     rows = np.flatnonzero(weights)
@@ -101,10 +100,8 @@ def solve_with_pygam(
     heights = np.maximum.accumulate(heights) if monotonic else heights  # its constraint is soft
     terms = np.zeros(len(free.terms))
     terms[data.kept] = slopes / scales
-    coef = heights[1:] - heights[0]
+    spline = free.spline._replace(coef=heights[1:] - heights[0])
     # Unpenalised page effects leave each page's residuals with a mean of zero, whatever the rest.
     levels = free.levels - data.page_terms @ (terms - free.terms)
     converged = bool(gam.logs_["diffs"][-1] < gam.tol)
-    return BinSolution(
-        levels, terms, free.spline._replace(coef=coef), free.spline_on_terms, converged
-    )
+    return BinSolution(levels, terms, spline, free.spline_on_terms, converged)

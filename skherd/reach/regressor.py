@@ -33,12 +33,7 @@ from skherd._tables.table import Table
 from skherd._tables.terms import describe_dependence
 from skherd.reach.bins import BinSettings
 from skherd.reach.fitting import fit_first_stage
-from skherd.reach.inputs import (
-    FirstStageColumns,
-    FirstStageRoles,
-    find_roles,
-    match_columns,
-)
+from skherd.reach.inputs import FirstStageColumns, FirstStageRoles, find_roles, match_columns
 from skherd.reach.model import FAMILIES
 from skherd.reach.problem import FirstStageProblem
 from skherd.reach.result import FirstStageFit, from_format_1
@@ -277,9 +272,8 @@ class EdgeRankRegressor(RegressorMixin, BaseEstimator):
             return by_bin[0] if self.result_.is_flat else by_bin.T
 
         check_is_fitted(self)
-        return for_each_row(
-            predict, X, None if self.result_.is_flat else pd.Index(self.result_.names)
-        )
+        columns = None if self.result_.is_flat else pd.Index(self.result_.names)
+        return for_each_row(predict, X, columns)
 
     def _fit_for_bootstrap(
         self, X: TableLike, y: TableLike, sample_weight: ArrayLike | None, groups: ArrayLike | None

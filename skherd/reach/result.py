@@ -95,9 +95,7 @@ class FirstStageFit(NamedTuple):
 
     def why_not_converged(self) -> str | None:
         """Name the bins that did not converge, if there are any."""
-        failed = [
-            name for name, fit in zip(self.names, self.bins, strict=True) if not fit.converged
-        ]
+        failed = [self.names[d] for d, fit in enumerate(self.bins) if not fit.converged]
         cure = "Fix the smoothing, try fewer knots (n_knots), or change the family."
         return f"The fit of {failed} did not converge. {cure}" if failed else None
 

@@ -20,8 +20,7 @@ from skherd.reach.solver import (
     BinRegression,
     BinRows,
     BinSolution,
-    Solver,
-    UnitBasis,
+    BinSolver,
     WithinPages,
     least_squares,
     solve,
@@ -59,19 +58,15 @@ class Separation(NamedTuple):
 
 
 def fit_separated(
-    solver: Solver,
-    data: WithinPages,
-    basis: UnitBasis,
-    y: Array,
-    smoothing: float | None,
-    theta: float,
+    solver: BinSolver, rows: BinRows, smoothing: float | None, theta: float
 ) -> BinRegression:
     """Fit the rows that are not separated, and then send those that are towards zero."""
+    data, basis, y = rows
     separation = _separate(data, y)
     if separation.cells.all():
-        fit = least_squares(solve(data, basis, y, smoothing, 0), BinRows(data, basis, y.copy()))
+        fit = least_squares(solve(rows, smoothing, 0), rows._replace(y=y.copy()))
     else:
-        fit = fit_counts(solver, separation.rest, basis, y, smoothing, theta)
+        fit = fit_counts(solver, rows._replace(data=separation.rest), smoothing, theta)
         fit = fit._replace(null_deviance=null_deviance(data, y, fit.theta))
     if separation.cells.any():
         solution = separation.lower(fit)
@@ -93,7 +88,8 @@ def finite_levels(fit: BinRegression, data: WithinPages, y: Array) -> Array:
 
 
 def _separate(data: WithinPages, y: Array) -> Separation:
-    panel, (limits, direction) = data.panel, np.zeros((2, len(data.gram)))
+    panel = data.panel
+    limits, direction = np.zeros((2, len(data.gram)))
 
     def keeping(cells: Array) -> WithinPages:
         return data if cells.all() else data.reweighted(1.0 * cells.take(panel.cells.of_row))
@@ -108,9 +104,8 @@ def _separate(data: WithinPages, y: Array) -> Separation:
     ranges = as_dense(panel.terms.max(axis=0) - panel.terms.min(axis=0)).ravel()
     free = ratio(free, np.abs(free * ranges[:, None]).max(axis=0))
     open_cells = np.flatnonzero(~is_shown & ~is_separated)
-    changes, of_cell = np.unique(
-        shown.effect(free)[open_cells].round(9), axis=0, return_inverse=True
-    )
+    by_cell = shown.effect(free)[open_cells].round(9)
+    changes, of_cell = np.unique(by_cell, axis=0, return_inverse=True)
     is_lowered, mix = _lowest_of_all(changes)
     is_separated[open_cells] = is_lowered.take(of_cell.ravel())
     rest = keeping(~is_separated)

@@ -58,17 +58,14 @@ def smooth(problem: Reduced, root: Array, smoothing: float | None) -> Smoothed:
         smoothing = _minimise(gcv, -np.log(rough[0]), -np.log(rough[-1])) if len(rough) else 0.0
     kept = 1 / (1 + smoothing * roughness)
     back = axes * scales @ turn.T
-    edf = problem.edf + kept @ informed
-    return Smoothed(
-        back @ (kept * loadings), back * kept @ back.T, float(rss(kept)), edf, smoothing
-    )
+    coef, inverse = back @ (kept * loadings), back * kept @ back.T
+    return Smoothed(coef, inverse, float(rss(kept)), problem.edf + kept @ informed, smoothing)
 
 
 def gcv_score(deviance: Array | float, edf: Array | float, n_rows: float) -> Array:
     """Return GCV, which is infinite where no degrees of freedom are left."""
-    return np.where(
-        n_rows - edf > 1e-6, n_rows * deviance / np.maximum(n_rows - edf, 1e-6) ** 2, np.inf
-    )
+    left = n_rows - edf
+    return np.where(left > 1e-6, n_rows * deviance / np.maximum(left, 1e-6) ** 2, np.inf)
 
 
 def _minimise(gcv: Callable[[Array], Array], low: float, high: float) -> float:
@@ -80,6 +77,5 @@ def _minimise(gcv: Callable[[Array], Array], low: float, high: float) -> float:
     if not (0 < best < len(grid) - 1 and np.isfinite(scores[best + 1])):
         return float(np.exp(grid[best]))
     above, at, below = scores[best - 1 : best + 2]
-    return float(
-        np.exp(grid[best] + _FINE_STEP / 2 * (below - above) / ((above - at) + (below - at)))
-    )
+    vertex = grid[best] + _FINE_STEP / 2 * (below - above) / ((above - at) + (below - at))
+    return float(np.exp(vertex))

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from skherd._base.groups import blocks, cross_product, dot, ratio, summing_matrix
+from skherd._base.groups import blocks, dot, ratio, summing_matrix, weighted_gram
 from skherd._base.parts import Parts
 from skherd._base.typing import Array, Rows
 from skherd._tables.terms import dependent_columns
@@ -44,7 +44,7 @@ class TermSums(NamedTuple):
             total = np.zeros((panel.terms.shape[1],) * 2)
             for cells in blocks(len(weight), _BLOCK):
                 centred = panel.terms[cells] - means.take(panel.cells.page[cells], axis=0)
-                total += cross_product(centred, centred, weight[cells])
+                total += weighted_gram(centred, weight[cells])
             return total
 
         page_weight, totals = parts.sum(lambda own: by_page(*own))
@@ -118,16 +118,6 @@ class UnitBasis:
     root: Array
     by_page: Array
 
-    def centre(self, page: Array, means: Array) -> "UnitBasis":
-        """Move each page's mean from one part to the other, in place.
-
-        Centring the basis itself, not its cross-products, keeps slow growth above rounding error.
-        """
-        self.by_page = self.by_page + means
-        for units in blocks(len(page), _BLOCK):
-            self.within[units] -= means.take(page[units], axis=0)
-        return self
-
 
 class BinRows(NamedTuple):
     """A part's terms, its spline basis and its response, in one bin."""
@@ -135,6 +125,17 @@ class BinRows(NamedTuple):
     data: WithinPages
     basis: UnitBasis
     y: Array
+
+    def centre_basis(self, means: Array) -> "BinRows":
+        """Move each page's mean of the basis from ``within`` to ``by_page``, in place.
+
+        Centring the basis itself, not its cross-products, keeps slow growth above rounding error.
+        """
+        page = self.data.panel.units.page
+        self.basis.by_page = self.basis.by_page + means
+        for units in blocks(len(page), _BLOCK):
+            self.basis.within[units] -= means.take(page[units], axis=0)
+        return self
 
 
 class BinSolution(NamedTuple):
@@ -191,7 +192,8 @@ class PageResponse(NamedTuple):
     @classmethod
     def of(cls, rows: BinRows) -> "PageResponse":
         """Pass over the rows."""
-        (data, basis, y), panel, weighted = rows, rows.data.panel, rows.data.weigh(rows.y)
+        data, basis, y = rows
+        panel, weighted = data.panel, data.weigh(y)
         by_cell = panel.cells.total(weighted)
         by_unit = panel.units.total(weighted) if basis.within.size else np.zeros(len(basis.within))
         means = ratio(np.bincount(panel.cells.page, by_cell, panel.n_pages), data.page_weight)
@@ -211,19 +213,17 @@ class PageResponse(NamedTuple):
             yield Moments(
                 y[cells] @ X[cells],
                 dot(self.by_unit[units], B[units]),
-                cross_product(B[units], B[units], data.unit_weight[units]),
+                weighted_gram(B[units], data.unit_weight[units]),
                 X[cells].T @ B_by_cell[cells],
             )
 
 
-Solver = Callable[[WithinPages, UnitBasis, Array, float | None, float], BinSolution]
+BinSolver = Callable[[BinRows, float | None, float], BinSolution]
 
 
-def solve(
-    data: WithinPages, basis: UnitBasis, y: Array, smoothing: float | None, offset: float
-) -> BinSolution:
+def solve(rows: BinRows, smoothing: float | None, offset: float) -> BinSolution:
     """Fit one response in memory. ``offset`` turns its sum of squares into a deviance, for GCV."""
-    return solve_parts(data, basis.root, Parts([BinRows(data, basis, y)]), smoothing, offset)[0]
+    return solve_parts(rows.data, rows.basis.root, Parts([rows]), smoothing, offset)[0]
 
 
 def solve_parts(
@@ -232,9 +232,7 @@ def solve_parts(
     """Fit one response, given any part's ``data``. Also return the rows with the basis centred."""
     responses = rows.map(PageResponse.of)
     means, basis_means, yy = responses.sum(attrgetter("totals"))
-    rows = rows.map(
-        lambda own: own._replace(basis=own.basis.centre(own.data.panel.units.page, basis_means))
-    )
+    rows = rows.map(lambda own: own.centre_basis(basis_means))
     moments = responses.sum(lambda response, own: next(response.moments(own, means)), rows)
     yy += offset - data.page_weight @ means**2
     return solve_moments(data, means, yy, moments, root, smoothing), rows
