@@ -79,6 +79,14 @@ def test_the_feed_follows_its_stated_truth():
     assert feed.frame.equals(datasets.make_feed(200, 20_000, random_state=0).frame)
 
 
+@pytest.mark.parametrize(
+    "name", ["n_pages", "n_posts", "max_age", "n_bins", "n_content", "growth", "virality"]
+)
+def test_an_impossible_feed_is_refused_by_name(name):
+    with pytest.raises(ValueError, match=f"{name} must be"):
+        datasets.make_feed(**{name: -1 if name in ("growth", "virality") else 0})
+
+
 def test_local_threads_copy_as_often_as_stated():
     threads = datasets.make_threads(40_000, 2, copying=0.3, base_rates=(0.7, 0.3), random_state=0)
     first, second = np.split(threads.frame["choice"].to_numpy(), 2)

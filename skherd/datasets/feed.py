@@ -8,6 +8,7 @@ from sklearn.utils import Bunch
 from skherd._base.groups import run_starts, start_of_run
 from skherd._base.random import as_generator
 from skherd._base.typing import Array, Seed
+from skherd._tables.fitting import check_number
 
 _TYPES = np.array(["app", "link", "photo", "status", "video"], dtype=object)
 _TYPE_SHARES = [0.05, 0.25, 0.35, 0.25, 0.10]
@@ -101,6 +102,13 @@ def make_feed(
     """
     if paper_size:
         n_pages, n_posts, max_age, n_bins, n_content = 782, 106_316, 16, 14, 24
+    check_number("n_pages", n_pages, minimum=1, integer=True)
+    check_number("n_posts", n_posts, minimum=1, integer=True)
+    check_number("max_age", max_age, minimum=1, integer=True)
+    check_number("n_bins", n_bins, minimum=1, integer=True)
+    check_number("n_content", n_content, minimum=1, integer=True)
+    check_number("growth", growth, minimum=-0.99)
+    check_number("virality", virality)
     rng = as_generator(random_state)
     keenness = np.linspace(-1, 1, n_bins) if n_bins > 1 else np.zeros(1)
     leaning, appeal = rng.normal(size=(2, n_pages))
