@@ -196,16 +196,21 @@ class Fading:
         Per unit of age, ``own`` may stay level, and the others fall at least as ``1 / age``. They
         would make ``X`` outgrow ``age ** 2`` if ``(recent + hot) / 3 + total / 2`` were above one.
         A thread can end abruptly, though, so one draw in three falls by a further power of age.
+        Where ``own`` was still rising, another one in three takes off, at most as the age does.
         """
         heights, last = coef.reshape(4, self.n_knots, -1).copy(), self.n_seen - 1
+        fall = rng.normal(-1.3, 3, coef.shape[1])
+        rise = np.diff(heights[0, : max(last, 2)], axis=0)[-1]
         slopes = np.diff(heights[:, last - 1 :], axis=1)
         slopes[0] -= 1
         beyond = heights[:, last:]
         beyond -= slopes.clip(0).cumsum(axis=1)
+        taking_off = heights[0, last - 1] + np.outer([1, 2, 3], np.minimum(rise + 0.3, 2))
+        np.copyto(beyond[0], taking_off, where=(rise > 1) & (fall < -2.6))
         _, recent, hot, total = np.exp(beyond)
         beyond[1:] -= np.log(np.maximum((recent + hot) / 3 + total / 2, 1))
         past = np.arange(self.n_knots) - self.scales.log_age(np.array(self.scales.span))
-        heights -= np.outer(past, np.maximum(rng.normal(-1.3, 3, coef.shape[1]), 0))
+        heights -= np.outer(past, np.maximum(fall, 0))
         return heights.reshape(coef.shape)
 
     def _curves(self, coef: Array, basis: Array) -> list[Array]:

@@ -36,6 +36,10 @@ LONG_THREADS = {
         {"market": 1000, "innovation": 0.02, "imitation": 0.2},
         ["fading", "classic"],
     ),
+    "a market that peaks after a day": (
+        {"market": 1000, "innovation": 0.01, "imitation": 0.08},
+        ["fading"],
+    ),
 }
 LEADS = [3, 12]
 
@@ -63,18 +67,30 @@ def recovery(name, n_trials, n_jobs=None):
     return np.median(found[:, :4], axis=0), found[:, 4:].mean(axis=0)
 
 
-def forecast_alone(seed, settings, model, lead):
+def forecast_beyond(seed, settings, model, lead, n_threads):
     """Return whether the interval holds the total, its ends' ratio, and the median over the total."""
-    data = make_arrivals(1, random_state=seed, **settings)
+    data = make_arrivals(n_threads, random_state=seed, **settings)
     early = steps_of(data, pd.Timedelta(hours=lead))
     fitted = BassRegressor(model).fit(early, early["arrivals"])
-    found, total = fitted.forecast(early, data.until, random_state=seed), len(data.frame)
+    found = fitted.forecast(early[early["thread"] == 0], data.until, random_state=seed)
+    total = np.sum(data.frame["thread"] == 0)
     return np.r_[covers(found, total), found["ci_high"] / found["ci_low"], found["median"] / total]
 
 
-def alone(name, model, lead, n_trials, n_jobs=None):
-    found = repeat(forecast_alone, n_trials, n_jobs, LONG_THREADS[name][0], model, lead)
+def beyond(name, model, lead, n_trials, n_jobs=None, n_threads=1):
+    settings = LONG_THREADS[name][0]
+    found = repeat(forecast_beyond, n_trials, n_jobs, settings, model, lead, n_threads)
     return found[:, 0].mean(), *np.median(found[:, 1:], axis=0)
+
+
+def forecast_table():
+    leads = [f"first {lead} hours" for lead in LEADS]
+    for title, n_threads, n_trials in [("one thread", 1, 100), ("twelve threads", 12, 50)]:
+        header(title, "model", *leads)
+        for name, (_, models) in LONG_THREADS.items():
+            for model in models if n_threads == 1 else ["fading"]:
+                found = [beyond(name, model, lead, n_trials, -1, n_threads) for lead in LEADS]
+                row(name, model, *(f"{percent(share)} ({width:.1f}x)" for share, width, _ in found))
 
 
 def main():
@@ -83,9 +99,5 @@ def main():
         centres, covered = recovery(name, 400, -1)
         ratios = ", ".join(f"{ratio:.3f}" for ratio in centres[:3])
         row(name, ratios, f"{centres[3]:.3f}", *map(percent, covered))
-    header("one thread", "model", *(f"first {lead} hours" for lead in LEADS))
-    for name, (_, models) in LONG_THREADS.items():
-        for model in models:
-            found = [alone(name, model, lead, 100, -1) for lead in LEADS]
-            row(name, model, *(f"{percent(share)} ({width:.1f}x)" for share, width, _ in found))
+    forecast_table()
     reddit.main()

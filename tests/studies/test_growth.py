@@ -19,7 +19,12 @@ def test_the_classic_model_recovers_its_truth(name):
     ("name", "model"), [("fading, with replies", "fading"), ("a market with imitation", "classic")]
 )
 def test_forecasts_from_one_threads_first_hours_cover(name, model):
-    assert growth.alone(name, model, 6, 15)[0] > 0.85 - noise(0.85, 15)
+    assert growth.beyond(name, model, 6, 15)[0] > 0.85 - noise(0.85, 15)
+
+
+def test_forecasts_cover_threads_that_are_still_taking_off():
+    name = "a market that peaks after a day"
+    assert growth.beyond(name, "fading", 12, 8, n_threads=12)[0] > 0.85 - noise(0.85, 8)
 
 
 @pytest.mark.skipif(not reddit.FOLDER.exists(), reason="SKHERD_DATA holds no Reddit threads")
