@@ -108,6 +108,7 @@ def make_feed(
     check_number("n_bins", n_bins, minimum=1, integer=True)
     check_number("n_content", n_content, minimum=1, integer=True)
     check_number("growth", growth, minimum=-0.99)
+    check_number("post_shock", post_shock)
     check_number("virality", virality)
     rng = as_generator(random_state)
     keenness = np.linspace(-1, 1, n_bins) if n_bins > 1 else np.zeros(1)
