@@ -92,7 +92,7 @@ def test_a_fit_survives_the_death_of_a_worker(feed):
     frame, model = feed.frame, engagement_model(feed)
     with (
         LocalCluster(
-            n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
+            n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0"
         ) as cluster,
         Client(cluster) as client,
         get_task_stream() as stream,

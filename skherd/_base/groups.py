@@ -137,12 +137,6 @@ def summing_matrix(codes: Array, size: int, weights: Array | None = None) -> spa
     return sparse.csc_array((weights, codes, np.arange(len(codes) + 1)), shape=(size, len(codes)))
 
 
-def sum_columns(values: Array, codes: Array, size: int) -> Array:
-    """Add up each group's columns, into a row each. It is quickest where groups come in runs."""
-    starts = np.flatnonzero(run_starts(codes))
-    return summing_matrix(codes[starts], size) @ np.add.reduceat(values, starts, axis=1).T
-
-
 def weighted_gram(matrix: Array, weights: Array) -> Array:
     """Return ``matrix.T @ diag(weights) @ matrix``, in blocks that suit BLAS for tall matrices."""
     total = np.zeros((matrix.shape[1],) * 2)

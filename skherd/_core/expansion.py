@@ -17,7 +17,7 @@ from skherd._base.groups import (
     one_row_each,
     ratio,
     stable_order,
-    sum_columns,
+    summing_matrix,
 )
 from skherd._base.parts import Parts
 from skherd._base.threads import map_threads
@@ -87,30 +87,34 @@ class ClusterSums(NamedTuple):
         p, codes, n_clusters = design.n_dense, design.absorbed_codes, int(clusters.max()) + 1
         gradients, informations = np.empty((n_clusters, p)), np.empty((n_clusters, p, p))
         levels, owner = np.zeros((len(coef) - p, p + 2)), np.zeros(len(coef) - p, dtype=np.intp)
-        mean = np.empty(len(clusters))
+        mean, has_one_level = np.empty(len(clusters)), False
+        if codes is not None:
+            owner[codes], has_one_level = clusters, is_constant_within(codes, clusters)
 
         def add_up(part: WholeClusters) -> None:
-            block, members = rows.block(part.rows, coef), clusters[part.rows]
+            block = rows.block(part.rows, coef)
             jacobian, residual, scale = block.least_squares()
             mean[part.rows] = block.fit.mean
-            for start, stop in pairwise(part.edges):
-                own, g = jacobian[:, start:stop], members[start]
+            for g, (start, stop) in enumerate(pairwise(part.edges), part.clusters.start):
+                own = jacobian[:, start:stop]
                 gradients[g], informations[g] = own @ residual[start:stop], own @ own.T
-            if codes is None:
-                return
-            of_row, found = compact(codes[part.rows], len(levels))
-            owner[found] = owners = members[one_row_each(of_row)]
-            cross = sum_columns(np.multiply(jacobian, scale, out=jacobian), of_row, len(found))
-            weight = np.bincount(of_row, scale * scale)
-            score = np.bincount(of_row, scale * residual)
-            levels[found] = np.column_stack([cross, weight, score])
-            means = ratio(cross, weight[:, None])
-            for g in members[part.edges[:-1]]:
-                mine = owners == g
-                gradients[g] -= score[mine] @ means[mine]
-                informations[g] -= cross[mine].T @ means[mine]
+            if codes is not None and not has_one_level:
+                of_row, found = compact(codes[part.rows], len(levels))
+                columns = np.column_stack([jacobian.T, scale, residual])
+                levels[found] = summing_matrix(of_row, len(found), scale) @ columns
 
         map_threads(add_up, list(whole_clusters(clusters, p)), rows.n_jobs)
+        if codes is None:
+            return cls(coef, gradients, informations, levels, owner), mean
+        if has_one_level:  # its column is the sum of the intercepts' columns
+            bins = slice(design.n_intercepts)
+            cross = informations[:, bins].sum(axis=1)
+            own = cross, cross[:, bins].sum(axis=1), gradients[:, bins].sum(axis=1)
+            levels[codes[one_row_each(clusters)]] = np.column_stack(own)
+        for g, mine in enumerate(np.split(stable_order(owner), np.bincount(owner).cumsum()[:-1])):
+            means = ratio(levels[mine, :p], levels[mine, p, None])
+            gradients[g] -= levels[mine, -1] @ means
+            informations[g] -= levels[mine, :p].T @ means
         return cls(coef, gradients, informations, levels, owner), mean
 
 

@@ -23,6 +23,7 @@ from skherd._base.groups import (
     summing_matrix,
 )
 from skherd._base.parts import Parts
+from skherd._base.threads import map_threads
 from skherd._base.typing import Array
 from skherd.engagement.dispersion import estimate_dispersion
 from skherd.engagement.result import Predictor
@@ -74,7 +75,7 @@ def _trials_by_bin(control: int, part: EngagementPart) -> Array:
     _, page, n_pages, _ = part.design.controls[control]
     assert page is not None
     adding = summing_matrix(page, n_pages, part.weigh(part.model.trials))
-    return np.array([adding @ row for row in part.model.shares]).T
+    return np.array(map_threads(adding.dot, list(part.model.shares), part.n_jobs)).T
 
 
 def _by_post(

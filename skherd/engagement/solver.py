@@ -104,7 +104,7 @@ class OutcomeSolver(NamedTuple):
             if tuning.bin_alpha:
                 likelihood = self._with_bin_alpha(likelihood, means, 1)
             near = near.penalised(likelihood.penalty)
-            coef = near.coef + _bend(near.step(LONGEST_FIRST_STEP) - near.coef, near.system)
+            coef = _first_step(near)
             if near.is_near(coef) or tuning.dispersion:
                 break
         solution = self.refine(likelihood, dispersion, coef, _LARGE_DATA_TOLERANCE, near.system)
@@ -216,9 +216,17 @@ def _rough_fit(likelihood: Likelihood, coef: Array) -> Array:
     rough = _maximise(sample, coef, _ROUGH_TOLERANCE)
     if not rough.converged:
         return coef
-    if not design.absorbed:
-        _, system = sample.linearise(rough.coef)
-        return _maximise(held, rough.coef, LONGEST_FIRST_STEP, system).coef
+    # One step on all rows, with the subsample's information.
+    _, system = sample.linearise(rough.coef)
+    coef = _with_matched_levels(likelihood, rough.coef) if design.absorbed else rough.coef
+    gradient = held(coef).gradient
+    gradient[design.n_formed :] = 0
+    return _first_step(Expansion(coef, gradient, system, None))
+
+
+def _with_matched_levels(likelihood: Likelihood, coef: Array) -> Array:
+    """Match each absorbed level's total, since a subsample misses the small ones."""
+    design = likelihood.design
 
     def by_level(part: EngagementPart, rate: Array) -> list[Array]:
         levels, n_levels = part.design.absorbed_codes, design.n_coefficients - design.n_formed
@@ -226,9 +234,12 @@ def _rough_fit(likelihood: Likelihood, coef: Array) -> Array:
         amounts = part.model.counts, part.model.trials * rate
         return [np.bincount(levels, part.weigh(amount), n_levels) for amount in amounts]
 
-    # The subsample misses small levels, so match each level's total instead.
-    found, expected = likelihood.parts.sum(by_level, likelihood(rough.coef).means)
-    return rough.coef + np.pad(np.log((found + 0.5) / (expected + 0.5)), (design.n_formed, 0))
+    found, expected = likelihood.parts.sum(by_level, likelihood(coef).means)
+    return coef + np.pad(np.log((found + 0.5) / (expected + 0.5)), (design.n_formed, 0))
+
+
+def _first_step(near: Expansion) -> Array:
+    return near.coef + _bend(near.step(LONGEST_FIRST_STEP) - near.coef, near.system)
 
 
 def _maximise(

@@ -58,7 +58,7 @@ def averaging_matrix(clock: Array, width: Array) -> sparse.csr_array:
     into, beyond, days = start - first, end - last, last // _SLOTS - first // _SLOTS
     first, last = first % _SLOTS, last % _SLOTS
     weights = np.column_stack([into - 1, -into, 1 - beyond, beyond, days])
-    weights *= ratio(np.ones(1), length)[:, None]
+    weights *= ratio(1, length)[:, None]
     edges = np.column_stack([first, first + 1, last, last + 1, np.full_like(first, _SLOTS)])
     rows = np.arange(0, edges.size + 1, 5, dtype=np.int32)
     return sparse.csr_array((weights.ravel(), edges.ravel(), rows), (len(clock), _SLOTS + 1))

@@ -33,7 +33,7 @@ _N_DEALS = 12
 _DEALS_ERROR = 0.2  # they miss up to this share of a steep trend's effect, however large the log
 
 
-class Observed(NamedTuple):
+class ObservedOrder(NamedTuple):
     """The statistics of the observed order. A trend may leave up to ``doubt`` in the majority.
 
     ``widening`` is the agreement's standard deviation over that of the permutations. A thread's
@@ -58,7 +58,7 @@ class Agreement:
         self.baselines = Strata.of(read.baseline.take(rows))
         self.visible, self.windowed = find_visible(log, window), window is not None
         self.packing = Packing.for_stretches(self.visible)
-        self.per_seen = ratio(np.ones(1), self.visible.size)
+        self.per_seen = ratio(1, self.visible.size)
         self.n_informed = np.count_nonzero(self.per_seen)
 
         self.options, examples = distinct_rows(self.baselines.of_event, [log.choice])
@@ -103,7 +103,7 @@ class Agreement:
         centred = self.baselines.centre(y)
         return ratio(centred, np.sqrt(self.baselines.mean(centred**2)))
 
-    def observed(self) -> Observed:
+    def observed(self) -> ObservedOrder:
         """Return the statistics of the observed order, less the trends that threads share.
 
         The residuals get back the spread of the choices in their baseline, so that shuffling the
@@ -112,10 +112,10 @@ class Agreement:
         agreement, majority = self._of(self.options)
         log, baselines, is_number = self.log, self.baselines, self.z is not None
         if log.group[0] == log.group[-1]:
-            return Observed(agreement, majority)
+            return ObservedOrder(agreement, majority)
         outcomes, factors = self._outcomes(), list(find_factors(log, baselines))
         if not fit_trends(outcomes, factors, baselines, lone=is_number):
-            return Observed(agreement, majority)
+            return ObservedOrder(agreement, majority)
         gain, with_trend, without = np.sum([self._of_residuals(own) for own in outcomes], axis=0)
         side = self.side.take(self.options)
         sides = Outcome.of_numbers(side, baselines)
@@ -126,7 +126,7 @@ class Agreement:
             sides.place += ratio(own_side * baselines.centre(own.expected), sides.span)
         spread = np.sqrt(with_trend / without) if with_trend and without else 1.0
         majority, doubt = self._majority_beyond(side, sides)
-        return Observed(agreement + gain, majority, spread, doubt)
+        return ObservedOrder(agreement + gain, majority, spread, doubt)
 
     def _outcomes(self) -> list[Outcome]:
         """Return the numbers, or the commonest classes."""
@@ -150,7 +150,7 @@ class Agreement:
         centred, shift = baselines.centre(fit.y), baselines.centre(fit.expected)
         n, variance = baselines.size.take(baselines.of_event), baselines.mean(centred**2)
         rate, squares = fit.y - centred, baselines.mean(shift**2)
-        weight = ratio(np.ones(1), rate if self.z is None else variance)
+        weight = ratio(1, rate if self.z is None else variance)
         # A true shift explains its own square. A fitted one also takes some noise with it, much of
         # it for a person in few threads, so what it explains is measured, over the whole log.
         explains = ratio(dot(weight * shift, 2 * centred - shift), dot(weight * shift, shift))

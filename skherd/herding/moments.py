@@ -87,7 +87,7 @@ class WithinThreads:
         moment = start_of_run(run_starts(strata.of_event, position))
         n_tied = np.bincount(moment).take(moment)
         n_later = strata.size.take(strata.of_event) - (moment - start) - n_tied
-        self.earlier, self.per_later = Visible(start, moment), ratio(np.ones(1), n_later)
+        self.earlier, self.per_later = Visible(start, moment), ratio(1, n_later)
         # s differs from its later values only as far as later events displace those that it saw.
         self.weight = n_later / (n_later + 2 * events.n_seen.take(rows))
         self.shrinkage = _PRIOR_EVENTS / (_PRIOR_EVENTS + position)

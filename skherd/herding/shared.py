@@ -105,7 +105,7 @@ class ThreadCells:
     def shift(self, residual: Array, taste: Array, own: float) -> Array:
         """Give each event its level's residuals over its tastes. Its thread counts by ``own``."""
         sums, weights = self.sum(residual), self.sum(taste)
-        per_weight = ratio(np.ones(1), self.by_level(weights)).take(self.level)
+        per_weight = ratio(1, self.by_level(weights)).take(self.level)
         others = self.in_other_threads(sums)
         if own:
             others += own * sums * (1 - weights * per_weight)
