@@ -95,7 +95,7 @@ def map_pooled(
     """Transform each part by a function that takes a pool first, and has at most so many steps."""
     if not parts.is_lazy:
         return parts.map(partial(function, IN_MEMORY), *others)
-    known = _Contributions()
+    known = _PassSums()
     for step in range(1, n_steps + 1):
         if not (found := parts.sum(partial(_gather, function, known, step), *others)):
             break
@@ -105,14 +105,14 @@ def map_pooled(
 
 def sum_present(parts: Parts[Sum | None]) -> Sum | None:
     """Add up the parts that are not ``None``."""
-    return parts.sum(lambda item: _Contributions({} if item is None else {0: item})).get(0)
+    return parts.sum(lambda item: _PassSums({} if item is None else {0: item})).get(0)
 
 
-class _Contributions(dict[Hashable, Any]):
+class _PassSums(dict[Hashable, Any]):
     """What some parts give to a pass. A part need not give to every sum."""
 
-    def __add__(self, other: "_Contributions") -> "_Sums":
-        return _Contributions(
+    def __add__(self, other: "_PassSums") -> "_PassSums":
+        return _PassSums(
             self | other | {key: add(self[key], other[key]) for key in self.keys() & other}
         )
 
@@ -124,8 +124,8 @@ class _NotYet(Exception):
 class _PassPool(Pool):
     """One part's pool in one pass. A sum that is not yet known is stood in for by the part's."""
 
-    def __init__(self, known: _Contributions, current: int) -> None:
-        self.known, self.current, self.given = known, current, _Contributions()
+    def __init__(self, known: _PassSums, current: int) -> None:
+        self.known, self.current, self.given = known, current, _PassSums()
         self.place: tuple[int, Hashable] = 0, None
         self.asked: Counter[Hashable] = Counter()
 
@@ -178,8 +178,8 @@ class _PassPool(Pool):
 
 
 def _gather(
-    function: Callable[..., object], known: _Contributions, step: int, *items: object
-) -> _Sums:
+    function: Callable[..., object], known: _PassSums, step: int, *items: object
+) -> _PassSums:
     pool = _PassPool(known, step)
     with suppress(_NotYet):
         function(pool, *items)
