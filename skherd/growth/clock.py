@@ -86,7 +86,7 @@ class Clock(NamedTuple):
 def read_clock(column: pd.Series) -> tuple[Array, Clock]:
     """Return a column's ticks, and what they are measured on."""
     ticks, kind = _ticks(column)
-    if column.dtype == object and len({getattr(time, "tzinfo", None) for time in column}) > 1:
+    if column.dtype == object and len({str(getattr(time, "tzinfo", "")) for time in column}) > 1:
         raise ValueError(
             f"Column {column.name!r} mixes time zones or offsets, so it has no one clock. Choose "
             "the readers' zone: pd.to_datetime(..., utc=True).dt.tz_convert('Europe/Vilnius')."

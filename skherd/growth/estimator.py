@@ -181,7 +181,7 @@ class BassRegressor(RegressorMixin, BaseEstimator):
         check_level("level", level)
         present, rng = read_present(self.result_, Table(steps), until), as_generator(random_state)
         tails = max(1 - level, 1e-3)
-        n_draws = int(np.clip(3e5 / len(present.threads), 30 / tails, 400 / tails))
+        n_draws = int(np.clip(3e5 / len(present.threads), 40 / tails, 400 / tails))
         ranks = (np.array([0.5, (1 - level) / 2, (1 + level) / 2]) * n_draws).astype(int)
         with single_threaded_blas():
             parts = continue_threads(self.result_, present, n_draws, rng)
