@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import infer_dtype
 from scipy import sparse
 from sklearn.base import BaseEstimator, clone
 from sklearn.feature_extraction.text import TfidfVectorizer
@@ -25,9 +26,11 @@ class Texts(NamedTuple):
     @classmethod
     def read(cls, column: pd.Series) -> "Texts":
         """Read a column."""
-        codes, found = pd.factorize(column.astype(object).where(column.notna(), ""))
-        if (bad := np.array([not isinstance(value, str) for value in found])).any():
-            refuse(column, bad[codes], "values that are not text", "Use astype('string').")
+        values = column.astype(object).where(column.notna(), "")
+        if infer_dtype(values) != "string":
+            bad = np.array([not isinstance(value, str) for value in values])
+            refuse(column, bad, "values that are not text", "Convert it with astype('string').")
+        codes, found = pd.factorize(values)
         stripped, distinct = pd.factorize(found.str.strip(), sort=True)
         return cls(stripped[codes], distinct.tolist())
 

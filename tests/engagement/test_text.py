@@ -169,3 +169,9 @@ def test_the_four_attributes_of_upworthys_headlines(real):
         impressions="impressions", content=list(attributes), controls="test", cluster="test"
     ).fit(arms.assign(**attributes), arms["clicks"])
     assert_allclose(fitted.coef_, [-0.101, 0.050, -0.126, 0.0127], rtol=5e-3)
+
+
+def test_texts_that_are_already_split_into_words_are_refused_by_name():
+    rows = pd.DataFrame({"words": [["buy", "now"], ["later"]], "shown": 100})
+    with pytest.raises(ValueError, match="'words' has values that are not text"):
+        SelectionCorrectedEngagement(impressions="shown", text="words").fit(rows, [3, 4])
