@@ -9,9 +9,9 @@ from scipy import sparse
 from skherd._base.groups import blocks
 from skherd._base.saving import to_plain
 from skherd._base.typing import Array
-from skherd._tables.labels import match_labels
-from skherd._tables.numbers import read_counts, read_numbers
+from skherd._tables.numbers import read_counts
 from skherd._tables.table import Table
+from skherd._tables.terms import match_term
 from skherd.herding.logs import check_room
 from skherd.herding.model import blocks_of_events, probability, softmax
 from skherd.herding.pairing import own_and_total
@@ -32,12 +32,7 @@ class CovariateFit(NamedTuple):
 
     def read(self, table: Table) -> Array:
         """Return a table's numbers, or its levels' codes. A new level is -1."""
-        column = table.column(self.position)
-        return (
-            read_numbers(column)
-            if self.levels is None
-            else match_labels(column, self.levels, allow_new=True)
-        )
+        return match_term(table.column(self.position), self.levels, allow_new=True).values
 
     def matrix(self, n_classes: int) -> sparse.csr_array:
         """Return a row of effects for each level, and a last row of zeros for a new one."""

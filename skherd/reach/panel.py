@@ -35,7 +35,7 @@ class Grouping(NamedTuple):
 
     def total(self, values: Array | None) -> Array:
         """Sum a value of each row, or count the rows, within each group."""
-        totals = np.zeros(len(self.page))
+        totals = np.zeros(len(self.page))  # np.bincount would stall the other bins' threads
         np.add.at(totals, self.of_row, 1.0 if values is None else np.asarray(values, dtype=float))
         return totals
 
