@@ -217,7 +217,7 @@ def build_design(
     return Design(
         n_intercepts,
         dense,
-        _stack(parts) if parts else None,
+        sparse.hstack(parts, format="csr") if parts else None,
         n_sparse,
         stored if order is None else stored[order],
         [
@@ -226,13 +226,6 @@ def build_design(
         ],
         wide[-1:] if sum(widths[i] for i in wide[:-1]) <= _MAX_FORMED_LEVELS else wide,
     )
-
-
-def _stack(parts: list[sparse.sparray]) -> sparse.csr_array:
-    """Join sparse columns. SciPy's sparse matrices pick the narrowest, quickest indices."""
-    stacked = sparse.hstack(parts, format="csr")
-    narrow = sparse.csr_matrix((stacked.data, stacked.indices, stacked.indptr), stacked.shape)
-    return sparse.csr_array(narrow)
 
 
 def _as_bytes(column: Array) -> Array:
