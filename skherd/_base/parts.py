@@ -34,7 +34,7 @@ class Parts(Generic[Item]):
         return list(self.map(function, *others).items)
 
     def sum(self, function: Callable[..., Result], *others: "Parts[Any]") -> Result:
-        """Add up something of each part: numbers, arrays, or tuples and lists of those."""
+        """Add up something of each part: numbers, arrays, or containers of those."""
         return add(*self.collect(function, *others))
 
     def first(self) -> Item:
@@ -53,11 +53,14 @@ class Parts(Generic[Item]):
 
 
 def add(*values: Any) -> Any:
-    """Add values of one shape, field by field. ``None`` stays ``None``, and masks are joined."""
-    first = values[0]
-    if len(values) == 1 or first is None:
+    """Add values of one shape, field by field. ``None`` adds nothing, and masks are joined."""
+    first, *others = present = [value for value in values if value is not None] or [None]
+    if not others:
         return first
+    if isinstance(first, dict):
+        keys = dict.fromkeys(key for value in present for key in value)
+        return {key: add(*(value.get(key) for value in present)) for key in keys}
     if isinstance(first, tuple | list):
-        fields = [add(*field) for field in zip(*values, strict=True)]
+        fields = [add(*field) for field in zip(*present, strict=True)]
         return first._make(fields) if hasattr(first, "_make") else type(first)(fields)
-    return reduce(lambda total, value: total + value, values)
+    return reduce(lambda total, value: total + value, present)

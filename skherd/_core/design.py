@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
+from skherd._base.checks import check_limit
 from skherd._base.groups import at_rows, blocks, summing_matrix
 from skherd._base.typing import Array, Rows
 from skherd._tables.terms import Term
@@ -37,11 +38,10 @@ class Columns(NamedTuple):
         for column in map(_as_bytes, columns):
             small.append(column)
             width = max(width, 1 if column.dtype == np.uint8 else 8)
-            if len(small) > MANY_TERMS and len(small) * n_rows * width > _MAX_BYTES:
-                raise ValueError(
-                    f"There are {len(small):,} dense terms or more on {n_rows:,} rows, and the "
-                    f"limit is {_MAX_BYTES:,} bytes. Merge rare values, or pass a Dask frame."
-                )
+            if len(small) > MANY_TERMS:
+                what = f"bytes or more in {len(small):,} dense terms on {n_rows:,} rows"
+                cure = "Merge rare values, or pass a Dask frame."
+                check_limit(len(small) * n_rows * width, _MAX_BYTES, what, cure)
         if like is not None and like.centres.any():
             return like._replace(values=np.array(small, dtype=float) - like.centres[:, None])
         if like is not None:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from skherd._base.checks import check_limit
 from skherd._base.groups import (
     compact,
     is_constant_within,
@@ -45,11 +46,10 @@ def whole_clusters(
     """Split the rows into blocks of whole clusters, in the clusters' order."""
     order = None if is_sorted(clusters) else stable_order(clusters)
     starts = np.append(0, np.bincount(clusters).cumsum())
-    if n_terms > MANY_TERMS and (largest := np.diff(starts).max()) * n_terms > _MAX_ENTRIES:
-        raise ValueError(
-            f"One cluster has {largest:,} rows and {n_terms:,} terms, and the limit is "
-            f"{_MAX_ENTRIES:,} entries. Merge rare values, or leave that page or cluster out."
-        )
+    if n_terms > MANY_TERMS:
+        what = f"entries in the rows and the {n_terms:,} terms of one cluster"
+        cure = "Merge rare values, or leave that page or cluster out."
+        check_limit(np.diff(starts).max() * n_terms, _MAX_ENTRIES, what, cure)
     cuts = np.searchsorted(starts, np.append(np.arange(0, len(clusters), size), len(clusters)))
     for first, last in pairwise(np.unique(cuts)):
         rows = slice(starts[first], starts[last])

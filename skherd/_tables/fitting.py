@@ -1,9 +1,7 @@
 """What all estimators do: check parameters and columns, and leave nothing of a failed fit."""
 
-import math
 from collections.abc import Callable, Collection, Hashable, Iterator
 from contextlib import contextmanager
-from numbers import Integral, Real
 
 import narwhals.stable.v2 as nw
 import pandas as pd
@@ -13,10 +11,6 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from skherd._base.threads import single_threaded_blas
 from skherd._base.typing import Array, TableLike
 from skherd._tables.table import Table, is_dask
-
-
-class FitFailed(ValueError):
-    """These rows cannot be fitted. The bootstrap counts this, and nothing else, as a failure."""
 
 
 @contextmanager
@@ -85,33 +79,3 @@ def for_each_row(
 def _forget_fit(estimator: BaseEstimator) -> None:
     for name in [name for name in vars(estimator) if name.endswith("_")]:
         delattr(estimator, name)
-
-
-def check_option(name: str, value: object, options: Collection[object]) -> None:
-    """Refuse a value that is not one of the options."""
-    if not any(isinstance(value, type(option)) and value == option for option in options):
-        raise ValueError(f"{name} must be one of {list(options)}, not {value!r}.")
-
-
-def check_number(
-    name: str,
-    value: object,
-    *,
-    minimum: float = 0,
-    integer: bool = False,
-    other: Collection[str | None] = (),
-) -> None:
-    """Refuse a value that is neither a finite number from ``minimum`` up nor one of ``other``."""
-    if isinstance(value, Integral if integer else Real):
-        if minimum <= float(value) < math.inf:
-            return
-    elif isinstance(value, str | None) and value in other:
-        return
-    kinds = [f"{'an integer' if integer else 'a number'} of at least {minimum}", *map(repr, other)]
-    raise ValueError(f"{name} must be {' or '.join(kinds)}, not {value!r}.")
-
-
-def check_level(name: str, value: float) -> None:
-    """Refuse a share of coverage that is not strictly between 0 and 1."""
-    if not (isinstance(value, Real) and 0 < value < 1):
-        raise ValueError(f"{name} must be between 0 and 1, such as 0.9, not {value!r}.")

@@ -1,7 +1,6 @@
 """Columns read as labels: ids, categories and choices."""
 
 import re
-import warnings
 from collections.abc import Hashable, Iterable
 from typing import NamedTuple
 from unicodedata import normalize
@@ -10,6 +9,7 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import infer_dtype
 
+from skherd._base.checks import warn
 from skherd._base.groups import compact, distinct_rows, is_sorted
 from skherd._base.typing import Array
 from skherd._tables.numbers import holds_numbers, read_counts, refuse, refuse_containers
@@ -124,11 +124,10 @@ def warn_of_near_duplicates(name: Hashable, levels: Array) -> None:
     if len(set(folded)) < len(folded):
         twin = folded[int(np.argmax(pd.Index(folded).duplicated()))]
         first, second, *_ = (a for a, b in zip(levels, folded, strict=True) if b == twin)
-        warnings.warn(
+        warn(
             f"Column {name!r} has labels that differ only in case, spaces, dots or encoding, such "
             f"as {first!a:.60} and {second!a:.60}. They count as different. To merge them, use "
-            ".str.normalize('NFKC').str.strip(' .').str.lower().",
-            stacklevel=2,
+            ".str.normalize('NFKC').str.strip(' .').str.lower()."
         )
 
 

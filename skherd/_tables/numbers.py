@@ -1,13 +1,13 @@
 """Columns read as numbers, counts, weights or times."""
 
 import re
-import warnings
 from typing import NoReturn
 
 import numpy as np
 import pandas as pd
 from pandas.api.types import infer_dtype
 
+from skherd._base.checks import warn
 from skherd._base.typing import Array
 
 _NUMBER = re.compile(r"\s*[-+]?[$€£]?\s?[.,]?\d[\d.,'\s]*([eE][-+]?\d+)?\s?[%kKM$€£]?\s*")
@@ -122,11 +122,10 @@ def read_tallies(column: pd.Series, *, blank: float | None = None) -> Array:
         cure = "If they are rates, multiply them by the impressions and round."
         if values.max() <= 1:
             refuse(column, fractional, "rates where counts are needed", cure)
-        warnings.warn(
+        warn(
             f"Column {column.name!r} has fractions, such as {values[fractional][0]:.6g}, where "
             f"counts are expected. {cure} If the file writes 1.234 for 1234, read it with "
-            "thousands='.'.",
-            stacklevel=2,
+            "thousands='.'."
         )
     return values
 

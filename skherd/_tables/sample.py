@@ -1,6 +1,5 @@
 """The arguments of ``fit`` and ``score``, lined up and without the rows that have no weight."""
 
-import warnings
 from collections.abc import Hashable
 from typing import NamedTuple
 
@@ -8,6 +7,7 @@ import numpy as np
 import pandas as pd
 from sklearn.exceptions import DataConversionWarning
 
+from skherd._base.checks import warn
 from skherd._base.typing import Array, TableLike
 from skherd._tables.labels import read_labels
 from skherd._tables.numbers import read_counts, read_tallies
@@ -33,7 +33,7 @@ class Sample(NamedTuple):
             raise ValueError(f"y should be a 1d array of {meaning}, not {len(self.y)} columns.")
         if not self.is_flat:
             message = "A column-vector y was passed when a 1d array was expected. Use y.ravel()."
-            warnings.warn(message, DataConversionWarning, stacklevel=2)
+            warn(message, DataConversionWarning)
         return self.y[0]
 
     def all_weights(self) -> Array:

@@ -5,9 +5,8 @@ Nothing is cast as a whole, so 17-digit ids stay apart and columns without a rol
 
 import copy
 import difflib
-import warnings
 from collections import Counter
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from functools import cached_property
 from itertools import pairwise
 from numbers import Integral
@@ -19,6 +18,7 @@ import pandas as pd
 from scipy import sparse
 from sklearn.utils import check_array
 
+from skherd._base.checks import warn
 from skherd._base.typing import Array, ColumnSpec, Matrix, TableLike
 
 if TYPE_CHECKING:
@@ -107,6 +107,12 @@ class Table:
         if spec is not None and len(found) != 1:
             raise ValueError(f"{role} must name one column, but {spec!r} names {len(found)}.")
         return found[0] if found else None
+
+    def refuse_two_roles(self, positions: Iterable[int | None]) -> None:
+        """Refuse a column that the roles name more than once."""
+        for position, count in Counter(positions).items():
+            if position is not None and count > 1:
+                raise ValueError(f"Column {self.names[position]!r} has two roles. Give it one.")
 
     def column(self, position: int) -> pd.Series:
         """Return one column under its name."""
@@ -207,7 +213,7 @@ def check_same_order(arguments: dict[str, object]) -> None:
             # A plain 0..n-1 may only mean that an index was reset.
             if not any(index.equals(pd.RangeIndex(len(index))) for index in (ours, theirs)):
                 raise ValueError(message)
-            warnings.warn(message, stacklevel=2)
+            warn(message)
 
 
 def _flatten(values: object, name: str) -> Array:

@@ -8,7 +8,7 @@ import pandas as pd
 
 from skherd._base.groups import inverse_root
 from skherd._base.typing import Array
-from skherd._tables.labels import check_level_count, match_labels, read_ages, read_labels
+from skherd._tables.labels import Labels, check_level_count, match_labels, read_ages, read_labels
 from skherd._tables.numbers import holds_numbers, read_numbers, refuse, refuse_disguised_text
 
 MAX_LEVELS = 1000
@@ -72,12 +72,17 @@ def read_term(column: pd.Series, weights: Array | None, max_levels: int = MAX_LE
     if column.dtype.kind in "mM" or pd.api.types.infer_dtype(column) in ("date", "datetime"):
         cure = "Make a number of it, such as days since the start."
         refuse(column, np.ones(len(column), dtype=bool), "times", cure)
-    codes, levels = read_labels(column)
+    labels = read_labels(column)
     if not isinstance(column.dtype, pd.CategoricalDtype) or column.attrs.get("plain_text"):
-        refuse_disguised_text(column, levels)
-    check_level_count(column.name, levels, max_levels, _ID_CURE)
-    refuse_ids(column.name, levels, count_rows(len(codes), weights))
-    return Term(name, codes, levels)
+        refuse_disguised_text(column, labels.levels)
+    check_level_count(column.name, labels.levels, max_levels, _ID_CURE)
+    return as_category(column, labels, weights)
+
+
+def as_category(column: pd.Series, labels: Labels, weights: Array | None) -> Term:
+    """Make a term of a column's labels, unless they are ids."""
+    refuse_ids(column.name, labels.levels, count_rows(len(column), weights))
+    return Term(term_name(column.name), *labels)
 
 
 def count_rows(n_rows: int, weights: Array | None) -> float:
@@ -135,3 +140,10 @@ def describe_dependence(term: str, others: Sequence[str], absorbed: object) -> s
     if others:
         return f"Term {term!r} is collinear with {list(others)[:6]}"
     return f"Term {term!r} is constant" + ("" if absorbed is None else f" within each {absorbed!r}")
+
+
+def refuse_repeats(names: list[str], gram: Array) -> None:
+    """Refuse covariates that repeat one another, given their centred cross-products."""
+    for j, others in dependent_columns(gram, gram.diagonal()).items():
+        reason = describe_dependence(names[j], [names[i] for i in others], None)
+        raise ValueError(f"{reason}. Drop one of them from covariates.")

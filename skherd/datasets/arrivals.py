@@ -6,9 +6,8 @@ from numpy.typing import ArrayLike
 from scipy.special import ndtr
 from sklearn.utils import Bunch
 
-from skherd._base.random import as_generator
+from skherd._base.checks import as_generator, check_number, check_option
 from skherd._base.typing import Array, Seed
-from skherd._tables.fitting import check_number, check_option
 
 _MINUTES = np.arange(24 * 60 + 1) / 60
 _LAST_AWAKE = 0.05

@@ -5,10 +5,9 @@ import pandas as pd
 from scipy.special import expit
 from sklearn.utils import Bunch
 
+from skherd._base.checks import as_generator, check_number
 from skherd._base.groups import run_starts, start_of_run
-from skherd._base.random import as_generator
 from skherd._base.typing import Array, Seed
-from skherd._tables.fitting import check_number
 
 _TYPES = np.array(["app", "link", "photo", "status", "video"], dtype=object)
 _TYPE_SHARES = [0.05, 0.25, 0.35, 0.25, 0.10]

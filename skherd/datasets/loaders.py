@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from sklearn.utils import Bunch
 
-from skherd._tables.fitting import check_option
+from skherd._base.checks import check_option
 from skherd.datasets.files import Folder, describe, fetch
 
 

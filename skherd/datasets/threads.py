@@ -6,9 +6,8 @@ import numpy as np
 import pandas as pd
 from sklearn.utils import Bunch
 
-from skherd._base.random import as_generator
+from skherd._base.checks import as_generator, check_option
 from skherd._base.typing import Array, Seed
-from skherd._tables.fitting import check_option
 from skherd.herding.model import MODELS, softmax
 from skherd.herding.simulation import draw_choices
 

@@ -9,6 +9,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.base import BaseEstimator
 
+from skherd._base.checks import check_limit
 from skherd._base.groups import unsort
 from skherd._base.typing import Array, ColumnSpec
 from skherd._core.design import MAX_DENSE_TERMS
@@ -253,8 +254,5 @@ def _read_sparse(table: Table, positions: list[int]) -> sparse.csr_array | None:
 
 
 def _check_width(n_terms: int, widest: str) -> None:
-    if n_terms > MAX_DENSE_TERMS:
-        raise ValueError(
-            f"There are {n_terms:,} dense terms, most from {widest!r}, and the limit is "
-            f"{MAX_DENSE_TERMS:,}. Pass wide content as sparse columns, with alpha above zero."
-        )
+    cure = "Pass wide content as sparse columns, with alpha above zero."
+    check_limit(n_terms, MAX_DENSE_TERMS, f"dense terms, most from {widest!r}", cure)

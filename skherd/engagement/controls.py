@@ -9,7 +9,7 @@ from skherd._base.typing import Array
 from skherd._tables.labels import read_labels
 from skherd._tables.numbers import holds_numbers, read_numbers
 from skherd._tables.table import Table
-from skherd._tables.terms import Term, count_rows, match_term, refuse_ids, term_name
+from skherd._tables.terms import Term, as_category, match_term, term_name
 from skherd.reach.inputs import FirstStageColumns
 
 
@@ -65,9 +65,7 @@ def _read(column: pd.Series, weights: Array | None) -> Term:
         values = read_numbers(column)
         if (values % 1 != 0).any():
             return Term(term_name(column.name), values, None)
-    codes, levels = read_labels(column)
-    refuse_ids(column.name, levels, count_rows(len(column), weights))
-    return Term(term_name(column.name), codes, levels)
+    return as_category(column, read_labels(column), weights)
 
 
 def match_controls(table: Table, specs: list[ControlSpec]) -> list[Term]:

@@ -1,11 +1,11 @@
 """Signs that a column means something other than it was taken to."""
 
 import re
-import warnings
 from collections.abc import Hashable, Iterator
 
 import numpy as np
 
+from skherd._base.checks import warn
 from skherd._base.groups import distinct_rows
 from skherd._base.parts import Parts
 from skherd._base.typing import Array
@@ -34,11 +34,10 @@ def warn_of_excess(parts: Parts[EncodedRows]) -> None:
     for name in dict.fromkeys(name for found in by_part for name in found):
         cases = [found[name] for found in by_part if name in found]
         if (share := sum(case[0] for case in cases) / sum(sizes)) > 0.01:
-            warnings.warn(
+            warn(
                 f"Column {name!r} exceeds the impressions in {share:.1%} of rows, such as "
                 f"{cases[0][1]:g} against {cases[0][2]:.3g}. Each such row counts that many "
-                "trials. Check that both cover the same days, and that neither is a running total.",
-                stacklevel=5,
+                "trials. Check that both cover the same days, and that neither is a running total."
             )
 
 
@@ -68,11 +67,10 @@ def warn_of_ids(
             _look_like_ids(name, found, np.bincount(codes))
             or _stray_from_line(codes, outcomes, clusters)
         ):
-            warnings.warn(
+            warn(
                 f"Column {name!r}, with values such as {found[:3].tolist()}, looks like an id but "
                 "gets one slope. If its values are labels, use astype('category') for an effect "
-                "each, or give it as post=. If they are amounts, astype(float) says so.",
-                stacklevel=6,
+                "each, or give it as post=. If they are amounts, astype(float) says so."
             )
 
 

@@ -13,14 +13,12 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
+from skherd._base.checks import check_level, check_number, check_option
 from skherd._base.saving import from_plain, to_plain
 from skherd._base.summary import Estimates, term_index
 from skherd._base.typing import Array, ColumnSpec, TableLike
 from skherd._tables.fitting import (
     check_columns,
-    check_level,
-    check_number,
-    check_option,
     column_names,
     fitting,
     for_each_row,

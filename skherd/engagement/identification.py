@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from skherd._base.checks import FitFailed
 from skherd._base.typing import Array
 from skherd._core.system import System
-from skherd._tables.fitting import FitFailed
 from skherd._tables.terms import describe_dependence
 from skherd.engagement.model import Engagement
 

@@ -7,13 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from skherd._base.checks import FitFailed
 from skherd._base.parts import Parts
 from skherd._base.summary import Estimates
 from skherd._base.typing import Array
 from skherd._core.design import Design
 from skherd._core.expansion import ClusterSums, Expansion
 from skherd._core.system import System
-from skherd._tables.fitting import FitFailed
 from skherd.engagement.identification import at_the_limit, refuse_collinear, separated_rows
 from skherd.engagement.pages import Pages
 from skherd.engagement.result import OutcomeFit, Predictor

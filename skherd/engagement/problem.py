@@ -1,6 +1,5 @@
 """Fitting all outcomes on encoded rows, with the original weights or with a replicate's."""
 
-import warnings
 from collections.abc import Hashable, Iterable, Sequence
 from operator import attrgetter
 from typing import NamedTuple
@@ -8,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
+from skherd._base.checks import FitFailed, warn
 from skherd._base.parts import Parts
 from skherd._base.typing import Array
 from skherd._core.design import Design
@@ -16,7 +16,6 @@ from skherd._core.objective import Objective, Part
 from skherd._core.ridge import Cells
 from skherd._core.system import Penalty
 from skherd._tables.clusters import Clusters
-from skherd._tables.fitting import FitFailed
 from skherd.engagement.exposure import Exposure
 from skherd.engagement.inference import add_errors
 from skherd.engagement.model import Engagement
@@ -149,13 +148,12 @@ class EngagementProblem(NamedTuple):
     def _warn_of_failures(self, outcomes: list[Fitted]) -> None:
         by_name = dict(zip(self.layout.outcomes, outcomes, strict=True))
         if failed := [name for name, outcome in by_name.items() if not outcome.converged]:
-            warnings.warn(not_converged(failed), ConvergenceWarning, stacklevel=6)
+            warn(not_converged(failed), ConvergenceWarning)
         for name, outcome in by_name.items():
             is_lost = ~np.isfinite(outcome.fit.effects.coef)
             if marked := [self.terms[j] for j in np.flatnonzero(is_lost)]:
-                warnings.warn(
+                warn(
                     f"The effect of {marked!r:.300} on {name!r} has no finite estimate: the rows "
                     "with or without it are missing, or have no engagement, or nothing else. It "
-                    "is marked as infinite or NaN. Merge rare levels, or set alpha above zero.",
-                    stacklevel=6,
+                    "is marked as infinite or NaN. Merge rare levels, or set alpha above zero."
                 )

@@ -16,6 +16,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
+from skherd._base.checks import FitFailed
 from skherd._base.groups import ratio
 from skherd._base.parts import Parts
 from skherd._base.summary import Estimates
@@ -28,7 +29,6 @@ from skherd._core.objective import Objective, Part, RowFit
 from skherd._core.ridge import Cells, choose_ridge
 from skherd._core.system import Penalty, System
 from skherd._tables.clusters import Clusters
-from skherd._tables.fitting import FitFailed
 from skherd._tables.terms import Term
 from skherd.engagement.controls import ControlSpec
 from skherd.engagement.result import Predictor, ReachFit

@@ -1,11 +1,10 @@
 """The tables that a fit is read through."""
 
-import warnings
-
 import numpy as np
 import pandas as pd
 from scipy.special import expit
 
+from skherd._base.checks import warn
 from skherd._base.summary import Estimates, term_index
 from skherd._base.typing import Array
 from skherd.engagement.result import EngagementFit
@@ -32,10 +31,9 @@ def effects(fit: EngagementFit, terms: list[str]) -> pd.DataFrame:
             columns |= ratios(part, [f"{name}_{end}" for end in ("ratio", "low", "high")])
         is_unknown = np.isinf(reach["std_err"].to_numpy()) & np.isfinite(own["std_err"].to_numpy())
         if unknown := own.index[is_unknown].tolist():
-            warnings.warn(
+            warn(
                 f"The effect of {unknown!r:.300} on reach has an infinite error: the first stage's "
-                "page, type or covariates leave at most one cluster to tell it from.",
-                stacklevel=3,
+                "page, type or covariates leave at most one cluster to tell it from."
             )
     return pd.DataFrame(columns, own.index)
 
@@ -80,8 +78,7 @@ def _table(fit: EngagementFit, terms: list[str], parts: list[Estimates]) -> pd.D
 
 def _explain_infinite_errors(table: pd.DataFrame) -> None:
     if lone := table.index[np.isinf(table["std_err"]) & np.isfinite(table["coef"])].tolist():
-        warnings.warn(
+        warn(
             f"The error of {lone!r:.300} is infinite: it rests on at most one cluster, whose luck "
-            "cannot be told from an effect. Merge rare levels, or add more posts.",
-            stacklevel=4,
+            "cannot be told from an effect. Merge rare levels, or add more posts."
         )

@@ -1,10 +1,10 @@
 """Cleaning a long export into one row per post and bin."""
 
-import warnings
 from typing import NamedTuple
 
 import numpy as np
 
+from skherd._base.checks import check_limit, warn
 from skherd._base.groups import distinct_rows
 from skherd._base.typing import Array, ColumnSpec
 from skherd._tables.labels import read_labels
@@ -71,10 +71,7 @@ class CleanExport(NamedTuple):
 def clean_export(table: Table, roles: ExportRoles, max_bins: float = np.inf) -> CleanExport:
     """Read blank counts as zero, leave out totals, and add up repeated rows."""
     key_columns, n_post_keys = [*roles.post, *roles.bins], len(roles.post)
-    named = [*key_columns, roles.impressions, *roles.outcomes, roles.spend]
-    for position in named:
-        if position is not None and named.count(position) > 1:
-            raise ValueError(f"Column {table.names[position]!r} has two roles. Give it one.")
+    table.refuse_two_roles([*key_columns, roles.impressions, *roles.outcomes, roles.spend])
     counts = np.array(
         [read_tallies(table.column(i), blank=0) for i in (roles.impressions, *roles.outcomes)],
         dtype=float,
@@ -102,10 +99,9 @@ def clean_export(table: Table, roles: ExportRoles, max_bins: float = np.inf) -> 
         read_labels(kept.column(key_columns[key]))  # refuses the blank
     refuse_mixed_results(kept, roles.outcomes, key_columns)
     if len(totals := np.flatnonzero(~is_kept & counts.any(axis=0))):
-        warnings.warn(
+        warn(
             f"Left out as totals: rows {totals[:30].tolist()!r:.60}, which hold "
-            f"{counts[0, totals].sum():,.0f} impressions.",
-            stacklevel=3,
+            f"{counts[0, totals].sum():,.0f} impressions."
         )
     names = [str(table.names[i]) for i in roles.outcomes]
     for name, values in zip(names, counts[1:], strict=True):
@@ -115,11 +111,8 @@ def clean_export(table: Table, roles: ExportRoles, max_bins: float = np.inf) -> 
     (post, post_cells), (bins, bin_cells) = (
         distinct_rows(np.zeros_like(cells.rows), part) for part in (post_keys, bin_keys)
     )
-    if len(bin_cells) > max_bins:
-        raise ValueError(
-            f"Columns {bin_names} make {len(bin_cells):,} bins, and the limit is {max_bins:,}. "
-            "Leave ids and dates out of bins."
-        )
+    cure = "Leave ids and dates out of bins."
+    check_limit(len(bin_cells), max_bins, f"bins in columns {bin_names}", cure)
     spend = None
     if roles.spend is not None:  # which is rounded, so it has no say in what is a total
         amounts = read_counts(table.column(roles.spend), blank=0)
@@ -146,8 +139,7 @@ def _warn_of_excess(name: str, counts: Array, shown: Array) -> None:
     excess = np.maximum(counts - shown, 0)
     if excess.sum() > 0.01 * counts.sum():
         worst = excess.argmax()
-        warnings.warn(
+        warn(
             f"Column {name!r} exceeds the impressions, most in row {worst}: "
-            f"{counts[worst]:g} against {shown[worst]:g}. Check that row for a blank or a typo.",
-            stacklevel=4,
+            f"{counts[worst]:g} against {shown[worst]:g}. Check that row for a blank or a typo."
         )

@@ -4,6 +4,7 @@ import narwhals.stable.v2 as nw
 import numpy as np
 from narwhals.typing import IntoDataFrameT
 
+from skherd._base.checks import check_limit
 from skherd._base.typing import ColumnSpec
 from skherd._tables.table import Table
 from skherd.exports.cleaning import MAX_BINS, ExportRoles, clean_export, name_bins
@@ -60,12 +61,9 @@ def pivot_bins(
     roles = ExportRoles.find(table, post, bins, impressions, outcomes)
     clean = clean_export(table, roles, MAX_BINS)
     names = [f"{table.names[roles.impressions]}[{name}]" for name in name_bins(table, roles, clean)]
-    if len(names) * len(clean.post_rows) > _MAX_CELLS:
-        raise ValueError(
-            f"{len(clean.post_rows):,} posts by {len(names):,} bins pass the limit of "
-            f"{_MAX_CELLS:,} cells. Use fewer bins, or tidy_export."
-        )
-    spread = np.zeros((len(names), len(clean.post_rows)))
+    n_posts, cure = len(clean.post_rows), "Use fewer bins, or tidy_export."
+    check_limit(len(names) * n_posts, _MAX_CELLS, f"cells for {n_posts:,} posts", cure)
+    spread = np.zeros((len(names), n_posts))
     spread[clean.bin, clean.post] = clean.impressions
     by_bin = {name: column for name, column in zip(names, spread, strict=True) if column.any()}
     totals = {name: np.bincount(clean.post, values) for name, values in clean.outcomes.items()}

@@ -5,12 +5,12 @@ each of its rows must equal the sum of the other rows that share its remaining l
 no other row has, such as a second "All" beside the first, stands for any.
 """
 
-import warnings
 from collections.abc import Hashable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
+from skherd._base.checks import warn
 from skherd._base.groups import distinct_rows, one_row_each
 from skherd._base.typing import Array
 
@@ -194,10 +194,9 @@ def report(doubt: Doubt, name: Hashable, label: Hashable, row: Hashable) -> None
             f"{start} are mostly the sums of other rows, so they look like subtotals, but row "
             f"{row} is not. Drop the subtotals, or restore the rows that they add up."
         )
-    warnings.warn(
+    warn(
         f"{start} have the impressions of other rows added up, but this may be chance, so they "
-        "are kept. If they are totals, drop them.",
-        stacklevel=4,
+        "are kept. If they are totals, drop them."
     )
 
 

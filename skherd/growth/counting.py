@@ -1,12 +1,12 @@
 """From a log of events, snapshots or period totals to a table of steps."""
 
-import warnings
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from skherd._base.checks import warn
 from skherd._base.groups import blocks, ratio, run_starts, start_of_run
 from skherd._base.typing import Array
 from skherd._tables.labels import Labels, read_labels
@@ -163,10 +163,9 @@ def _count_snapshots(
 def _warn_if_running_totals(counted: _Counted) -> None:
     changes = np.diff(counted.arrivals)[np.diff(counted.thread) == 0]
     if np.count_nonzero(changes) >= 25 and changes.min() >= 0:
-        warnings.warn(
+        warn(
             "counts never falls, so it looks like running totals. It should hold new arrivals: "
-            "take the differences within each thread.",
-            stacklevel=3,
+            "take the differences within each thread."
         )
 
 
@@ -181,11 +180,10 @@ def _warn_if_cut_short(starts: Starts, ages: Array, limits: Array, last: float) 
     older = np.sort(latest[~is_cut])
     silent = np.searchsorted(older, np.maximum(last - starts.ticks[is_cut], -1), side="right")
     if np.log((silent + 1) / (len(older) + 1)).sum() < np.log(1e-6):
-        warnings.warn(
+        warn(
             f"The log ends before {is_cut.sum():,} threads reach the age given as until, and "
             "their later steps count as silent. If they were not watched that long, pass "
-            "until=(age, the time at which the log was taken).",
-            stacklevel=3,
+            "until=(age, the time at which the log was taken)."
         )
 
 

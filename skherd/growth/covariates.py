@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from skherd._base.typing import Array, ColumnSpec
-from skherd._tables import terms
 from skherd._tables.table import Table
+from skherd._tables.terms import match_term, read_term, refuse_repeats
 
 _MAX_LEVELS, _MAX_TERMS, _MAX_CELLS = 100, 500, 150_000_000
 
@@ -31,7 +31,7 @@ def learn_covariates(
     covariates: list[Covariate] = []
     limit = min(_MAX_TERMS, _MAX_CELLS // table.n_rows)
     for position in table.select(spec, "covariates"):
-        term = terms.read_term(table.column(position), weights, _MAX_LEVELS)
+        term = read_term(table.column(position), weights, _MAX_LEVELS)
         (name, values, levels), names = term, term.names()
         problems = {
             "is constant": np.ptp(values) == 0,
@@ -44,11 +44,8 @@ def learn_covariates(
         unit = np.average((values - means) ** 2, weights=weights) ** 0.5 if levels is None else 1
         key = name if name in table.positions else position
         covariates.append(Covariate(key, levels, names, means, float(unit)))
-    matrix, names = covariate_matrix(table, covariates), covariate_names(covariates)
-    gram = matrix.T @ matrix
-    for j, others in terms.dependent_columns(gram, gram.diagonal()).items():
-        reason = terms.describe_dependence(names[j], [names[i] for i in others], None)
-        raise ValueError(f"{reason}. Drop one of them from covariates.")
+    matrix = covariate_matrix(table, covariates)
+    refuse_repeats(covariate_names(covariates), matrix.T @ matrix)
     return covariates
 
 
@@ -62,7 +59,7 @@ def covariate_matrix(table: Table, covariates: list[Covariate]) -> Array:
     parts = [np.zeros((table.n_rows, 0))]
     for key, levels, _, means, unit in covariates:
         [position] = table.select(key, "covariates")
-        term = terms.match_term(table.column(position), levels, allow_new=True)
+        term = match_term(table.column(position), levels, allow_new=True)
         parts.append((np.column_stack(list(term.columns())) - means) / unit)
         if levels is not None:
             parts[-1][term.values < 0] = 0

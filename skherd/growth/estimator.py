@@ -1,7 +1,6 @@
 """The Bass regressor."""
 
 import copy
-import warnings
 from collections import deque
 from functools import partial
 from typing import Any, Self
@@ -14,19 +13,12 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
+from skherd._base.checks import as_generator, check_level, check_number, check_option, warn
 from skherd._base.groups import blocks
-from skherd._base.random import as_generator
 from skherd._base.saving import from_plain, to_plain
 from skherd._base.threads import single_threaded_blas
 from skherd._base.typing import Array, ColumnSpec, Seed, TableLike
-from skherd._tables.fitting import (
-    check_columns,
-    check_level,
-    check_number,
-    check_option,
-    fitting,
-    read_as_fitted,
-)
+from skherd._tables.fitting import check_columns, fitting, read_as_fitted
 from skherd._tables.sample import read_sample
 from skherd._tables.table import Table
 from skherd.growth.clock import Until
@@ -276,7 +268,7 @@ class BassRegressor(RegressorMixin, BaseEstimator):
             self._store(fit_growth(training, self.model, int(self.cycle)))
             if not self.converged_:
                 message = f"The {self.model} model did not converge. Try fewer terms, or the other."
-                warnings.warn(message, ConvergenceWarning, stacklevel=3)
+                warn(message, ConvergenceWarning)
         refit, weights = partial(self._refit, training.observed), training.observed.weights
         return Plan(refit, weights, training.clusters, bounds=(self.result_.lowest(), np.inf))
 

@@ -1,6 +1,5 @@
 """Continuing threads step by step, many times over."""
 
-import warnings
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
@@ -8,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from skherd._base.checks import warn
 from skherd._base.groups import blocks, run_starts
 from skherd._base.typing import Array
 from skherd._tables.labels import read_labels
@@ -65,10 +65,9 @@ def read_present(fit: GrowthFit, table: Table, until: Until) -> Present:
         )
     newest = ticks.max()
     if clock.kind == "numbers" and 10 * latest.max() < newest < horizon.min() < 2 * newest:
-        warnings.warn(
+        warn(
             f"until={until!r} is read as an age, but it looks like a time. If it is one, subtract "
-            "the thread's start.",
-            stacklevel=3,
+            "the thread's start."
         )
     kept, added = memory(last.age, last.width)
     now = ticks + clock.to_ticks(last.width)
@@ -91,10 +90,9 @@ def continue_threads(
     if not isinstance(model.law, Classic):
         later = replace(coef, growth=model.law.carried_on(coef.growth, rng))
     elif (now.seen.max() - 1) * model.law.rates(fit.coef)[2] > 1:
-        warnings.warn(
+        warn(
             "Some threads have outgrown the fitted market, so the classic model expects no more "
-            "of them. Use model='fading', which has no market.",
-            stacklevel=3,
+            "of them. Use model='fading', which has no market."
         )
     ladder, width = fit.ladder, np.diff(fit.ladder[-3:]).max()
     while ladder[-1] < (now.age + now.width).max():

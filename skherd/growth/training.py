@@ -1,14 +1,13 @@
 """From a table of steps to a fit."""
 
-import warnings
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from skherd._base.checks import FitFailed, warn
 from skherd._base.groups import stable_order
 from skherd._base.typing import Array, ColumnSpec
-from skherd._tables.fitting import FitFailed
 from skherd._tables.labels import read_labels
 from skherd._tables.numbers import read_tallies
 from skherd._tables.sample import Sample
@@ -66,10 +65,9 @@ def fit_growth(training: GrowthTraining, law: str, harmonics: int) -> GrowthFit:
     has_clock = not np.isnan(steps.clock).all()
     if harmonics and not has_clock:
         harmonics = 0
-        warnings.warn(
+        warn(
             "The times were numbers or durations, which do not tell the hour of the day, so no "
-            "daily cycle is fitted. Pass cycle=0, or count datetimes: pd.to_datetime(..., unit=).",
-            stacklevel=4,
+            "daily cycle is fitted. Pass cycle=0, or count datetimes: pd.to_datetime(..., unit=)."
         )
     ladder = _ladder(steps)
     span = float((steps.age + steps.width).max())

@@ -26,6 +26,7 @@ from skherd._base.groups import (
 from skherd._base.typing import Array
 from skherd.herding.counts import Log, Packing, count_alike, find_visible, sort_log
 from skherd.herding.logs import ReadLog
+from skherd.herding.pooling import Pool
 from skherd.herding.shared import MAX_COLUMNS, Strata
 from skherd.herding.trends import Outcome, find_factors, fit_trends
 
@@ -55,7 +56,7 @@ class Agreement:
     def __init__(self, read: ReadLog, numeric: bool, window: int | None) -> None:
         rows = _rows_to_test(read.log, read.baseline)
         self.log = log = read.log.take(rows)
-        self.baselines = Strata.of(read.baseline.take(rows))
+        self.baselines = Strata.of(read.baseline.take(rows), pool=Pool())
         self.visible, self.windowed = find_visible(log, window), window is not None
         self.packing = Packing.for_stretches(self.visible)
         self.per_seen = ratio(1, self.visible.size)

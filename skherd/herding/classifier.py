@@ -1,6 +1,5 @@
 """The herding classifier."""
 
-import warnings
 from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self, cast
@@ -13,19 +12,11 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from skherd._base.random import as_generator
+from skherd._base.checks import FitFailed, as_generator, check_number, check_option, warn
 from skherd._base.saving import from_plain, to_plain
 from skherd._base.summary import summary_table
 from skherd._base.typing import Array, ColumnSpec, Seed, TableLike
-from skherd._tables.fitting import (
-    FitFailed,
-    check_columns,
-    check_number,
-    check_option,
-    fitting,
-    for_each_row,
-    read_as_fitted,
-)
+from skherd._tables.fitting import check_columns, fitting, for_each_row, read_as_fitted
 from skherd._tables.labels import match_labels
 from skherd._tables.sample import read_sample
 from skherd._tables.table import Table, is_dask, refuse_lazy
@@ -224,7 +215,7 @@ class HerdingClassifier(ClassifierMixin, BaseEstimator):
         check_is_fitted(self)
         columns, effects, warning = self._found_intervals()
         if warning is not None:
-            warnings.warn(warning, stacklevel=2)
+            warn(warning)
         return summary_table(columns, pd.Index([*self._statistics().index, *effects], name="term"))
 
     def simulate(
@@ -316,7 +307,7 @@ class HerdingClassifier(ClassifierMixin, BaseEstimator):
                 counted = read_counted(sample, covariates, self.classes)
             self.classes_, rows = counted.classes, TrainingRows.of(self.model, counted, sample)
             if problem := self._solve(rows, rows.weights):
-                warnings.warn(problem, ConvergenceWarning, stacklevel=3)
+                warn(problem, ConvergenceWarning)
             return rows
 
     def _solve(

@@ -1,12 +1,11 @@
 """The herding models side by side."""
 
-import warnings
-
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.exceptions import ConvergenceWarning
 
+from skherd._base.checks import warn
 from skherd._base.groups import compact
 from skherd._base.threads import single_threaded_blas
 from skherd._base.typing import Array, Seed, TableLike
@@ -109,7 +108,7 @@ def _figures(states: States, design: RateDesign, model: str, held_out: Array) ->
         search, best, _ = solve(states._replace(weight=weight), design, model, "per_class", None)
         if not best.converged:
             message = f"The fit of the {model} model did not converge. Merge rare classes."
-            warnings.warn(message, ConvergenceWarning, stacklevel=5)
+            warn(message, ConvergenceWarning)
         return search, best
 
     (whole, best), score = fit(states.weight), np.nan

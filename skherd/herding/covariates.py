@@ -1,6 +1,5 @@
 """The design of the base rates: an intercept, numbers, and categories."""
 
-import warnings
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -8,12 +7,13 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from skherd._base.checks import check_limit, warn
 from skherd._base.groups import compact, distinct_rows, ratio, summing_matrix
 from skherd._base.typing import Array
-from skherd._tables.terms import Term, dependent_columns, describe_dependence
+from skherd._tables.terms import Term, refuse_repeats
 
 _MAX_COEFFICIENTS = 2_000_000
-_MAX_TASTE_VALUES = 10_000_000
+_MAX_TASTES = 10_000_000
 
 
 class RateTerm(NamedTuple):
@@ -76,12 +76,9 @@ def build_design(
 
     if taste is not None and len(terms) > 1:
         n_patterns = np.bincount(first[rows])
-        if (size := max(len(n_patterns), n_patterns.max()) * n_classes) > _MAX_TASTE_VALUES:
-            raise ValueError(
-                f"Beside other covariates, the tastes of {terms[taste].name!r} need {size:,} "
-                f"values, and the limit is {_MAX_TASTE_VALUES:,}. Drop or round the other "
-                "covariates, or merge rare classes."
-            )
+        what = f"values in the tastes of {terms[taste].name!r} beside other covariates"
+        cure = "Drop or round the other covariates, or merge rare classes."
+        check_limit(max(len(n_patterns), n_patterns.max()) * n_classes, _MAX_TASTES, what, cure)
     columns, covariates, width = [np.ones((len(rows), 1))], [], 1
     for i, term in enumerate(terms):
         values, start, scale = term.values[rows], width, (0.0, 1.0)
@@ -92,13 +89,12 @@ def build_design(
         elif i != taste:
             columns.append(summing_matrix(values, len(term.levels)).T)
             width += len(term.levels)
-        if width * n_classes > _MAX_COEFFICIENTS:
-            raise ValueError(
-                f"Column {term.name!r} brings the coefficients to {width * n_classes:,}, and the "
-                f"limit is {_MAX_COEFFICIENTS:,}. Drop it from covariates, or merge rare values."
-            )
+        cure = "Drop it from covariates, or merge rare values."
+        check_limit(width * n_classes, _MAX_COEFFICIENTS, f"coefficients with {term.name!r}", cure)
         covariates.append(RateTerm(term._replace(values=values), slice(start, width), *scale))
-    _check_independent([part for part in covariates if part.term.levels is None])
+    numbers = [part.term for part in covariates if part.term.levels is None]
+    if len(numbers) > 1:  # random effects may repeat anything
+        refuse_repeats([term.name for term in numbers], np.cov([term.values for term in numbers]))
     if len(categories) > 1:
         matrix = sparse.hstack([sparse.csr_array(column) for column in columns], format="csr")
         return RateDesign(matrix, covariates, taste, n_classes), pattern
@@ -130,11 +126,10 @@ def warn_of_ids(term: Term, choice: Array, weights: Array | None) -> None:
     scores = (term.values - mean) / deviation * (1 if weights is None else weights)
     linear = ratio(np.bincount(choice, scores) ** 2, np.bincount(choice, weights)).sum()
     if statistic - linear - dof > max(linear, 10 + 6 * np.sqrt(2 * dof)):
-        warnings.warn(
+        warn(
             f"Column {term.name!r}, with values such as {values[:3].tolist()}, behaves like an id "
             "but gets one slope. If its values are labels, use astype('category') for a taste "
-            "each. If they are amounts, astype(float) says so.",
-            stacklevel=5,
+            "each. If they are amounts, astype(float) says so."
         )
 
 
@@ -143,14 +138,3 @@ def _standard_scale(term: Term, weights: Array | None) -> tuple[float, float]:
     if np.ptp(term.values) == 0:
         raise ValueError(f"Term {term.name!r} is constant, {mean:g}. Drop it from covariates.")
     return float(mean), float(np.sqrt(np.average((term.values - mean) ** 2, weights=weights)))
-
-
-def _check_independent(numbers: list[RateTerm]) -> None:
-    """Refuse numbers that repeat one another. Random effects can repeat anything."""
-    if len(numbers) < 2:
-        return
-    gram = np.cov([part.term.values for part in numbers])
-    names = [part.term.name for part in numbers]
-    for j, others in dependent_columns(gram, gram.diagonal()).items():
-        reason = describe_dependence(names[j], [names[i] for i in others], None)
-        raise ValueError(f"{reason}. Drop one of them from covariates.")

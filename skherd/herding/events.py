@@ -6,22 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from skherd._base.groups import (
-    dot,
-    ratio,
-    sum_by,
-)
+from skherd._base.groups import dot, ratio, sum_by
 from skherd._base.typing import Array
 from skherd.herding.counts import Visible, find_visible
 from skherd.herding.pooling import Pool
-from skherd.herding.shared import (
-    MAX_COLUMNS,
-    Curve,
-    Dates,
-    Strata,
-    ThreadCells,
-    periods,
-)
+from skherd.herding.shared import MAX_COLUMNS, Curve, Dates, Strata, ThreadCells, periods
 from skherd.herding.threads import Coding, Threads
 
 _KEPT_COLUMNS = 5  # more are made anew for each use, so that memory follows the events

@@ -1,6 +1,5 @@
 """Reading the classifier's columns."""
 
-import warnings
 from typing import NamedTuple
 
 import numpy as np
@@ -8,6 +7,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from pandas.api.types import infer_dtype
 
+from skherd._base.checks import warn
 from skherd._base.groups import is_sorted, ratio
 from skherd._base.typing import Array
 from skherd._tables.labels import Labels, locate, read_labels
@@ -84,9 +84,8 @@ def warn_of_stray_columns(counted: CountedChoices) -> None:
     n_rows = counted.n_rows
     for k in np.flatnonzero(counted.unclaimed > max(20, 0.1 * n_rows)):
         if k not in counted.choice:
-            warnings.warn(
+            warn(
                 f"Column {str(counted.classes[k])!r} is read as the counts of a class that nobody "
                 f"chose, yet it holds {counted.unclaimed[k] / n_rows:.0%} of them. If it is no "
-                "count, drop it or list it in covariates; if it is one, pass classes=.",
-                stacklevel=2,
+                "count, drop it or list it in covariates; if it is one, pass classes=."
             )

@@ -8,11 +8,11 @@ from scipy import sparse
 from scipy.optimize import approx_fprime, brentq, minimize_scalar
 from scipy.special import expit, logit, ndtri
 
+from skherd._base.checks import FitFailed
 from skherd._base.groups import ratio
 from skherd._base.summary import t_columns
 from skherd._base.threads import single_threaded_blas
 from skherd._base.typing import Array
-from skherd._tables.fitting import FitFailed
 from skherd.herding.covariates import RateTerm, chosen_cells
 from skherd.herding.model import is_one_urn_each, softmax
 from skherd.herding.result import HerdingIntervals

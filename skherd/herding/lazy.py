@@ -13,6 +13,7 @@ import pandas as pd
 from dask.base import tokenize
 from numpy.typing import ArrayLike
 
+from skherd._base.checks import check_limit
 from skherd._base.groups import distinct_rows
 from skherd._base.parts import Parts
 from skherd._base.typing import Array, ColumnSpec
@@ -27,7 +28,6 @@ from skherd._tables.terms import refuse_ids
 from skherd.herding.history import LogColumns
 from skherd.herding.inputs import CountedChoices, read_counted
 from skherd.herding.logs import LogArguments, check_class_count, join_levels
-from skherd.herding.pooling import sum_present
 from skherd.herding.threads import Threads, read_threads
 
 MAX_DISTINCT = 10_000_000
@@ -129,7 +129,7 @@ def distinct_events(
         is_named = all(isinstance(n, str) for i, n in enumerate(names) if i not in positions)
         if classes is None and not is_named:
             raise ValueError("The count columns are not named after classes. Pass classes=.")
-        found = sum_present(source.partitions().map(partial(_read_distinct, positions, classes)))
+        found = source.partitions().sum(partial(_read_distinct, positions, classes))
     if found is None:
         raise ValueError("The table has no rows that have weight. Check the filter that made it.")
     # Partitions know only their own categories, and joining those gives plain values.
@@ -157,12 +157,9 @@ def _read_distinct(
 def _merge(rows: pd.DataFrame) -> pd.DataFrame:
     keys = (pd.factorize(rows[name])[0] + 1 for name in rows.columns.drop([_CHOICE, _WEIGHT]))
     codes, examples = distinct_rows(rows[_CHOICE].to_numpy(np.intp), keys)
-    if len(examples) > MAX_DISTINCT:
-        raise ValueError(
-            f"More than {MAX_DISTINCT:,} rows differ in their counts or covariates, which is the "
-            "limit on Dask. Round numeric covariates, leave out the thread, count within a "
-            "window, or fit a sample of whole threads."
-        )
+    what = "or more rows on Dask that differ in their counts or covariates"
+    cure = "Round numeric covariates, leave out the thread, use a window, or fit on fewer threads."
+    check_limit(len(examples), MAX_DISTINCT, what, cure)
     return rows.take(examples).assign(**{_WEIGHT: np.bincount(codes, rows[_WEIGHT])})
 
 

@@ -1,6 +1,5 @@
 """Reading an event log's columns."""
 
-import warnings
 from collections.abc import Hashable
 from numbers import Integral
 from typing import NamedTuple
@@ -9,6 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from skherd._base.checks import warn
 from skherd._base.typing import Array, TableLike
 from skherd._tables.labels import (
     Labels,
@@ -125,12 +125,11 @@ def join_levels(name: Hashable, levels: list[Array]) -> Array:
     return max(levels, key=len)
 
 
-def warn_of_lone_events(stacklevel: int) -> None:
-    """Say that nobody saw anybody, at a level counted from the caller."""
-    warnings.warn(
+def warn_of_lone_events() -> None:
+    """Say that nobody saw anybody."""
+    warn(
         "No event has an earlier one by someone else in its group, so there is nothing to test or "
-        "measure. Pass the thread as group, not the event's id.",
-        stacklevel=stacklevel + 1,
+        "measure. Pass the thread as group, not the event's id."
     )
 
 

@@ -6,17 +6,17 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from skherd._base.checks import check_number, check_option
 from skherd._base.groups import dot, ratio, stable_order, sum_by
 from skherd._base.parts import Parts
 from skherd._base.summary import summary_table
 from skherd._base.threads import single_threaded_blas
 from skherd._base.typing import Array
-from skherd._tables.fitting import check_number, check_option
 from skherd.herding.events import Events, baseline_taste
 from skherd.herding.inversion import Evidence, MomentSums
 from skherd.herding.logs import LogArguments, warn_of_lone_events
 from skherd.herding.moments import AcrossThreads, MomentTerms, WithinThreads
-from skherd.herding.pooling import Pool, Tally, map_pooled, sum_present
+from skherd.herding.pooling import Pool, Tally, map_pooled
 from skherd.herding.shared import Dates
 from skherd.herding.threads import Coding, Threads, open_threads
 
@@ -102,12 +102,11 @@ def measure_herding(
         if has_time:
             dates = map_pooled(_find_dates, min(n_levels, 2), events).keep()
         n_steps = AcrossThreads.n_steps(has_time, person is not None)
-        sums = {
-            "at_least": sum_present(map_pooled(_within, WithinThreads.N_STEPS, events, dates)),
-            "at_most": sum_present(map_pooled(_across, n_steps, events, dates)),
-        }
+        within = map_pooled(_within, WithinThreads.N_STEPS, events, dates)
+        across = map_pooled(_across, n_steps, events, dates)
+        sums = {"at_least": within.sum(lambda own: own), "at_most": across.sum(lambda own: own)}
     if sums["at_least"] is None:
-        warn_of_lone_events(stacklevel=3)
+        warn_of_lone_events()
     evidence = {term: _weigh(sums[term], n_levels, beale=term == "at_most") for term in TERMS}
 
     table = [_share_row(term, evidence[term][k]) for k in range(n_levels) for term in TERMS]

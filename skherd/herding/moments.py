@@ -29,13 +29,7 @@ from skherd._base.typing import Array
 from skherd.herding.counts import Visible
 from skherd.herding.events import Column, Events, baseline_taste, residual
 from skherd.herding.pooling import Pool
-from skherd.herding.shared import (
-    Dates,
-    SharedShifts,
-    Strata,
-    ThreadCells,
-    position_bins,
-)
+from skherd.herding.shared import Dates, SharedShifts, Strata, ThreadCells, position_bins
 
 # These two set only how precise the estimate is.
 _PRIOR_EVENTS = 5
@@ -76,7 +70,9 @@ class WithinThreads:
     def __init__(self, events: Events, dates: Dates | None, pool: Pool) -> None:
         self.events, self.dates, self.pool, log = events, dates, pool, events.log
         rows, keys = events.rows, [c for c in (events.baseline, events.condition) if c.any()]
-        strata = Strata.of(*(c.take(rows) for c in (log.group, *keys)))
+        strata = Strata.of(
+            *(c.take(rows) for c in (log.group, *keys)), pool=Pool()
+        )  # within threads
         if not is_sorted(strata.of_event):
             order = stable_order(strata.of_event)
             rows, strata = rows.take(order), strata._replace(of_event=strata.of_event.take(order))

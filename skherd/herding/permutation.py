@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
+from skherd._base.checks import check_number, check_option
 from skherd._base.threads import single_threaded_blas
 from skherd._base.typing import Array, Seed
-from skherd._tables.fitting import check_number, check_option
 from skherd.herding.agreement import Agreement
 from skherd.herding.logs import LogArguments, ReadLog, read_log, warn_of_lone_events
 from skherd.resampling.replicates import run_replicates
@@ -132,7 +132,7 @@ def permute_log(
     check_number("n_resamples", n_resamples, minimum=1, integer=True)
     statistics = Agreement(read, numeric, window)
     if not statistics.n_informed:
-        warn_of_lone_events(stacklevel=4)
+        warn_of_lone_events()
     null = run_replicates(
         statistics, n_resamples, n_jobs=n_jobs, random_state=random_state, prefer="threads"
     )

@@ -11,7 +11,7 @@ from scipy.optimize import nnls
 
 from skherd._base.groups import distinct_rows, dot, is_sorted, ratio, run_starts
 from skherd._base.typing import Array
-from skherd.herding.pooling import IN_MEMORY, Pool
+from skherd.herding.pooling import Pool
 
 MAX_COLUMNS = 64
 _MAX_KNOTS = 32
@@ -38,7 +38,7 @@ class Strata(NamedTuple):
     pooled: Callable[[Array], Array]
 
     @classmethod
-    def of(cls, *keys: Array, pool: Pool = IN_MEMORY) -> "Strata":
+    def of(cls, *keys: Array, pool: Pool) -> "Strata":
         """Cross some keys."""
         of_event, known_as = pool.levels(*keys)
         pooled = partial(pool.by_key, known_as)
@@ -76,7 +76,7 @@ class ThreadCells:
         self.thread, self.level = thread.take(rows), self.level.take(rows)
 
     @classmethod
-    def cross(cls, thread: Array, *keys: Array, pool: Pool = IN_MEMORY) -> "ThreadCells":
+    def cross(cls, thread: Array, *keys: Array, pool: Pool) -> "ThreadCells":
         """Cross each event's thread with its level, which is a combination of keys."""
         level, known_as = pool.levels(*keys)
         return cls(thread, level, partial(pool.by_key, known_as))
@@ -127,7 +127,7 @@ class Curve:
         thread: Array,
         strata: Strata,
         cells: ThreadCells | None,
-        pool: Pool = IN_MEMORY,
+        pool: Pool,
         max_knots: int = _MAX_KNOTS,
     ) -> None:
         self.pool, self.cells, self.n_events = pool, cells, dates.n_events
@@ -174,7 +174,7 @@ class Curve:
         return self.basis @ coef.ravel()
 
 
-def periods(dates: Dates, thread: Array, pool: Pool = IN_MEMORY) -> list[ThreadCells]:
+def periods(dates: Dates, thread: Array, pool: Pool) -> list[ThreadCells]:
     """Cut the calendar into long periods and into short ones."""
     sizes = [int(np.sqrt(dates.n_events)) + 2 * _SHORT_PERIOD, _SHORT_PERIOD]
     return [ThreadCells.cross(thread, dates.rank // size, pool=pool) for size in sizes]
@@ -193,12 +193,7 @@ class SharedShifts:
     """
 
     def __init__(
-        self,
-        factors: Sequence[ThreadCells | Curve],
-        strata: Strata,
-        pool: Pool = IN_MEMORY,
-        *,
-        lone: bool,
+        self, factors: Sequence[ThreadCells | Curve], strata: Strata, pool: Pool, *, lone: bool
     ) -> None:
         self.factors, self.strata, self.pool, self.lone = factors, strata, pool, lone
         self.sums: dict[str, Array] = {}

@@ -17,10 +17,10 @@ from scipy import sparse
 from scipy.fft import irfft, next_fast_len, rfft
 from scipy.special import digamma, gammaln
 
+from skherd._base.checks import FitFailed
 from skherd._base.groups import distinct_rows, ratio, stable_order, summing_matrix, unsort
 from skherd._base.typing import Array
 from skherd._core.newton import Optimum, maximise
-from skherd._tables.fitting import FitFailed
 
 _EXACT_EVENTS = 128  # the exact sum costs the square of a level's events
 _BLOCK_ENTRIES = 2**16

@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from skherd._base.checks import check_option
 from skherd._base.groups import is_constant_within, one_row_each
 from skherd._base.typing import Array
-from skherd._tables.fitting import check_option
 from skherd._tables.labels import plain_array
 from skherd._tables.sample import Sample
 from skherd._tables.terms import read_term

@@ -1,6 +1,5 @@
 """The transformer from an event log to counts of earlier choices."""
 
-import warnings
 from collections.abc import Callable
 from copy import copy
 from functools import partial
@@ -14,10 +13,11 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
+from skherd._base.checks import check_number, warn
 from skherd._base.groups import is_sorted
 from skherd._base.saving import from_plain, to_plain
 from skherd._base.typing import Array, ColumnSpec, TableLike
-from skherd._tables.fitting import check_columns, check_number, fitting, read_as_fitted
+from skherd._tables.fitting import check_columns, fitting, read_as_fitted
 from skherd._tables.labels import Labels, locate, read_labels
 from skherd._tables.numbers import read_times, refuse
 from skherd._tables.table import Table, is_dask
@@ -249,7 +249,7 @@ class EarlierChoices(TransformerMixin, BaseEstimator):
             self._check_output(column)
             if not (table.is_frame or is_sorted(self.classes_)):
                 message = "classes is not sorted, and an array's columns carry no names."
-                warnings.warn(f"{message} Give HerdingClassifier the same classes.", stacklevel=2)
+                warn(f"{message} Give HerdingClassifier the same classes.")
             log = self._read(table, column, choices)
             self._history_ = None if log.time is None else log._replace(time=log.time.copy())
             return table, log
@@ -353,11 +353,10 @@ class EarlierChoices(TransformerMixin, BaseEstimator):
             return
         if self.classes is not None:
             refuse(column, unknown, "a choice that is not in classes", "Add it, or make it blank.")
-        warnings.warn(
+        warn(
             f"Column {column.name!r} has a choice that fit never saw, "
             f"{column[unknown].tolist()[0]!r:.60}. It counts for nobody. To count it, "
-            "pass classes=.",
-            stacklevel=2,
+            "pass classes=."
         )
 
     def _count(self, table: Table, log: LabelledLog) -> TableLike:

@@ -14,7 +14,7 @@ import numpy as np
 from skherd._base.groups import dot, ratio
 from skherd._base.typing import Array
 from skherd.herding.counts import Log, find_visible
-from skherd.herding.pooling import IN_MEMORY
+from skherd.herding.pooling import Pool
 from skherd.herding.shared import (
     Curve,
     Dates,
@@ -83,7 +83,7 @@ def fit_trends(
             own.place /= total
 
     for n_taken in range(_MAX_STEPS):
-        step = SharedShifts(factors, baselines, lone=lone)
+        step = SharedShifts(factors, baselines, Pool(), lone=lone)
         for own in outcomes:
             step.add(*residual_and_taste(own))
         if not lone:  # the rarer classes count too, with no shift of their own
@@ -104,17 +104,17 @@ def fit_trends(
 
 def find_factors(log: Log, baselines: Strata) -> Iterator[ThreadCells | Curve]:
     """Yield each event's position, its stage of the thread, its age, its date and its person."""
-    earlier, thread, n_events = find_visible(log, None), log.group, len(log.group)
-    cells, position = ThreadCells.cross(thread, baselines.of_event), earlier.size
+    earlier, thread, n_events, pool = find_visible(log, None), log.group, len(log.group), Pool()
+    cells, position = ThreadCells.cross(thread, baselines.of_event, pool=pool), earlier.size
     # Many noisy levels earn only partial trust, which would leave a part of a smooth trend in.
-    yield Curve(Dates(IN_MEMORY.ranks(position), n_events), thread, baselines, cells, max_knots=3)
+    yield Curve(Dates(pool.ranks(position), n_events), thread, baselines, cells, pool, max_knots=3)
     levels = [position_bins(position), _N_STAGES * position // np.bincount(thread).take(thread)]
     if log.time is not None:
         age = log.time - log.time.take(earlier.start)
-        levels.append(2 * _N_STAGES * IN_MEMORY.ranks(age) // n_events)
-        dates = Dates(IN_MEMORY.ranks(log.time), n_events)
-        yield Curve(dates, thread, baselines, cells)
-        yield from periods(dates, thread)
+        levels.append(2 * _N_STAGES * pool.ranks(age) // n_events)
+        dates = Dates(pool.ranks(log.time), n_events)
+        yield Curve(dates, thread, baselines, cells, pool)
+        yield from periods(dates, thread, pool)
     if log.person is not None:
         levels.append(log.person)
-    yield from (ThreadCells.cross(thread, level) for level in levels)
+    yield from (ThreadCells.cross(thread, level, pool=pool) for level in levels)

@@ -8,9 +8,9 @@ from numpy.typing import ArrayLike
 from scipy.special import expit, logit
 from sklearn.base import clone
 
-from skherd._base.random import as_generator
+from skherd._base.checks import as_generator, check_number
 from skherd._base.typing import Array, Seed, TableLike
-from skherd._tables.fitting import check_number, read_as_fitted
+from skherd._tables.fitting import read_as_fitted
 from skherd._tables.labels import match_labels
 from skherd._tables.table import as_column
 from skherd.herding.classifier import HerdingClassifier

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Self
 import numpy as np
 import pandas as pd
 
-from skherd._tables.fitting import check_number
+from skherd._base.checks import check_number
 from skherd.plots.base import MAIN, MUTED, Display, shorten
 from skherd.ranking.table import SAMPLING_ONLY
 

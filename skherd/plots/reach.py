@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Self
 import numpy as np
 import pandas as pd
 
+from skherd._base.checks import check_option
 from skherd._base.summary import summary_table, t_columns
-from skherd._tables.fitting import check_option
 from skherd.plots.base import Display, check_estimator
 from skherd.reach.inputs import FirstStageLayout
 from skherd.reach.regressor import EdgeRankRegressor

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
+from skherd._base.checks import check_limit
 from skherd._base.groups import distinct_rows, one_row_each, ratio, summing_matrix
 from skherd._base.typing import Array
 
@@ -64,11 +65,9 @@ def lay_out(
     seen = sparse.csr_array((np.ones(len(kept)), (level[kept], bins[kept])))
     membership = summing_matrix(group[examples], group.max() + 1)
     in_group = membership @ seen > 0
-    if (n_missed := in_group.sum(axis=1)[group[examples]].sum() - seen.nnz) > _MAX_MISSED:
-        raise ValueError(
-            f"The levels missed {n_missed:,} bins in all, and the limit is {_MAX_MISSED:,}. Use "
-            "fewer bins, or rank within campaigns."
-        )
+    n_missed = in_group.sum(axis=1)[group[examples]].sum() - seen.nnz
+    cure = "Use fewer bins, or rank within campaigns."
+    check_limit(n_missed, _MAX_MISSED, "bins in all that the levels missed", cure)
     missed = sparse.coo_array((membership.T @ in_group) > (seen > 0))
 
     source = np.append(kept, examples[missed.row])

@@ -1,13 +1,11 @@
 """From a raw export to a ranked table."""
 
-import warnings
-
 import numpy as np
 import pandas as pd
 from sklearn.exceptions import ConvergenceWarning
 
+from skherd._base.checks import as_generator, warn
 from skherd._base.groups import one_row_each
-from skherd._base.random import as_generator
 from skherd._base.threads import single_threaded_blas
 from skherd._base.typing import Array, ColumnSpec, Seed, TableLike
 from skherd._tables.table import Table
@@ -136,7 +134,7 @@ def _estimate(
         columns["cost_per_result"] = prices / columns["rate"]
     if not converged:
         message = "The ranking did not converge, so it may be wrong. Use fewer bins, or merge some."
-        warnings.warn(message, ConvergenceWarning, stacklevel=3)
+        warn(message, ConvergenceWarning)
     noise = SAMPLING_AND_POSTS if cells.has_several_posts else SAMPLING_ONLY
     return columns | {"noise": np.full(len(shown), noise)}
 

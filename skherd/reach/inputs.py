@@ -1,12 +1,12 @@
 """Reading the first stage's columns."""
 
-from collections import Counter
 from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from skherd._base.checks import check_limit
 from skherd._base.typing import Array, ColumnSpec
 from skherd._tables.clusters import ASK_FOR_POST, Clusters
 from skherd._tables.labels import Labels, check_level_count, match_labels, read_ages, read_labels
@@ -16,6 +16,7 @@ from skherd._tables.table import Table
 from skherd._tables.terms import (
     MAX_LEVELS,
     Term,
+    as_category,
     count_rows,
     match_term,
     read_term,
@@ -120,41 +121,32 @@ def find_roles(table: Table, specs: Mapping[str, ColumnSpec]) -> FirstStageRoles
         table.select(specs["covariates"], "covariates"),
         post,
     )
-    for position, count in Counter(roles.positions()).items():
-        if count > 1:
-            raise ValueError(f"Column {table.names[position]!r} has two roles. Give it one.")
+    table.refuse_two_roles(roles.positions())
     return roles
 
 
 def read_columns(table: Table, roles: FirstStageRoles, weights: Array | None) -> FirstStageColumns:
     """Encode training data."""
-    if len(roles.covariates) > MAX_LEVELS:
-        raise ValueError(
-            f"There are {len(roles.covariates):,} covariates, and the limit is {MAX_LEVELS:,}. "
-            "Name the roles, and keep content out of the first stage."
-        )
-    page, pages = Labels.single(table.n_rows)
-    terms = []
-    n_rows = count_rows(table.n_rows, weights)
+    cure = "Name the roles, and keep content out of the first stage."
+    check_limit(len(roles.covariates), MAX_LEVELS, "covariates", cure)
+    (page, pages), terms = Labels.single(table.n_rows), []
     if roles.page is not None:
         page, pages = read_labels(table.column(roles.page))
-        refuse_ids(table.names[roles.page], pages, n_rows)
+        refuse_ids(table.names[roles.page], pages, count_rows(table.n_rows, weights))
     if roles.post_type is not None:
-        terms.append(_read_types(table.column(roles.post_type), n_rows))
+        terms.append(_read_types(table.column(roles.post_type), weights))
     if roles.post_age is not None:
-        terms.append(_read_ages(table.column(roles.post_age), n_rows))
+        terms.append(_read_ages(table.column(roles.post_age), count_rows(table.n_rows, weights)))
     terms += [read_term(table.column(position), weights) for position in roles.covariates]
     audiences = [read_counts(table.column(position)) for position in roles.audience]
     layout = FirstStageLayout(roles, pages, [term.levels for term in terms])
     return FirstStageColumns(layout, page, audiences, terms)
 
 
-def _read_types(column: pd.Series, n_rows: float) -> Term:
-    codes, levels = read_labels(column)
-    cure = "post_type takes a kind of post, such as photo or link."
-    check_level_count(column.name, levels, MAX_LEVELS, cure)
-    refuse_ids(column.name, levels, n_rows)
-    return Term(term_name(column.name), codes, levels)
+def _read_types(column: pd.Series, weights: Array | None) -> Term:
+    labels, cure = read_labels(column), "post_type takes a kind of post, such as photo or link."
+    check_level_count(column.name, labels.levels, MAX_LEVELS, cure)
+    return as_category(column, labels, weights)
 
 
 def _read_ages(column: pd.Series, n_rows: float) -> Term:

@@ -9,8 +9,8 @@ from operator import add
 
 import numpy as np
 
+from skherd._base.checks import FitFailed, check_limit
 from skherd._base.typing import Array
-from skherd._tables.fitting import FitFailed
 from skherd.reach.solver import BinRows, BinSolution, solve
 from skherd.reach.spline import Smooth, SplineCurve
 
@@ -25,13 +25,10 @@ _stdout_lock = threading.Lock()
 
 def check_size(n_rows: int, n_coefficients: int) -> None:
     """Refuse a job whose dense design pyGAM could not hold."""
-    if n_rows * n_coefficients > MAX_ENTRIES or n_coefficients > MAX_COEFFICIENTS:
-        raise ValueError(
-            f"pyGAM builds a dense matrix of {n_rows:,} rows by {n_coefficients:,} coefficients, "
-            f"one of them for each page, and the limits are {MAX_ENTRIES:,} entries and "
-            f"{MAX_COEFFICIENTS:,} coefficients. Use solver='auto' without monotonic, or "
-            "fewer pages."
-        )
+    cure = "Use solver='auto' without monotonic, or fewer pages."
+    check_limit(n_coefficients, MAX_COEFFICIENTS, "coefficients for pyGAM, one for each page", cure)
+    what = f"entries in pyGAM's matrix of {n_rows:,} rows by {n_coefficients:,} coefficients"
+    check_limit(n_rows * n_coefficients, MAX_ENTRIES, what, cure)
 
 
 def p_spline(audience: Array, n_knots: int) -> Smooth:

@@ -1,7 +1,6 @@
 """The reach regressor."""
 
 import copy
-import warnings
 from functools import partial
 from typing import Any, Self
 
@@ -13,14 +12,12 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
+from skherd._base.checks import FitFailed, check_number, check_option, warn
 from skherd._base.saving import from_plain, to_plain
 from skherd._base.typing import Array, ColumnSpec, TableLike
 from skherd._tables.clusters import Clusters
 from skherd._tables.fitting import (
-    FitFailed,
     check_columns,
-    check_number,
-    check_option,
     column_names,
     fitting,
     for_each_row,
@@ -229,13 +226,12 @@ class EdgeRankRegressor(RegressorMixin, BaseEstimator):
         result, effects = self.result_, self.result_.effects
         if result.why_no_errors:
             raise ValueError(result.why_no_errors)
-        result.warn_of_unbounded(stacklevel=2)
+        result.warn_of_unbounded()
         if (is_lost := np.isinf(effects.std_err) & np.isfinite(effects.coef)).any():
-            warnings.warn(
+            warn(
                 f"The effect on reach of {result.describe(is_lost)} rests on one cluster (one "
                 f"{self.clustered_by_}), whose noise cannot be measured, so its error is infinite. "
-                "Merge rare values.",
-                stacklevel=2,
+                "Merge rare values."
             )
         return effects.table(result.index)
 
@@ -262,7 +258,7 @@ class EdgeRankRegressor(RegressorMixin, BaseEstimator):
         with fitting(self), open_source(X, y, weights, groups) as source:
             problem, _ = fit_source(self, source, roles_of(self, source.header), self.n_jobs)
             # The second stage needs only predictions, so there this waits for summary().
-            self.result_.warn_of_unbounded(stacklevel=3)
+            self.result_.warn_of_unbounded()
             self.result_ = self.result_._replace(is_unbounded=None)
             return problem
 
@@ -384,8 +380,8 @@ def _store(stage: EdgeRankRegressor, result: FirstStageFit) -> None:
 
 def _warn_of_failures(result: FirstStageFit, data: WithinPages, page: ColumnSpec) -> None:
     if why := result.why_not_converged():
-        warnings.warn(why, ConvergenceWarning, stacklevel=5)
+        warn(why, ConvergenceWarning)
     for j, others in data.dependent.items():
         absorbed = page if data.panel.n_pages > 1 else None
         why = describe_dependence(result.terms[j], [result.terms[i] for i in others], absorbed)
-        warnings.warn(f"{why}, so its effect on reach is unknown. Drop it.", stacklevel=5)
+        warn(f"{why}, so its effect on reach is unknown. Drop it.")

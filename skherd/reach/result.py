@@ -1,6 +1,5 @@
 """What a fit of the first stage leaves, and how earlier formats become it."""
 
-import warnings
 from collections.abc import Hashable
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -8,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from skherd._base.checks import warn
 from skherd._base.groups import blocks
 from skherd._base.saving import to_plain
 from skherd._base.summary import Estimates, term_index
@@ -82,15 +82,14 @@ class FirstStageFit(NamedTuple):
         bins = [self.names[d] for d in np.flatnonzero(marks.any(axis=1))]
         return f"{terms!r:.300}" + (f" in {bins!r:.200}" if len(self.bins) > 1 else "")
 
-    def warn_of_unbounded(self, stacklevel: int) -> None:
+    def warn_of_unbounded(self) -> None:
         """Say why some effects are not finite."""
         if self.is_unbounded is not None and self.is_unbounded.any():
-            warnings.warn(
+            warn(
                 f"The effect on reach of {self.describe(self.is_unbounded)} has no finite "
                 "estimate: the rows with it, or those that it is compared with, have no "
                 "impressions. Its error is infinite, and the rest of the fit stands. Merge rare "
-                "values, or change the family.",
-                stacklevel=stacklevel + 1,
+                "values, or change the family."
             )
 
     def why_not_converged(self) -> str | None:

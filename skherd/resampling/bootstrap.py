@@ -1,6 +1,5 @@
 """The cluster bootstrap."""
 
-import warnings
 from collections import Counter
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
@@ -15,10 +14,10 @@ from sklearn.exceptions import FitFailedWarning
 from sklearn.pipeline import Pipeline
 from sklearn.utils.metadata_routing import get_routing_for_object
 
+from skherd._base.checks import FitFailed, check_level, check_number, check_option, warn
 from skherd._base.threads import single_threaded_blas
 from skherd._base.typing import Array, Seed, TableLike
 from skherd._tables.clusters import row_copies
-from skherd._tables.fitting import FitFailed, check_level, check_number, check_option
 from skherd._tables.table import refuse_lazy
 from skherd.resampling.dependence import trace
 from skherd.resampling.plan import Plan, Resamplable
@@ -224,4 +223,4 @@ def _report(failures: dict[int, str], n_resamples: int) -> None:
     message = f"{len(failures)} of {n_resamples} replicates failed, most often with: {reason}"
     if n_resamples - len(failures) < 2:
         raise ValueError(message)
-    warnings.warn(f"{message} The summary leaves them out.", FitFailedWarning, stacklevel=3)
+    warn(f"{message} The summary leaves them out.", FitFailedWarning)

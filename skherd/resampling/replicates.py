@@ -10,7 +10,7 @@ from joblib.parallel import get_active_backend
 from sklearn.utils.parallel import Parallel, delayed
 from tqdm import tqdm
 
-from skherd._base.random import as_generator
+from skherd._base.checks import as_generator
 from skherd._base.threads import single_threaded_blas
 from skherd._base.typing import Seed
 

@@ -1,12 +1,12 @@
 """Intervals from bootstrap samples."""
 
-import warnings
 from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
 from scipy.special import ndtri, stdtrit
 
+from skherd._base.checks import warn
 from skherd._base.summary import summary_table, t_columns
 from skherd._base.typing import Array
 
@@ -74,7 +74,7 @@ class BootstrapResult:
         for reason, marks in reasons.items():
             if names := self.estimate.index[marks & ~is_infinite].tolist():
                 message = f"The error of {names!r:.300} is infinite: {reason}."
-                warnings.warn(message, stacklevel=2)
+                warn(message)
             is_infinite |= marks
         std_err[is_infinite] = np.inf
         columns = t_columns(np.where(is_unknown, 0, coef), std_err, dof, level, self._bias)
