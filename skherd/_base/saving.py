@@ -1,10 +1,36 @@
 """Typed results as plain data and back, so that a saved model names only its own class."""
 
+from collections import ChainMap
+from collections.abc import Mapping
 from functools import cache
+from inspect import get_annotations
 from types import NoneType, UnionType
-from typing import Any, Union, get_args, get_origin, get_type_hints
+from typing import Any, Self, Union, get_args, get_origin, get_type_hints
+
+from sklearn.base import BaseEstimator
 
 _fields = cache(get_type_hints)
+
+
+class SavedPlainly(BaseEstimator):
+    """An estimator whose annotated attributes are typed in memory, and plain data when saved."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = super().__getstate__()
+        return state | {name: to_plain(state[name]) for name in self._types() if name in state}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        types = {name: kind for name, kind in self._types().items() if name in state}
+        super().__setstate__(state | {name: from_plain(types[name], state[name]) for name in types})
+
+    def __copy__(self) -> Self:
+        twin = object.__new__(type(self))
+        twin.__dict__ = dict(vars(self))
+        return twin
+
+    def _types(self) -> Mapping[str, Any]:
+        own = (cls for cls in type(self).__mro__ if cls.__module__.startswith("skherd."))
+        return ChainMap(*map(get_annotations, own))
 
 
 def to_plain(value: object) -> Any:

@@ -71,3 +71,8 @@ def map_rows(
         return pd.DataFrame(values, part.index, columns)
 
     return frame.map_partitions(apply, meta=apply(dd.dispatch.make_meta(frame)))
+
+
+def with_categories(rows: pd.DataFrame, frame: dd.DataFrame) -> pd.DataFrame:
+    """Restore the categories of a frame, which joining rows of its partitions makes plain."""
+    return rows.astype({name: "category" for name in rows if frame.dtypes.get(name) == "category"})

@@ -1,17 +1,17 @@
 """The arguments of ``fit``, when they are on Dask."""
 
 import copy
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import partial
 
+import dask
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 
-from skherd._dask.frames import rows_where, side_by_side
-from skherd._dask.groups import whole_groups
-from skherd._dask.parts import DaskParts, Workspace, open_workspace
+from skherd._dask.frames import rows_where, side_by_side, with_categories
+from skherd._dask.groups import UNJOINED, whole_groups
+from skherd._dask.parts import DaskParts, Workspace
 from skherd._tables.numbers import holds_numbers
 from skherd._tables.sample import Sample, read_sample
 from skherd._tables.source import Source
@@ -28,33 +28,20 @@ def header_of(X: object) -> Table:
     return Table(dd.dispatch.meta_nonempty(dd.dispatch.make_meta(X)))
 
 
-@contextmanager
-def open_dask(X: dd.DataFrame, y: object, sample_weight: object) -> Iterator["DaskSource"]:
-    """Make a source, and clear away what it stored."""
-    if not (
-        isinstance(y, dd.DataFrame | dd.Series) and isinstance(sample_weight, dd.Series | None)
-    ):
-        raise ValueError(
-            "X is on Dask, so y must be too, as must any weights. Take all from one Dask frame."
-        )
-    with open_workspace() as workspace:
-        yield DaskSource(X, y, sample_weight, workspace)
-
-
 class DaskSource(Source):
     """Reads only the columns that are asked for, a partition at a time.
 
     Outlines and parts are kept with the columns that they hold, and serve again if those suffice.
     """
 
-    def __init__(
-        self,
-        X: dd.DataFrame,
-        y: dd.DataFrame | dd.Series,
-        weights: dd.Series | None,
-        workspace: Workspace,
-    ) -> None:
-        self.X, self.weights, self.workspace, self.n_rows = X, weights, workspace, 0
+    is_lazy = True
+
+    def __init__(self, X: dd.DataFrame, y: object, weights: object, workspace: Workspace) -> None:
+        if not (isinstance(y, dd.DataFrame | dd.Series) and isinstance(weights, dd.Series | None)):
+            raise ValueError(
+                "X is on Dask, so y must be too, as must any weights. Take all from one Dask frame."
+            )
+        self.X, self.workspace, self.n_rows = X, workspace, 0
         self.header = header_of(X)
         self.is_flat = isinstance(y, dd.Series)
         names = [y.name or "y"] if isinstance(y, dd.Series) else list(y.columns)
@@ -95,8 +82,10 @@ class DaskSource(Source):
 
     def partitions(self) -> DaskParts[Sample | None]:
         """Return all columns, split as they are, without a pass. An empty partition is ``None``."""
-        read, frame = self._reader(), self._frame(self.header.names)
-        parts = DaskParts[pd.DataFrame](frame.to_delayed(), self.workspace)
+        # Dask may join the files of y and not those of X, which would no longer line up.
+        with dask.config.set(UNJOINED):
+            read, frame = self._reader(), self._frame(self.header.names)
+            parts = DaskParts[pd.DataFrame](frame.to_delayed(), self.workspace)
         return parts.map(lambda rows: read(rows) if len(rows) else None)
 
     def with_outcomes(self, positions: list[int]) -> Source:
@@ -117,9 +106,7 @@ class DaskSource(Source):
             lambda part: (pick(part), len(part))
         )
         rows = pd.concat([rows for rows, size in found if size] or [found[0][0]])
-        # Partitions know only their own categories, and joining those gives plain values.
-        categories = [name for name, dtype in frame.dtypes.items() if dtype == "category"]
-        return pick(rows.astype(dict.fromkeys(categories, "category"))), sum(n for _, n in found)
+        return pick(with_categories(rows, frame)), sum(size for _, size in found)
 
     def _reader(self) -> Callable[[pd.DataFrame], Sample]:
         return partial(_to_sample, self.header.names, self.outcomes, self.is_flat)

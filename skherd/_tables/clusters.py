@@ -81,12 +81,6 @@ class Clusters(NamedTuple):
         is_several = np.ptp(codes) > 0 or self.copies[codes[0]] > 1
         return 1 + int(is_several and (self.crossed is None or np.ptp(self.crossed[rows]) > 0))
 
-    def to_resample(self) -> Array | None:
-        """Return the codes that the bootstrap draws, or ``None`` for rows."""
-        if self.why_no_errors:
-            raise ValueError(f"{self.why_no_errors} Or pass it as groups=.")
-        return None if self.kind == "row" else self.codes
-
 
 def row_copies(weights: Array) -> Array:
     """Count the independent rows that each weight stands for: a fraction of a row is still one."""

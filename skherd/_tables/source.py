@@ -18,6 +18,8 @@ class Source:
     `parts` by those levels. In memory, all three are the whole table.
     """
 
+    is_lazy = False
+
     def __init__(self, sample: Sample) -> None:
         self.sample, self.header, self.n_rows = sample, sample.table, sample.table.n_rows
 
@@ -54,9 +56,10 @@ def open_source(
 ) -> Iterator[Source]:
     """Line up the arguments, for as long as a fit takes."""
     if groups is None and is_dask(X):
-        from skherd._dask.source import open_dask
+        from skherd._dask.parts import open_workspace
+        from skherd._dask.source import DaskSource
 
-        with open_dask(X, y, sample_weight) as source:
-            yield source
+        with open_workspace() as workspace:
+            yield DaskSource(X, y, sample_weight, workspace)
     else:
         yield Source(read_sample(Table(X), y, sample_weight, groups))

@@ -1,6 +1,5 @@
 """The engagement estimator."""
 
-import copy
 from collections.abc import Hashable, Mapping, Sequence
 from functools import partial
 from typing import Any, Self
@@ -8,25 +7,19 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator, RegressorMixin, clone
+from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.frozen import FrozenEstimator
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from skherd._base.checks import check_level, check_number, check_option
-from skherd._base.saving import from_plain, to_plain
 from skherd._base.summary import Estimates, term_index
+from skherd._base.threads import single_threaded_blas
 from skherd._base.typing import Array, ColumnSpec, TableLike
-from skherd._tables.fitting import (
-    check_columns,
-    column_names,
-    fitting,
-    for_each_row,
-    read_as_fitted,
-)
+from skherd._tables.fitting import check_columns, column_names, for_each_row, read_as_fitted
 from skherd._tables.metrics import mean_poisson_d2
 from skherd._tables.sample import read_sample
-from skherd._tables.source import open_source
+from skherd._tables.source import Source, open_source
 from skherd._tables.table import Table
 from skherd._tables.terms import term_name
 from skherd.engagement import tables
@@ -37,13 +30,15 @@ from skherd.engagement.prediction import Forecaster
 from skherd.engagement.replicates import Resampler, with_effects
 from skherd.engagement.result import EngagementFit, from_format_1
 from skherd.reach.regressor import EdgeRankRegressor
-from skherd.resampling.plan import Plan
+from skherd.resampling.estimator import Estimator, Plan
 
 
-class SelectionCorrectedEngagement(RegressorMixin, BaseEstimator):
+class SelectionCorrectedEngagement(RegressorMixin, Estimator[Resampler]):
     """Estimate what content earns, allowing for whom the feed showed it to.
 
-    With impressions ``E_d`` in bin ``d``, their sum ``E`` and the row's content ``m``::
+    A row is one post, or one post on one day. ``y`` has its total engagement, with a column for
+    each outcome, such as likes and comments. With impressions ``E_d`` in bin ``d``, their sum
+    ``E`` and the row's content ``m``::
 
         rate = sum(E_d / E * logistic(intercept_d + m @ coef));  y ~ Binomial(E, rate)
 
@@ -138,6 +133,8 @@ class SelectionCorrectedEngagement(RegressorMixin, BaseEstimator):
     ['humor', 'price']
     """
 
+    result_: EngagementFit
+
     def __init__(
         self,
         first_stage: EdgeRankRegressor | FrozenEstimator | None = None,
@@ -174,26 +171,6 @@ class SelectionCorrectedEngagement(RegressorMixin, BaseEstimator):
         self.alpha = alpha
         self.bin_alpha = bin_alpha
         self.n_jobs = n_jobs
-
-    def fit(self, X: TableLike, y: TableLike, sample_weight: ArrayLike | None = None) -> Self:
-        """Fit both stages, and the standard errors.
-
-        Parameters
-        ----------
-        X : table
-            One row per post, or per post and day.
-        y : array-like of shape (n_rows,) or (n_rows, n_outcomes)
-            Each row's total engagement, such as likes and comments.
-        sample_weight : array-like of shape (n_rows,), optional
-            Frequency weights.
-
-        Returns
-        -------
-        self
-            The fitted estimator.
-        """
-        self._fit(X, y, sample_weight)
-        return self
 
     def predict(self, X: TableLike) -> Array:
         """Return the expected engagement.
@@ -323,7 +300,9 @@ class SelectionCorrectedEngagement(RegressorMixin, BaseEstimator):
         check_is_fitted(self)
         layout, table = self.result_.layout, tables.effects(self.result_, self.terms_.tolist())
         if X is not None:
-            uncorrected = self._without_bins(X, y, sample_weight).summary()
+            check_columns(self, X, reset=False)
+            with single_threaded_blas(), open_source(X, y, sample_weight) as source:
+                uncorrected = self._without_bins(source)
             names = ["uncorrected", "uncorrected_low", "uncorrected_high"]
             table = table.assign(**tables.ratios(uncorrected.reindex(table.index), names))
         if self.reference_:
@@ -367,33 +346,20 @@ class SelectionCorrectedEngagement(RegressorMixin, BaseEstimator):
         tags.input_tags.sparse = True
         return tags
 
-    def __getstate__(self) -> dict[str, Any]:
-        state = super().__getstate__()
-        return state | {"result_": to_plain(state["result_"])} if "result_" in state else state
-
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state if "within_page" in state else from_format_1(state))
-        if hasattr(self, "result_"):
-            self._store(from_plain(EngagementFit, self.result_))
 
-    def _fit(
-        self,
-        X: TableLike,
-        y: TableLike | None,
-        sample_weight: ArrayLike | None,
-        groups: ArrayLike | None = None,
-        *,
-        pool: bool = False,
-    ) -> Resampler:
-        with fitting(self), open_source(X, y, sample_weight, groups) as source:
-            self._check_parameters()
-            check_columns(self, X)
-            forecaster, resampler = fit_engagement(source, self.get_params(deep=False), pool=pool)
-            self.first_stage_, self.vectorizer_ = forecaster.first_stage, forecaster.vectorizer
-            self.terms_ = np.array(resampler.problem.terms, dtype=object)
-            self.clustered_by_, self.n_clusters_ = resampler.clusters.kind, resampler.n_clusters
-            self._store(forecaster.fit)
-            return resampler
+    def _fit(self, source: Source) -> Resampler:
+        check_option("exposure", self.exposure, EXPOSURES)
+        check_option("within_page", self.within_page, [False, True, np.False_, np.True_])
+        for name in ("dispersion", "alpha", "bin_alpha"):
+            check_number(name, getattr(self, name), other=["auto"])
+        forecaster, rows = fit_engagement(source, self.get_params(deep=False))
+        self.first_stage_, self.vectorizer_ = forecaster.first_stage, forecaster.vectorizer
+        self.terms_ = np.array(rows.problem.terms, dtype=object)
+        self.clustered_by_, self.n_clusters_ = rows.clusters.kind, rows.n_clusters
+        self._store(forecaster.fit)
+        return rows
 
     @property
     def _forecaster(self) -> Forecaster:
@@ -412,13 +378,6 @@ class SelectionCorrectedEngagement(RegressorMixin, BaseEstimator):
         forecaster, layout = self._forecaster, self.result_.layout
         return for_each_row(predict, X, None if layout.is_flat else pd.Index(layout.outcomes))
 
-    def _check_parameters(self) -> None:
-        check_option("exposure", self.exposure, EXPOSURES)
-        check_option("within_page", self.within_page, [False, True, np.False_, np.True_])
-        check_number("dispersion", self.dispersion, other=["auto"])
-        check_number("alpha", self.alpha, other=["auto"])
-        check_number("bin_alpha", self.bin_alpha, other=["auto"])
-
     def _store(self, result: EngagementFit) -> None:
         self.result_, names, outcomes = result, column_names(self), result.outcomes
         self.coef_ = self._shaped(np.array([own.effects.coef for own in outcomes]))
@@ -433,52 +392,35 @@ class SelectionCorrectedEngagement(RegressorMixin, BaseEstimator):
     def _shaped(self, by_outcome: Array) -> Array:
         return by_outcome[0] if self.result_.layout.is_flat else by_outcome
 
-    def _without_bins(
-        self, X: TableLike, y: TableLike | None, sample_weight: ArrayLike | None
-    ) -> Self:
-        """Fit the same terms, against the same levels, to the same impressions in one bin."""
-        check_columns(self, X, reset=False)
-        pooled, layout = clone(self).set_params(reference=self.reference_), self.result_.layout
+    def _without_bins(self, source: Source) -> pd.DataFrame:
+        """Summarise the same terms, against the same levels, on the same impressions in one bin."""
+        specs, layout = self.get_params(deep=False), self.result_.layout
+        specs |= {"reference": self.reference_, "exposure": "pooled"}
         if layout.exposure == "predicted":
             stage = FrozenEstimator(unwrap(self.first_stage_))
-            pooled.set_params(first_stage=stage, exposure="predicted")
-        else:
-            pooled.set_params(exposure="pooled")
-        pooled._fit(X, y, sample_weight, pool=True)
-        if (names := pooled.result_.layout.outcomes) != layout.outcomes:
+            specs |= {"first_stage": stage, "exposure": "predicted"}
+        pooled, rows = fit_engagement(source, specs, pool=True)
+        if (names := pooled.fit.layout.outcomes) != layout.outcomes:
             raise ValueError(f"y is {names}, but fit saw {layout.outcomes}. Pass the same.")
-        return pooled
+        return tables.summary(pooled.fit, rows.problem.terms)
 
-    def _fit_for_bootstrap(
-        self, X: TableLike, y: TableLike, sample_weight: ArrayLike | None, groups: ArrayLike | None
-    ) -> Plan:
-        rows = self._fit(X, y, sample_weight, groups)
-        codes = rows.clusters.to_resample()
-        if rows.first_stage is not None and rows.clusters.crossed is None:
-            rows = rows._replace(first_stage=rows.first_stage.for_resampling(codes))
+    def _plan(self, rows: Resampler) -> Plan:
+        if rows.first_stage is not None:
+            rows = rows._replace(first_stage=rows.first_stage.for_resampling(rows.clusters))
         _, std_err, dof, bias = Estimates.joined([own.effects for own in self.result_.outcomes])
-        return Plan(
-            partial(self._refit, rows),
-            rows.weights,
-            codes,
-            dof,
-            np.isinf(std_err),
-            move=partial(self._moved, rows.typical_content()),
-            bias=bias,
-            crossed=rows.clusters.crossed,
-            quick_refit=partial(self._refit, rows.for_effects_alone()),
-        )
+        refit, quick = (partial(self._refit, own) for own in (rows, rows.for_effects_alone()))
+        plan = Plan(refit, rows.problem.rows.whole().weights, rows.clusters, dof, np.isinf(std_err))
+        move = partial(self._moved, rows.typical_content())
+        return plan._replace(bias=bias, move=move, quick_refit=quick)
 
     def _refit(self, rows: Resampler, weights: Array) -> Self:
-        fitted = copy.copy(self)
-        result, fitted.first_stage_ = rows.refit(self.result_, self.first_stage_, weights)
-        fitted._store(result)
+        result, first_stage = rows.refit(self.result_, self.first_stage_, weights)
+        fitted = self._copy_with(result)
+        fitted.first_stage_ = first_stage
         return fitted
 
     def _moved(self, typical: Array, values: Array) -> Self:
-        moved = copy.copy(self)
-        moved._store(with_effects(self.result_, typical, values))
-        return moved
+        return self._copy_with(with_effects(self.result_, typical, values))
 
     def _statistics(self) -> pd.Series:
         index = term_index(self.terms_.tolist(), "outcome", self.result_.layout.outcomes)

@@ -12,6 +12,7 @@ from skherd._base.typing import Array
 from skherd._core.design import Design
 from skherd._core.ridge import count_terms
 from skherd._tables.clusters import Clusters, row_copies
+from skherd._tables.fitting import check_columns
 from skherd._tables.labels import read_labels
 from skherd._tables.source import Source
 from skherd.engagement import inputs
@@ -58,6 +59,7 @@ def fit_engagement(
     # Fit the first stage, unless it is frozen.
     first_problem, expected = None, None
     if isinstance(stage, EdgeRankRegressor):
+        check_columns(stage, source.header.data)
         shown = source.with_outcomes(roles.impressions)
         first_problem, expected = fit_source(
             stage, shown, roles.first, stage.n_jobs or n_jobs, (first, first_clusters)

@@ -25,12 +25,6 @@ class Resampler(NamedTuple):
     first_stage: FirstStageProblem | None
 
     @property
-    def weights(self) -> Array:
-        """The rows' weights in the original fit."""
-        weights = self.problem.rows.whole().weights
-        return np.ones(len(self.clusters.codes)) if weights is None else weights
-
-    @property
     def n_clusters(self) -> int:
         """The number of clusters in all parts, in the way that has fewest."""
         return self.problem.rows.sum(lambda own: min(way.n_clusters for way in own.ways))
@@ -48,17 +42,17 @@ class Resampler(NamedTuple):
     ) -> tuple[EngagementFit, EdgeRankRegressor | None]:
         """Fit both stages to a replicate's weights."""
         drawn = np.flatnonzero(weights)
-        rows = self.problem.rows.whole().take(drawn, weights[drawn])
+        rows = (whole := self.problem.rows.whole()).take(drawn, weights[drawn])
         if self.first_stage is not None and stage is not None:
-            stage, expected = refit(stage, self.first_stage, weights, with_expected=True)
+            stage, expected = refit(stage, self.first_stage, weights, predict=True)
             if rows.reach is None:
                 rows = rows._replace(exposure=Exposure.of(expected, len(fit.mix)))
             else:
                 rows = rows._replace(reach=rows.reach._replace(expected=expected.sum(axis=0)))
-        one_each = one_row_each(self.clusters.codes)
+        draws = weights if whole.weights is None else weights / whole.weights
         parts, mix = with_mix(Parts([rows]))
         problem = self.problem._replace(rows=parts, mix=mix, n_rows=len(drawn))
-        return problem.refit(fit, self.starts, weights[one_each] / self.weights[one_each]), stage
+        return problem.refit(fit, self.starts, draws[one_row_each(self.clusters.codes)]), stage
 
     def typical_content(self) -> Array:
         """Return each content term's median over the clusters."""

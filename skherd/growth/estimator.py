@@ -1,6 +1,5 @@
 """The Bass regressor."""
 
-import copy
 from collections import deque
 from functools import partial
 from typing import Any, Self
@@ -8,18 +7,18 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.base import RegressorMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from skherd._base.checks import as_generator, check_level, check_number, check_option, warn
 from skherd._base.groups import blocks
-from skherd._base.saving import from_plain, to_plain
 from skherd._base.threads import single_threaded_blas
 from skherd._base.typing import Array, ColumnSpec, Seed, TableLike
-from skherd._tables.fitting import check_columns, fitting, read_as_fitted
+from skherd._tables.fitting import read_as_fitted
 from skherd._tables.sample import read_sample
+from skherd._tables.source import Source
 from skherd._tables.table import Table
 from skherd.growth.clock import Until
 from skherd.growth.curves import LAWS, Fading
@@ -28,15 +27,22 @@ from skherd.growth.forecasting import continue_threads, read_present
 from skherd.growth.model import SMALLEST_MEAN, log_chance
 from skherd.growth.result import GrowthFit
 from skherd.growth.steps import Observed
-from skherd.growth.training import fit_growth, read_arrivals, read_training, refit_growth
-from skherd.resampling.plan import Plan
+from skherd.growth.training import (
+    GrowthTraining,
+    fit_growth,
+    read_arrivals,
+    read_training,
+    refit_growth,
+)
+from skherd.resampling.estimator import Estimator, Plan
 
 
-class BassRegressor(RegressorMixin, BaseEstimator):
+class BassRegressor(RegressorMixin, Estimator[GrowthTraining]):
     """Predict how threads grow, among people who wake and sleep.
 
-    X is a table of steps from `count_arrivals`, and y is its ``arrivals``. Threads that differ in
-    appeal look just like imitation, so no term of this model is evidence that people copy.
+    X is a table of steps from `count_arrivals`, and y is its ``arrivals``, which are not read from
+    X. The fit is by maximum likelihood, with weak priors that matter only where steps are few.
+    Threads that differ in appeal look just like imitation, so no term shows that people copy.
 
     Parameters
     ----------
@@ -80,32 +86,14 @@ class BassRegressor(RegressorMixin, BaseEstimator):
     200.0
     """
 
+    result_: GrowthFit
+
     def __init__(
         self, model: str = "fading", *, cycle: int = 2, covariates: ColumnSpec = None
     ) -> None:
         self.model = model
         self.cycle = cycle
         self.covariates = covariates
-
-    def fit(self, X: TableLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
-        """Fit by maximum likelihood, with weak priors that matter only where steps are few.
-
-        Parameters
-        ----------
-        X : table
-            The columns of `count_arrivals`, and any covariates. Its ``arrivals`` are not read.
-        y : array-like of shape (n_steps,)
-            The arrivals in each step.
-        sample_weight : array-like of shape (n_steps,), optional
-            Frequency weights.
-
-        Returns
-        -------
-        self
-            The fitted regressor.
-        """
-        self._fit(X, y, sample_weight)
-        return self
 
     def predict(self, X: TableLike) -> Array:
         """Return the expected arrivals in each step, given what was known at its start.
@@ -236,43 +224,24 @@ class BassRegressor(RegressorMixin, BaseEstimator):
         return tags
 
     def __getstate__(self) -> dict[str, Any]:
-        state = super().__getstate__()
-        if "result_" not in state:
-            return state
-        kept = {name: value for name, value in state.items() if name not in ("curves_", "cycle_")}
-        return kept | {"result_": to_plain(self.result_)}
+        state = super().__getstate__()  # opening it makes the tables anew
+        return {name: value for name, value in state.items() if name not in ("curves_", "cycle_")}
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
-        if "result_" in state:
-            self._store(from_plain(GrowthFit, state["result_"]))
-
-    def _fit(
-        self,
-        X: TableLike,
-        y: TableLike,
-        sample_weight: ArrayLike | None,
-        groups: ArrayLike | None = None,
-    ) -> Plan:
-        with fitting(self):
-            check_option("model", self.model, LAWS)
-            check_number("cycle", self.cycle, integer=True)
-            if self.cycle > MAX_HARMONICS:
-                raise ValueError(
-                    f"cycle counts the harmonics of a day, at most {MAX_HARMONICS}, and is not "
-                    f"a period. Try 2 in place of {self.cycle}."
-                )
-            table = Table(X)
-            check_columns(self, X)
-            training = read_training(read_sample(table, y, sample_weight, groups), self.covariates)
-            self._store(fit_growth(training, self.model, int(self.cycle)))
-            if not self.converged_:
-                message = f"The {self.model} model did not converge. Try fewer terms, or the other."
-                warn(message, ConvergenceWarning)
-        refit, weights = partial(self._refit, training.observed), training.observed.weights
-        return Plan(refit, weights, training.clusters, bounds=(self.result_.lowest(), np.inf))
-
-    _fit_for_bootstrap = _fit
+    def _fit(self, source: Source) -> GrowthTraining:
+        source.require_memory("BassRegressor", "Count a sample of whole threads")
+        check_option("model", self.model, LAWS)
+        check_number("cycle", self.cycle, integer=True)
+        if self.cycle > MAX_HARMONICS:
+            raise ValueError(
+                f"cycle counts the harmonics of a day, at most {MAX_HARMONICS}, and is not a "
+                f"period. Try 2 in place of {self.cycle}."
+            )
+        training = read_training(source.sample, self.covariates)
+        self._store(fit_growth(training, self.model, int(self.cycle)))
+        if not self.converged_:
+            message = f"The {self.model} model did not converge. Try fewer terms, or the other."
+            warn(message, ConvergenceWarning)
+        return training
 
     def _store(self, result: GrowthFit) -> None:
         self.result_, self.cycle_ = result, result.cycle()
@@ -292,10 +261,12 @@ class BassRegressor(RegressorMixin, BaseEstimator):
             mean[rows], alpha[rows] = model.distribution(model.split(coef), prepared)
         return np.maximum(mean, SMALLEST_MEAN), alpha, steps.width
 
+    def _plan(self, rows: GrowthTraining) -> Plan:
+        refit, bounds = partial(self._refit, rows.observed), (self.result_.lowest(), np.inf)
+        return Plan(refit, rows.observed.weights, rows.clusters, bounds=bounds)
+
     def _refit(self, observed: Observed, weights: Array) -> Self:
-        fitted = copy.copy(self)
-        fitted._store(refit_growth(self.result_, observed._replace(weights=weights)))
-        return fitted
+        return self._copy_with(refit_growth(self.result_, observed._replace(weights=weights)))
 
     def _statistics(self) -> pd.Series:
         return self.result_.summary()["coef"].rename(None)

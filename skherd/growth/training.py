@@ -8,6 +8,7 @@ import pandas as pd
 from skherd._base.checks import FitFailed, warn
 from skherd._base.groups import stable_order
 from skherd._base.typing import Array, ColumnSpec
+from skherd._tables.clusters import Clusters
 from skherd._tables.labels import read_labels
 from skherd._tables.numbers import read_tallies
 from skherd._tables.sample import Sample
@@ -30,7 +31,7 @@ class GrowthTraining(NamedTuple):
     observed: Observed
     threads: Array
     groups: Array
-    clusters: Array | None
+    clusters: Clusters
     covariates: list[Covariate]
 
 
@@ -53,9 +54,10 @@ def read_training(sample: Sample, spec: ColumnSpec) -> GrowthTraining:
     order = stable_order(groups)
     rows, threads = rows[order], threads[order]
     observed = Observed(steps, arrivals, sample.all_weights()).take(rows)
-    clusters = threads if threads.any() else None
-    if sample.groups is not None:
-        clusters = pd.factorize(sample.groups[rows], sort=True)[0]
+    clusters = Clusters.of_rows(len(rows), observed.weights)
+    if sample.groups is not None or threads.any():
+        codes = threads if sample.groups is None else sample.groups[rows]
+        clusters = Clusters.of(pd.factorize(codes, sort=True)[0], "cluster")
     return GrowthTraining(observed, threads, groups[order], clusters, covariates)
 
 

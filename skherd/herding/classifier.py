@@ -1,25 +1,26 @@
 """The herding classifier."""
 
 from collections.abc import Callable
+from copy import copy
 from functools import partial
-from typing import TYPE_CHECKING, Any, Self, cast
+from typing import Any, Self, cast
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator, ClassifierMixin, clone
+from sklearn.base import ClassifierMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from skherd._base.checks import FitFailed, as_generator, check_number, check_option, warn
-from skherd._base.saving import from_plain, to_plain
 from skherd._base.summary import summary_table
 from skherd._base.typing import Array, ColumnSpec, Seed, TableLike
-from skherd._tables.fitting import check_columns, fitting, for_each_row, read_as_fitted
+from skherd._tables.fitting import check_columns, for_each_row, read_as_fitted
 from skherd._tables.labels import match_labels
 from skherd._tables.sample import read_sample
-from skherd._tables.table import Table, is_dask, refuse_lazy
+from skherd._tables.source import Source
+from skherd._tables.table import Table, is_dask
 from skherd._tables.terms import level_names
 from skherd.herding.inputs import read_counted
 from skherd.herding.intervals import find_intervals
@@ -28,19 +29,16 @@ from skherd.herding.result import HerdingFit, HerdingIntervals, from_format_1
 from skherd.herding.simulation import draw_choices
 from skherd.herding.solver import PSEUDOCOUNT, read_off, solve
 from skherd.herding.training import TrainingRows, read_epsilon
-from skherd.resampling.bootstrap import MIN_CLUSTERS
-from skherd.resampling.plan import Plan
-
-if TYPE_CHECKING:
-    import dask.dataframe as dd
+from skherd.resampling.estimator import Estimator, Plan
 
 
-class HerdingClassifier(ClassifierMixin, BaseEstimator):
+class HerdingClassifier(ClassifierMixin, Estimator[TrainingRows]):
     """Predict a choice from the counts of earlier choices.
 
-    X holds one count column per class, as `EarlierChoices` makes them. The classifier predicts.
-    Whether people copy, and how much, is for `herding_test` and `measure_herding` to say, since
-    threads with tastes of their own also make history a good predictor.
+    X holds one count column per class, as `EarlierChoices` makes them, and any covariates. y is
+    the choice made, and the fit is by maximum likelihood. The classifier predicts. Whether people
+    copy, and how much, is for `herding_test` and `measure_herding` to say, since threads with
+    tastes of their own also make history a good predictor.
 
     X and y may be on Dask, in the same partitions. Predictions are then lazy frames or series.
     The fit holds only the rows that differ in their counts or covariates, up to 10 million.
@@ -89,6 +87,9 @@ class HerdingClassifier(ClassifierMixin, BaseEstimator):
     0.4
     """
 
+    result_: HerdingFit
+    _intervals_: HerdingIntervals | Callable[[], HerdingIntervals]
+
     def __init__(
         self,
         model: str = "local",
@@ -101,26 +102,6 @@ class HerdingClassifier(ClassifierMixin, BaseEstimator):
         self.epsilon = epsilon
         self.classes = classes
         self.covariates = covariates
-
-    def fit(self, X: TableLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
-        """Fit by maximum likelihood.
-
-        Parameters
-        ----------
-        X : table
-            One count column per class, and any covariates.
-        y : array-like of shape (n_rows,)
-            The choice made.
-        sample_weight : array-like of shape (n_rows,), optional
-            Frequency weights.
-
-        Returns
-        -------
-        self
-            The fitted classifier.
-        """
-        self._fit(X, y, sample_weight)
-        return self
 
     def predict_proba(self, X: TableLike) -> Array:
         """Return the chance of each class.
@@ -172,11 +153,10 @@ class HerdingClassifier(ClassifierMixin, BaseEstimator):
         ndarray of shape (n_rows,)
             One of ``classes_`` for each row.
         """
-        if not is_dask(X):
-            table = read_as_fitted(self, X)
-            return self.classes_[self.result_.likeliest(table)]
-        chances = cast("dd.DataFrame", self.predict_proba(X))
-        return chances.map_partitions(_likeliest, meta=(None, chances.columns.dtype))
+        if is_dask(X):
+            return cast(pd.DataFrame, self.predict_proba(X)).idxmax(axis=1)
+        table = read_as_fitted(self, X)
+        return self.classes_[self.result_.likeliest(table)]
 
     def score(self, X: TableLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         """Return the mean log-likelihood per event.
@@ -269,46 +249,26 @@ class HerdingClassifier(ClassifierMixin, BaseEstimator):
         return tags
 
     def __getstate__(self) -> dict[str, Any]:
-        state = super().__getstate__()
-        if "result_" not in state:
-            return state
-        intervals = to_plain(self._found_intervals())
-        return state | {"result_": to_plain(self.result_), "_intervals_": intervals}
+        if hasattr(self, "result_"):
+            self._found_intervals()
+        return super().__getstate__()
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(from_format_1(state) if "_state_" in state else state)
-        if hasattr(self, "result_"):
-            self.result_: HerdingFit = from_plain(HerdingFit, self.result_)
-            self._intervals_: HerdingIntervals | Callable[[], HerdingIntervals] = from_plain(
-                HerdingIntervals, self._intervals_
-            )
 
-    def _fit(
-        self,
-        X: TableLike,
-        y: ArrayLike,
-        sample_weight: ArrayLike | None,
-        groups: ArrayLike | None = None,
-    ) -> TrainingRows:
-        with fitting(self):
-            check_option("model", self.model, MODELS)
-            if is_dask(X):
-                from skherd.herding.lazy import distinct_events
+    def _fit(self, source: Source) -> TrainingRows:
+        check_option("model", self.model, MODELS)
+        covariates = source.header.select(self.covariates, "covariates")
+        if source.is_lazy:
+            from skherd.herding.lazy import distinct_events
 
-                check_columns(self, X)
-                counted, sample = distinct_events(
-                    X, y, sample_weight, self.covariates, self.classes
-                )
-            else:
-                table = Table(X)
-                check_columns(self, X)
-                sample = read_sample(table, y, sample_weight, groups)
-                covariates = table.select(self.covariates, "covariates")
-                counted = read_counted(sample, covariates, self.classes)
-            self.classes_, rows = counted.classes, TrainingRows.of(self.model, counted, sample)
-            if problem := self._solve(rows, rows.weights):
-                warn(problem, ConvergenceWarning)
-            return rows
+            counted, sample = distinct_events(source, covariates, self.classes)
+        else:
+            counted, sample = read_counted(source.sample, covariates, self.classes), source.sample
+        self.classes_, rows = counted.classes, TrainingRows.of(self.model, counted, sample)
+        if problem := self._solve(rows, rows.weights):
+            warn(problem, ConvergenceWarning)
+        return rows
 
     def _solve(
         self, rows: TrainingRows, weights: Array | None, copies: Array | None = None
@@ -341,22 +301,11 @@ class HerdingClassifier(ClassifierMixin, BaseEstimator):
             self._intervals_ = self._intervals_()
         return self._intervals_
 
-    def _fit_for_bootstrap(
-        self, X: TableLike, y: ArrayLike, sample_weight: ArrayLike | None, groups: ArrayLike | None
-    ) -> Plan:
-        refuse_lazy(X, "The table")
-        rows = self._fit(X, y, sample_weight, groups)
-        clusters, design = rows.groups, rows.design
-        if clusters is None and design.taste is not None and design.n_levels >= MIN_CLUSTERS:
-            clusters = rows.levels
-        read = ("classes_", "n_features_in_", "feature_names_in_")
-        learnt = {name: value for name, value in vars(self).items() if name in read}
-        weights = np.ones(len(rows.state_of_row)) if rows.weights is None else rows.weights
-        return Plan(partial(clone(self)._refit, rows, learnt), weights, clusters, bounds=(0, 1))
+    def _plan(self, rows: TrainingRows) -> Plan:
+        return Plan(partial(self._refit, rows), rows.weights, rows.clusters(), bounds=(0, 1))
 
-    def _refit(self, rows: TrainingRows, learnt: dict[str, object], weights: Array) -> Self:
-        fitted = clone(self)
-        vars(fitted).update(learnt)
+    def _refit(self, rows: TrainingRows, weights: Array) -> Self:
+        fitted = copy(self)
         if problem := fitted._solve(rows, weights, rows.copies(weights)):
             raise FitFailed(problem)
         return fitted
@@ -364,7 +313,3 @@ class HerdingClassifier(ClassifierMixin, BaseEstimator):
     def _statistics(self) -> pd.Series:
         index = pd.Index(["history_weight", *level_names("base_rate", self.classes_)], name="term")
         return pd.Series([self.history_weight_, *self.base_rates_], index=index)
-
-
-def _likeliest(chances: pd.DataFrame) -> pd.Series:
-    return pd.Series(chances.columns.take(chances.to_numpy().argmax(axis=1)), chances.index)

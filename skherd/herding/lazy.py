@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from functools import partial
 from numbers import Integral
 
-import dask
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
@@ -16,13 +15,14 @@ from numpy.typing import ArrayLike
 from skherd._base.checks import check_limit
 from skherd._base.groups import distinct_rows
 from skherd._base.parts import Parts
-from skherd._base.typing import Array, ColumnSpec
-from skherd._dask.frames import POSITION, side_by_side, with_positions
-from skherd._dask.groups import UNJOINED, group_keys, map_groups, whole_groups
+from skherd._base.typing import Array
+from skherd._dask.frames import POSITION, side_by_side, with_categories, with_positions
+from skherd._dask.groups import group_keys, map_groups, whole_groups
 from skherd._dask.parts import DaskParts, open_workspace
-from skherd._dask.source import open_dask
+from skherd._dask.source import DaskSource
 from skherd._tables.labels import read_labels
 from skherd._tables.sample import Sample
+from skherd._tables.source import Source
 from skherd._tables.table import Table, is_dask
 from skherd._tables.terms import refuse_ids
 from skherd.herding.history import LogColumns
@@ -113,29 +113,20 @@ class _DistinctRows:
 
 
 def distinct_events(
-    X: dd.DataFrame,
-    y: object,
-    sample_weight: object,
-    covariates: ColumnSpec,
-    classes: ArrayLike | None,
+    source: Source, covariates: list[int], classes: ArrayLike | None
 ) -> tuple[CountedChoices, Sample]:
     """Pass over the counts. Return the distinct events, and their covariates with their weights.
 
     The likelihood depends on nothing else, and they are usually few enough for memory.
     """
-    # Dask may join the files of y and not those of X, which would no longer line up.
-    with dask.config.set(UNJOINED), open_dask(X, y, sample_weight) as source:
-        positions, names = source.header.select(covariates, "covariates"), source.header.names
-        is_named = all(isinstance(n, str) for i, n in enumerate(names) if i not in positions)
-        if classes is None and not is_named:
-            raise ValueError("The count columns are not named after classes. Pass classes=.")
-        found = source.partitions().sum(partial(_read_distinct, positions, classes))
-    if found is None:
+    assert isinstance(source, DaskSource)
+    names = source.header.names
+    is_named = all(isinstance(n, str) for i, n in enumerate(names) if i not in covariates)
+    if classes is None and not is_named:
+        raise ValueError("The count columns are not named after classes. Pass classes=.")
+    if (found := source.partitions().sum(partial(_read_distinct, covariates, classes))) is None:
         raise ValueError("The table has no rows that have weight. Check the filter that made it.")
-    # Partitions know only their own categories, and joining those gives plain values.
-    rows = found.rows.astype(
-        {names[i]: "category" for i in positions if X.dtypes.iloc[i] == "category"}
-    )
+    rows = with_categories(found.rows, source.X)
     choice, own, totals, weights = (rows[c].to_numpy() for c in (_CHOICE, _OWN, _TOTAL, _WEIGHT))
     counted = found.counted._replace(choice=choice, own=own, totals=totals)
     return counted, Sample(Table(rows, names), [], True, weights, None)

@@ -8,12 +8,14 @@ from numpy.typing import ArrayLike
 from skherd._base.checks import check_option
 from skherd._base.groups import is_constant_within, one_row_each
 from skherd._base.typing import Array
+from skherd._tables.clusters import Clusters
 from skherd._tables.labels import plain_array
 from skherd._tables.sample import Sample
 from skherd._tables.terms import read_term
 from skherd.herding.covariates import RateDesign, build_design, warn_of_ids
 from skherd.herding.inputs import CountedChoices, warn_of_stray_columns
 from skherd.herding.model import States, collapse
+from skherd.resampling.bootstrap import MIN_CLUSTERS
 
 
 class TrainingRows(NamedTuple):
@@ -43,6 +45,14 @@ class TrainingRows(NamedTuple):
     def levels(self) -> Array:
         """Each row's level of the category that has tastes."""
         return self.design.levels[self.states.pattern][self.state_of_row]
+
+    def clusters(self) -> Clusters:
+        """Return what the bootstrap draws: the groups, or levels if there are enough, or rows."""
+        if self.groups is not None:
+            return Clusters.of(self.groups, "cluster")
+        if self.design.taste is not None and self.design.n_levels >= MIN_CLUSTERS:
+            return Clusters.of(self.levels, "level")
+        return Clusters.of_rows(len(self.state_of_row), self.weights)
 
     def copies(self, weights: Array) -> Array | None:
         """Count how often a resample drew each level, if it drew them whole.

@@ -9,19 +9,18 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn import get_config
-from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.base import OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from skherd._base.checks import check_number, warn
 from skherd._base.groups import is_sorted
-from skherd._base.saving import from_plain, to_plain
+from skherd._base.saving import SavedPlainly, to_plain
 from skherd._base.typing import Array, ColumnSpec, TableLike
 from skherd._tables.fitting import check_columns, fitting, read_as_fitted
 from skherd._tables.labels import Labels, locate, read_labels
 from skherd._tables.numbers import read_times, refuse
 from skherd._tables.table import Table, is_dask
-from skherd._tables.terms import term_name
 from skherd.herding.counts import count_earlier
 from skherd.herding.frames import assemble
 from skherd.herding.history import LabelledLog, LogColumns, after_history
@@ -37,7 +36,7 @@ if TYPE_CHECKING:
     import dask.dataframe as dd
 
 
-class EarlierChoices(TransformerMixin, BaseEstimator):
+class EarlierChoices(OneToOneFeatureMixin, TransformerMixin, SavedPlainly):
     """Count, for each event, the strictly earlier events of its group that chose each class.
 
     Rows come back in the order given, and a data frame gives a data frame. A Dask frame gives a
@@ -92,6 +91,9 @@ class EarlierChoices(TransformerMixin, BaseEstimator):
     2  1.0  0.0
     3  2.0  1.0
     """
+
+    columns_: LogColumns
+    _history_: LabelledLog | None
 
     def __init__(
         self,
@@ -207,14 +209,7 @@ class EarlierChoices(TransformerMixin, BaseEstimator):
         ndarray of str
             The classes as text, then the kept columns.
         """
-        check_is_fitted(self)
-        seen = getattr(self, "feature_names_in_", None)
-        names = seen if input_features is None else np.asarray(input_features, dtype=object)
-        if names is not None and len(names) != self.n_features_in_:
-            raise ValueError(f"input_features should have length equal to {self.n_features_in_}.")
-        if seen is not None and not np.array_equal(np.asarray(names), seen):
-            raise ValueError("input_features is not equal to feature_names_in_.")
-        kept = [term_name(i if names is None else names[i]) for i in self.columns_.keep]
+        kept = super().get_feature_names_out(input_features)[self.columns_.keep]
         return np.array([*map(str, self.classes_.tolist()), *kept], dtype=object)
 
     def __sklearn_tags__(self) -> Tags:
@@ -227,17 +222,8 @@ class EarlierChoices(TransformerMixin, BaseEstimator):
         twin = super().__sklearn_clone__()
         return twin.set_output(transform=getattr(self, "_library", None))
 
-    def __getstate__(self) -> dict[str, Any]:
-        state = super().__getstate__()
-        return state | {
-            key: to_plain(state[key]) for key in ("columns_", "_history_") if key in state
-        }
-
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state if "person" in state else _from_format_1(state))
-        if hasattr(self, "columns_"):
-            self.columns_: LogColumns = from_plain(LogColumns, self.columns_)
-            self._history_: LabelledLog | None = from_plain(LabelledLog, self._history_)
 
     def _fit(self, X: TableLike) -> tuple[Table, LabelledLog]:
         with fitting(self):

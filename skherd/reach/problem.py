@@ -81,16 +81,16 @@ class FirstStageProblem(NamedTuple):
         drawn = PanelRows(panel.take(rows), shown, weights[rows], clusters)
         return self._replace(rows=Parts([drawn]), is_replicate=True)
 
-    def for_resampling(self, clusters: Array | None) -> "FirstStageProblem":
+    def for_resampling(self, clusters: Clusters) -> "FirstStageProblem":
         """Take sums by page, if whole pages will be resampled and one solve is enough."""
-        panel = self.rows.whole().panel
+        panel, codes = self.rows.whole().panel, clusters.codes
         if (
-            clusters is None
+            clusters.crossed is not None
             or self.settings.use_pygam
             or self.settings.family in COUNT_FAMILIES
-            or len(clusters) < _ROWS_PER_PAGE_WORTH_SUMMING * panel.n_pages
+            or len(codes) < _ROWS_PER_PAGE_WORTH_SUMMING * panel.n_pages
             or not np.array_equal(panel.cells.cluster, panel.cells.page)
-            or not np.array_equal(clusters, panel.cells.page.take(panel.cells.of_row))
+            or not np.array_equal(codes, panel.cells.page.take(panel.cells.of_row))
         ):
             return self
         shared = self._shared(with_leverages=False)

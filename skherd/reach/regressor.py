@@ -1,31 +1,23 @@
 """The reach regressor."""
 
-import copy
 from functools import partial
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.base import RegressorMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from skherd._base.checks import FitFailed, check_number, check_option, warn
-from skherd._base.saving import from_plain, to_plain
 from skherd._base.typing import Array, ColumnSpec, TableLike
 from skherd._tables.clusters import Clusters
-from skherd._tables.fitting import (
-    check_columns,
-    column_names,
-    fitting,
-    for_each_row,
-    read_as_fitted,
-)
+from skherd._tables.fitting import column_names, for_each_row, read_as_fitted
 from skherd._tables.metrics import mean_poisson_d2
 from skherd._tables.sample import read_sample
-from skherd._tables.source import Source, open_source
+from skherd._tables.source import Source
 from skherd._tables.table import Table
 from skherd._tables.terms import describe_dependence
 from skherd.reach.bins import BinSettings
@@ -35,13 +27,14 @@ from skherd.reach.model import FAMILIES
 from skherd.reach.problem import FirstStageProblem
 from skherd.reach.result import FirstStageFit, from_format_1
 from skherd.reach.solver import WithinPages
-from skherd.resampling.plan import Plan
+from skherd.resampling.estimator import Estimator, Plan
 
 
-class EdgeRankRegressor(RegressorMixin, BaseEstimator):
+class EdgeRankRegressor(RegressorMixin, Estimator[FirstStageProblem]):
     """Predict a post's impressions in each demographic bin, from what the feed acts on.
 
-    A row is one post on one day, and each bin has a model of its own::
+    A row is one post on one day. ``y`` has its impressions, with a column for each bin, and each
+    bin has a model of its own::
 
         log(impressions + 1) = page + s(audience) + post type + post age + covariates + noise
 
@@ -137,26 +130,6 @@ class EdgeRankRegressor(RegressorMixin, BaseEstimator):
         self.solver = solver
         self.n_jobs = n_jobs
 
-    def fit(self, X: TableLike, y: TableLike, sample_weight: ArrayLike | None = None) -> Self:
-        """Fit each bin's model.
-
-        Parameters
-        ----------
-        X : table
-            One row per post and day.
-        y : array-like of shape (n_rows,) or (n_rows, n_bins)
-            Impressions.
-        sample_weight : array-like of shape (n_rows,), optional
-            Frequency weights.
-
-        Returns
-        -------
-        self
-            The fitted regressor.
-        """
-        self._fit(X, y, sample_weight)
-        return self
-
     def predict(self, X: TableLike) -> Array:
         """Return expected impressions, which are positive and calibrated.
 
@@ -241,26 +214,21 @@ class EdgeRankRegressor(RegressorMixin, BaseEstimator):
         tags.input_tags.sparse = True
         return tags
 
-    def __getstate__(self) -> dict[str, object]:
-        state = super().__getstate__()
-        return state | {"result_": to_plain(state["result_"])} if "result_" in state else state
-
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
-        if "_state_" in state:
-            _store(self, from_plain(FirstStageFit, from_format_1(self.__dict__.pop("_state_"))))
-        elif "result_" in state:
-            self.result_ = from_plain(FirstStageFit, self.result_)
+        super().__setstate__(from_format_1(state) if "_state_" in state else state)
 
-    def _fit(
-        self, X: TableLike, y: TableLike, weights: ArrayLike | None, groups: ArrayLike | None = None
-    ) -> FirstStageProblem:
-        with fitting(self), open_source(X, y, weights, groups) as source:
-            problem, _ = fit_source(self, source, roles_of(self, source.header), self.n_jobs)
-            # The second stage needs only predictions, so there this waits for summary().
-            self.result_.warn_of_unbounded()
-            self.result_ = self.result_._replace(is_unbounded=None)
-            return problem
+    def _fit(self, source: Source) -> FirstStageProblem:
+        problem, _ = fit_source(self, source, roles_of(self, source.header), self.n_jobs)
+        # The second stage needs only predictions, so there this waits for summary().
+        self.result_.warn_of_unbounded()
+        self.result_ = self.result_._replace(is_unbounded=None)
+        return problem
+
+    def _store(self, result: FirstStageFit) -> None:
+        self.result_, names = result, column_names(self)
+        figures = [(fit.gcv, fit.edf, fit.r2, fit.smoothing, fit.theta) for fit in result.bins]
+        self.gcv_, self.edf_, self.r2_, self.smoothing_, self.theta_ = np.transpose(figures)
+        self.reference_ = {names[i]: level for i, level in result.layout.reference_levels().items()}
 
     def _predict(self, X: TableLike, as_link: bool) -> Array:
         def predict(rows: TableLike) -> Array:
@@ -271,30 +239,19 @@ class EdgeRankRegressor(RegressorMixin, BaseEstimator):
         columns = None if self.result_.is_flat else pd.Index(self.result_.names)
         return for_each_row(predict, X, columns)
 
-    def _fit_for_bootstrap(
-        self, X: TableLike, y: TableLike, sample_weight: ArrayLike | None, groups: ArrayLike | None
-    ) -> Plan:
-        problem = self._fit(X, y, sample_weight, groups)
-        codes, effects = problem.clusters.to_resample(), self.result_.effects
-        weights = problem.rows.whole().weights
-        return Plan(
-            partial(self._refit, problem.for_resampling(codes)),
-            np.ones(len(problem.clusters.codes)) if weights is None else weights,
-            codes,
-            effects.dof,
-            np.isinf(effects.std_err),
-            move=partial(self._moved, problem.typical_terms()),
-        )
+    def _plan(self, problem: FirstStageProblem) -> Plan:
+        clusters, (_, std_err, dof, _) = problem.clusters, self.result_.effects
+        again = partial(self._refit, problem.for_resampling(clusters))
+        plan = Plan(again, problem.rows.whole().weights, clusters, dof, np.isinf(std_err))
+        return plan._replace(move=partial(self._moved, problem.typical_terms()))
 
     def _refit(self, problem: FirstStageProblem, weights: Array) -> "EdgeRankRegressor":
         return refit(self, problem, weights)[0]
 
     def _moved(self, typical: Array, values: Array) -> Self:
-        moved, bins = copy.copy(self), self.result_.bins
-        pairs = zip(bins, np.split(values, len(bins)), strict=True)
+        pairs = zip(self.result_.bins, np.split(values, len(self.result_.bins)), strict=True)
         bins = [fit.with_effects(coef, typical) for fit, coef in pairs]
-        _store(moved, self.result_._replace(bins=bins))
-        return moved
+        return self._copy_with(self.result_._replace(bins=bins))
 
     def _statistics(self) -> pd.Series:
         return pd.Series(self.result_.effects.coef, self.result_.index)
@@ -327,9 +284,8 @@ def fit_source(
     The second stage has ``read`` the columns and clusters already. It also gets the expected
     impressions, if the rows are in memory.
     """
-    check_columns(stage, source.header.data)
     problem, fitted, result = fit_first_stage(source, roles, _settings(stage), n_jobs, read)
-    _store(stage, result)
+    stage._store(result)
     stage.clustered_by_ = problem.clusters.kind
     stage.n_clusters_ = problem.rows.sum(lambda part: part.clusters.n_clusters)
     _warn_of_failures(result, fitted.data, stage.page)
@@ -337,18 +293,14 @@ def fit_source(
 
 
 def refit(
-    stage: EdgeRankRegressor,
-    problem: FirstStageProblem,
-    weights: Array,
-    with_expected: bool = False,
+    stage: EdgeRankRegressor, problem: FirstStageProblem, weights: Array, predict: bool = False
 ) -> tuple[EdgeRankRegressor, Array]:
     """Fit a copy to a replicate's weights. On request, predict the rows that have any."""
-    fitted = copy.copy(stage)
-    replicate = problem.replicate(weights).fit(with_expected=with_expected)
-    _store(fitted, stage.result_._replace(bins=replicate.bins))
-    if why := fitted.result_.why_not_converged():
+    replicate = problem.replicate(weights).fit(with_expected=predict)
+    result = stage.result_._replace(bins=replicate.bins)
+    if why := result.why_not_converged():
         raise FitFailed(why)
-    return fitted, replicate.expected
+    return stage._copy_with(result), replicate.expected
 
 
 def predict_bins(
@@ -368,14 +320,6 @@ def _settings(stage: EdgeRankRegressor) -> BinSettings:
     smoothing = None if isinstance(stage.smoothing, str) else float(stage.smoothing)
     use_pygam = stage.monotonic or stage.solver == "pygam"
     return BinSettings(stage.family, stage.n_knots, smoothing, stage.monotonic, use_pygam)
-
-
-def _store(stage: EdgeRankRegressor, result: FirstStageFit) -> None:
-    stage.result_, names = result, column_names(stage)
-    stage.gcv_, stage.edf_, stage.r2_, stage.smoothing_, stage.theta_ = np.transpose(
-        [(fit.gcv, fit.edf, fit.r2, fit.smoothing, fit.theta) for fit in result.bins]
-    )
-    stage.reference_ = {names[i]: level for i, level in result.layout.reference_levels().items()}
 
 
 def _warn_of_failures(result: FirstStageFit, data: WithinPages, page: ColumnSpec) -> None:

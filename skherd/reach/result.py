@@ -114,12 +114,14 @@ class FirstStageFit(NamedTuple):
         return result
 
 
-def from_format_1(old: dict[str, Any]) -> dict[str, object]:
-    """Return a fit that was saved in format 1, as it is saved now."""
+def from_format_1(saved: dict[str, Any]) -> dict[str, Any]:
+    """Return the attributes of a model saved in format 1, as they are saved now."""
+    saved = dict(saved)
+    old = saved.pop("_state_")
     limits, levels = np.where(old["identified"], 0, np.nan), old["levels"]["terms"]
 
-    def curve(saved: dict[str, Any] | None) -> object:
-        return saved and to_plain(SplineCurve.of_pieces(**saved))
+    def curve(pieces: dict[str, Any] | None) -> object:
+        return pieces and to_plain(SplineCurve.of_pieces(**pieces))
 
     def one_bin(fit: dict[str, Any]) -> dict[str, object]:
         model = {key: fit[key] for key in ("pages", "spline", "terms", "calibration")}
@@ -131,8 +133,6 @@ def from_format_1(old: dict[str, Any]) -> dict[str, object]:
         return kept | {"model": model, "effects": to_plain(effects)}
 
     layout = {"roles": old["roles"], "pages": old["levels"]["pages"], "levels": levels}
-    return {key: old[key] for key in ("terms", "names", "is_flat")} | {
-        "layout": layout,
-        "bins": [one_bin(fit) for fit in old["bins"]],
-        "why_no_errors": old["objection"],
-    }
+    result = {key: old[key] for key in ("terms", "names", "is_flat")} | {"layout": layout}
+    result |= {"bins": list(map(one_bin, old["bins"])), "why_no_errors": old["objection"]}
+    return saved | {"result_": result}

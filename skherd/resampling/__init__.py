@@ -1,1 +1,1 @@
-"""The bootstrap, and the seeded parallel loop beneath it."""
+"""The bootstrap, the seeded parallel loop beneath it, and the estimators' base."""

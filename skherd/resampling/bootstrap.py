@@ -17,10 +17,10 @@ from sklearn.utils.metadata_routing import get_routing_for_object
 from skherd._base.checks import FitFailed, check_level, check_number, check_option, warn
 from skherd._base.threads import single_threaded_blas
 from skherd._base.typing import Array, Seed, TableLike
-from skherd._tables.clusters import row_copies
+from skherd._tables.clusters import Clusters
 from skherd._tables.table import refuse_lazy
 from skherd.resampling.dependence import trace
-from skherd.resampling.plan import Plan, Resamplable
+from skherd.resampling.estimator import Estimator, Plan
 from skherd.resampling.replicates import run_replicates
 from skherd.resampling.result import BootstrapResult, spread
 
@@ -88,15 +88,17 @@ def bootstrap(
     final = _final_step(whole)
     X = _fit_earlier_steps(whole, X, y, sample_weight)
     with single_threaded_blas():
-        plan = final._fit_for_bootstrap(X, y, sample_weight, groups)
+        plan = final._plan(final._fit_table(X, y, sample_weight, groups))
+    if plan.clusters.why_no_errors:
+        raise ValueError(f"{plan.clusters.why_no_errors} Or pass it as groups=.")
+    if (n_clusters := plan.clusters.n_clusters) < MIN_CLUSTERS:
+        raise ValueError(
+            f"The bootstrap needs at least {MIN_CLUSTERS} clusters, and there are {n_clusters}. "
+            "Pass finer ones as groups=, such as each row's post."
+        )
     if statistic is None and plan.quick_refit is not None:
         plan = plan._replace(refit=plan.quick_refit)
     replicate = _Replicate(plan, statistic, None if statistic is None else whole)
-    if replicate.n_clusters < MIN_CLUSTERS:
-        raise ValueError(
-            f"The bootstrap needs at least {MIN_CLUSTERS} clusters, and there are "
-            f"{replicate.n_clusters}. Pass finer ones as groups=, such as each row's post."
-        )
     estimate = replicate.measure(final)
     replicate = replace(replicate, index=estimate.index)
     outcomes = run_replicates(
@@ -113,9 +115,7 @@ def bootstrap(
         measure = None if plan.move is None else replicate.measure_at
         plan = trace(plan, measure, terms, term_errors, errors)
     details = plan.dof, plan.unmeasurable, plan.bounds, plan.bias
-    return BootstrapResult(
-        estimate, samples, failures, replicate.n_clusters, confidence_level, *details
-    )
+    return BootstrapResult(estimate, samples, failures, n_clusters, confidence_level, *details)
 
 
 def _fit_earlier_steps(
@@ -138,17 +138,17 @@ def _requested_weights(steps: Pipeline, sample_weight: ArrayLike | None) -> dict
     return params if any(any(methods.values()) for methods in routed.values()) else {}
 
 
-def _with_final_step(estimator: BaseEstimator, final: Resamplable) -> BaseEstimator:
+def _with_final_step(estimator: BaseEstimator, final: Estimator) -> BaseEstimator:
     if not isinstance(estimator, Pipeline):
         return final
     name, last = estimator.steps[-1]
     return Pipeline([*estimator.steps[:-1], (name, _with_final_step(last, final))])
 
 
-def _final_step(estimator: BaseEstimator) -> Resamplable:
+def _final_step(estimator: BaseEstimator) -> Estimator:
     if isinstance(estimator, Pipeline):
         return _final_step(estimator[-1])
-    if isinstance(estimator, Resamplable):
+    if isinstance(estimator, Estimator):
         return estimator
     if hasattr(estimator, "cv"):
         raise TypeError("A search cannot be bootstrapped. Fit it, and pass its best_estimator_.")
@@ -167,17 +167,10 @@ class _Replicate:
     whole: BaseEstimator | None
     index: pd.Index | None = None
 
-    @property
-    def n_clusters(self) -> int:
-        if self.plan.clusters is None:
-            return round(row_copies(self.plan.weights).sum())
-        ways = self.plan.clusters, self.plan.crossed
-        return min(int(codes.max()) + 1 for codes in ways if codes is not None)
-
     def __call__(self, rng: np.random.Generator) -> Array | str:
         """Return the statistics, with the estimator's own after a caller's, or why it failed."""
         try:
-            fitted = self.plan.refit(self._draw_weights(rng))
+            fitted = self.plan.refit(_draw_weights(self.plan.clusters, self.plan.weights, rng))
             values = self.measure(fitted).reindex(self.index).to_numpy()
         except FitFailed as error:
             return str(error)
@@ -188,22 +181,7 @@ class _Replicate:
         assert self.plan.move is not None
         return self.measure(self.plan.move(terms)).reindex(self.index).to_numpy()
 
-    def _draw_weights(self, rng: np.random.Generator) -> Array:
-        weights, n = self.plan.weights, self.n_clusters
-        if self.plan.clusters is None and (weights != 1).any():
-            copies = row_copies(weights)
-            return rng.multinomial(n, copies / copies.sum()) * (weights / copies)
-        if self.plan.clusters is None:
-            return _draw(rng, n)
-        # Two ways are drawn independently: the pigeonhole bootstrap (Owen, 2007).
-        for codes in (self.plan.clusters, self.plan.crossed):
-            if codes is not None:
-                weights = weights * _draw(rng, int(codes.max()) + 1).take(codes)
-        if not weights.any():
-            raise FitFailed("No row lies in the clusters that were drawn in both ways.")
-        return weights
-
-    def measure(self, fitted: Resamplable) -> pd.Series:
+    def measure(self, fitted: Estimator) -> pd.Series:
         if self.statistic is None:
             return fitted._statistics()
         value = self.statistic(_with_final_step(self.whole, fitted))
@@ -212,8 +190,19 @@ class _Replicate:
         )
 
 
-def _draw(rng: np.random.Generator, n: int) -> Array:
-    return np.bincount(rng.integers(n, size=n), minlength=n).astype(float)
+def _draw_weights(clusters: Clusters, weights: Array | None, rng: np.random.Generator) -> Array:
+    if clusters.kind == "row" and weights is not None and (weights != 1).any():
+        copies = clusters.copies
+        return rng.multinomial(clusters.n_clusters, copies / copies.sum()) * (weights / copies)
+    # Two ways are drawn independently: the pigeonhole bootstrap (Owen, 2007).
+    drawn = np.ones(len(clusters.codes)) if weights is None else weights
+    for codes in (clusters.codes, clusters.crossed):
+        if codes is not None:
+            n = int(codes.max()) + 1
+            drawn = drawn * np.bincount(rng.integers(n, size=n), minlength=n).take(codes)
+    if not drawn.any():
+        raise FitFailed("No row lies in the clusters that were drawn in both ways.")
+    return drawn
 
 
 def _report(failures: dict[int, str], n_resamples: int) -> None:

@@ -11,7 +11,7 @@ import numpy as np
 
 from skherd._base.groups import ratio
 from skherd._base.typing import Array
-from skherd.resampling.plan import Plan
+from skherd.resampling.estimator import Plan
 
 _MAX_MOVES = 200
 _WELL_SUPPORTED = 25

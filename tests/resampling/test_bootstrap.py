@@ -72,7 +72,8 @@ def test_a_replicate_equals_refitting_both_stages_on_the_drawn_rows(feed, params
     frame, model = feed.frame, engagement_model(feed, bin_alpha=10, controls="page")
     model.set_params(first_stage__n_knots=2, **params)
     draws = np.random.default_rng(0).poisson(size=frame[by].max() + 1)[frame[by]]
-    plan = clone(model)._fit_for_bootstrap(frame, frame["likes"], None, frame[by])
+    fitted = clone(model)
+    plan = fitted._plan(fitted._fit_table(frame, frame["likes"], None, frame[by]))
     replicate, drawn = plan.refit(draws.astype(float)), frame.loc[frame.index.repeat(draws)]
     model.fit(drawn, drawn["likes"])
     assert_allclose(replicate.coef_, model.coef_, atol=2e-4)

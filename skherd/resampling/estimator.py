@@ -1,0 +1,112 @@
+"""The base of the four estimators: how each is fitted, and what it hands to the bootstrap."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from copy import copy
+from typing import Any, Generic, NamedTuple, Self, TypeVar
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from skherd._base.saving import SavedPlainly
+from skherd._base.typing import Array, TableLike
+from skherd._tables.clusters import Clusters
+from skherd._tables.fitting import check_columns, fitting
+from skherd._tables.source import Source, open_source
+
+Encoded = TypeVar("Encoded")
+
+
+class Plan(NamedTuple):
+    """How to refit an estimator on its own, already encoded, training rows.
+
+    Attributes
+    ----------
+    refit : callable
+        Takes a frequency weight for each row, and returns a fitted copy of the estimator.
+    weights : ndarray or None
+        The weights of the original fit, unless all are one.
+    clusters : Clusters
+        What a replicate draws.
+    dof : ndarray or float
+        Degrees of freedom of each of the estimator's statistics, where clusters are uneven.
+    unmeasurable : ndarray or bool
+        Marks those that rest on one cluster. Their samples vary far less than they should.
+    bounds : tuple of float or ndarray
+        The lowest and highest values of those statistics, for all or for each.
+    bias : ndarray or float
+        A bound on the bias of each of those statistics, which resampling cannot show.
+    move : callable or None
+        Takes other values for those statistics, and returns a copy of the fit that has them, with
+        the fit of a typical row unchanged. It shows which terms a caller's statistic depends on.
+    quick_refit : callable or None
+        A ``refit`` that leaves out all that those statistics do not depend on.
+    """
+
+    refit: Callable[[Array], "Estimator"]
+    weights: Array | None
+    clusters: Clusters
+    dof: Array | float = np.inf
+    unmeasurable: Array | bool = False
+    bounds: tuple[Array | float, Array | float] = (-np.inf, np.inf)
+    bias: Array | float = 0.0
+    move: Callable[[Array], "Estimator"] | None = None
+    quick_refit: Callable[[Array], "Estimator"] | None = None
+
+
+class Estimator(SavedPlainly, ABC, Generic[Encoded]):
+    """An estimator whose fit leaves a ``result_``, and whose encoded rows can be resampled."""
+
+    def fit(self, X: TableLike, y: TableLike, sample_weight: ArrayLike | None = None) -> Self:
+        """Fit the model.
+
+        Parameters
+        ----------
+        X : table
+            The rows that the class describes. Its parameters name their columns.
+        y : array-like of shape (n_rows,) or (n_rows, n_columns)
+            What the class predicts: choices, impressions, engagement or arrivals.
+        sample_weight : array-like of shape (n_rows,), optional
+            Frequency weights.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
+        """
+        self._fit_table(X, y, sample_weight, None)
+        return self
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if "result_" in state:
+            self._store(self.result_)
+
+    def _fit_table(
+        self, X: TableLike, y: TableLike, weights: ArrayLike | None, groups: ArrayLike | None
+    ) -> Encoded:
+        with fitting(self), open_source(X, y, weights, groups) as source:
+            check_columns(self, X)
+            return self._fit(source)
+
+    def _store(self, result: Any) -> None:
+        """Keep a result, and set the attributes that are read off it."""
+        self.result_ = result
+
+    def _copy_with(self, result: object) -> Self:
+        twin = copy(self)
+        twin._store(result)
+        return twin
+
+    @abstractmethod
+    def _fit(self, source: Source) -> Encoded:
+        """Check the parameters, fit, and return the encoded rows."""
+
+    @abstractmethod
+    def _plan(self, rows: Encoded) -> Plan:
+        """Say how to refit on those rows."""
+
+    @abstractmethod
+    def _statistics(self) -> pd.Series:
+        """Return the estimates that the bootstrap reports by default."""
