@@ -1,7 +1,5 @@
 """The shared Newton iteration and linear system, and each model's derivatives."""
 
-from typing import NamedTuple
-
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -11,7 +9,7 @@ from scipy.optimize import approx_fprime, minimize
 
 from skherd._base.parts import Parts
 from skherd._core.design import Columns, build_design
-from skherd._core.newton import PlainPoint, maximise
+from skherd._core.newton import Point, maximise
 from skherd._core.objective import Objective, Part
 from skherd._core.sparse_solvers import conjugate_gradients
 from skherd._core.system import Inverse, Penalty
@@ -25,19 +23,13 @@ class Identity:
         return gradient
 
 
-class Point(NamedTuple):
-    value: float
-    gradient: np.ndarray
-    system: Identity = Identity()
-
-
 @pytest.mark.parametrize(
     ("objective", "converges"),
     [
-        (lambda x, _: Point(-np.cosh(x - 2).sum(), -np.sinh(x - 2)), True),
-        (lambda x, _: Point(x.sum(), np.ones(2)), False),  # no maximum
-        (lambda x, _: Point(-x.sum(), np.ones(2)), False),  # no step helps
-        (lambda x, _: Point(np.nan, np.ones(2)), False),
+        (lambda x, _: Point(-np.cosh(x - 2).sum(), -np.sinh(x - 2), Identity()), True),
+        (lambda x, _: Point(x.sum(), np.ones(2), Identity()), False),  # no maximum
+        (lambda x, _: Point(-x.sum(), np.ones(2), Identity()), False),  # no step helps
+        (lambda x, _: Point(np.nan, np.ones(2), Identity()), False),
     ],
 )
 def test_newton_says_whether_it_converged(objective, converges):
@@ -75,7 +67,7 @@ def test_gradients_equal_finite_differences(kind, widths):
 @pytest.mark.parametrize("widths", [[5], [50], [5, 45, 50], [1100, 1200], [1100, 3000]])
 def test_one_step_solves_least_squares(widths):
     objective, coef = problem("reach", widths, n_rows=3500)
-    gradient, information = objective.linearise(coef)
+    gradient, information, _ = objective.linearise(coef)
     assert (
         np.abs(objective(coef + information.solve(gradient)).gradient).max()
         < 1e-8 * np.abs(gradient).max()
@@ -97,7 +89,7 @@ def test_a_bounded_maximum_is_scipys(seed):
     def poisson(coef, with_information=False):
         mean = np.exp(X @ coef)
         system = Inverse.of(X.T * mean @ X, np.ones(4)) if with_information else None
-        return PlainPoint(y @ X @ coef - mean.sum(), (y - mean) @ X, system)
+        return Point(y @ X @ coef - mean.sum(), (y - mean) @ X, system)
 
     start = np.zeros(4).clip(low, high)
     found = maximise(poisson, start, 1e-8, bounds=(low, high))

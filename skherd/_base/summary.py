@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 from scipy.special import stdtr, stdtrit
 
-from skherd._base.groups import ratio
 from skherd._base.typing import Array
 
 COLUMNS = ["coef", "std_err", "ci_low", "ci_high", "p_value"]
@@ -64,28 +63,3 @@ def term_index(terms: Sequence[str], outer_name: str, outer: Sequence[Hashable] 
 def summary_table(columns: Array, index: pd.Index) -> pd.DataFrame:
     """Label the columns of a summary."""
     return pd.DataFrame(columns.reshape(-1, len(COLUMNS)), index=index, columns=COLUMNS, copy=True)
-
-
-def jackknife_errors(shifts: Array, copies: Array) -> tuple[Array, Array]:
-    """Return standard errors and degrees of freedom from leave-one-cluster-out shifts.
-
-    ``copies`` counts how often each cluster occurs. Where a few clusters carry most of a term's
-    variance, that variance is poorly known, and Satterthwaite's rule lowers the degrees of
-    freedom. A squared normal shift has a mean square of three times its variance squared.
-    """
-    return errors_from_powers(powers_of_shifts(shifts, copies), copies.sum())
-
-
-def powers_of_shifts(shifts: Array, copies: Array) -> Array:
-    """Sum the shifts' second and fourth powers, which add up over blocks of clusters."""
-    squares = shifts * shifts
-    return np.array([copies @ squares, np.einsum("g,gj,gj->j", copies, squares, squares)])
-
-
-def errors_from_powers(powers: Array, n_clusters: float) -> tuple[Array, Array]:
-    """Finish `jackknife_errors` from those sums."""
-    second, fourth = powers
-    dof = np.clip(3 * ratio(second**2, fourth) - 2, 1, max(n_clusters - 1, 1))
-    if n_clusters < 2:
-        return np.full_like(second, np.nan), dof
-    return np.sqrt(second * (n_clusters - 1) / n_clusters), dof

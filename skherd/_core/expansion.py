@@ -134,8 +134,7 @@ class Expansion(NamedTuple):
             if ClusterSums.suit(rows.design, clusters):
                 sums, mean = ClusterSums.of(rows, coef, clusters)
                 return cls.of_sums(objective, sums), Parts([mean])
-        _, gradient, system, means = objective(coef, with_system=True)
-        assert system is not None
+        gradient, system, means = objective.linearise(coef)
         return cls(coef, gradient, system, None), means
 
     @classmethod

@@ -15,15 +15,15 @@ from scipy import sparse
 
 from skherd._base.groups import compact
 from skherd._base.parts import Parts
-from skherd._base.summary import errors_from_powers, powers_of_shifts
 from skherd._base.threads import map_threads, sum_threads
 from skherd._base.typing import Array
 from skherd._core.expansion import Expansion, WholeClusters, whole_clusters
-from skherd._core.leave_out import ClusterRows, LeaveOut, Shifts
+from skherd._core.leave_out import ClusterRows, LeaveOut, Shifts, ShiftSums
 from skherd._core.objective import BLOCK_ROWS, Objective, Part
 from skherd._tables.clusters import Clusters
 
 N_GROUPS = 30
+_Sums: TypeAlias = tuple[ShiftSums, Array]  # with the shifts' cross-products
 _Leaving: TypeAlias = Callable[[Part, Clusters, WholeClusters], Shifts]
 
 
@@ -34,13 +34,6 @@ class Regression(NamedTuple):
     near: Expansion
     coef: Array
     targets: sparse.csr_array
-
-
-class _ShiftSums(NamedTuple):
-    powers: Array
-    n_clusters: float
-    is_lost: Array
-    cross_products: Array
 
 
 def jackknife(
@@ -56,17 +49,16 @@ def jackknife(
     those, and the groups are left out.
     """
 
-    def add_up(found: list[Shifts], copies: Array) -> _ShiftSums:
+    def add_up(found: list[Shifts], copies: Array) -> _Sums:
         shifts, is_lost = map(combine, zip(*found, strict=True))
         paired = shifts[:, :n_paired] * np.sqrt(copies)[:, None]
-        powers = powers_of_shifts(shifts, copies)
-        return _ShiftSums(powers, copies.sum(), is_lost, paired.T @ paired)
+        return ShiftSums.of(shifts, is_lost, copies), paired.T @ paired
 
-    def of_block(parts: Sequence[Part], way: Clusters, block: WholeClusters) -> _ShiftSums:
+    def of_block(parts: Sequence[Part], way: Clusters, block: WholeClusters) -> _Sums:
         found = [leave(part, way, block) for leave, part in zip(leaving, parts, strict=True)]
         return add_up(found, way.copies[block.clusters])
 
-    def of_way(parts: Sequence[Part], way: Clusters) -> _ShiftSums:
+    def of_way(parts: Sequence[Part], way: Clusters) -> _Sums:
         blocks = list(whole_clusters(way.codes, parts[0].design.n_formed, size))
         return sum_threads(partial(of_block, parts, way), blocks, parts[0].n_jobs)
 
@@ -79,21 +71,20 @@ def jackknife(
     return _errors(first.sum(lambda *parts: [of_way(parts, w) for w in parts[0].ways], *others))
 
 
-def _errors(ways: list[_ShiftSums]) -> tuple[Array, Array]:
+def _errors(ways: list[_Sums]) -> tuple[Array, Array]:
     """Finish one way of clustering, or two and their cells.
 
     Two ways have the variance ``V_a + V_b - V_ab`` (Cameron, Gelbach and Miller, 2011), which is
     noisy, and so is never taken below either way's own.
     """
-    errors, dofs = np.array([errors_from_powers(*way[:2]) for way in ways]).swapaxes(0, 1)
-    std_err, dof = errors[0], dofs[0]
+    errors, dofs = np.array([sums.errors() for sums, _ in ways]).swapaxes(0, 1)
+    std_err, dof, is_lost = errors[0], dofs[0], np.isinf(errors).any(axis=0)
     if len(ways) > 1:
-        first, second, cells = errors**2
+        first, second, cells = np.where(is_lost, 0, errors) ** 2
         std_err = np.sqrt(np.max([first, second, first + second - cells], axis=0))
         dof = np.where(first > second, dofs[0], dofs[1])
-    is_lost = np.any([way.is_lost for way in ways], axis=0) | (std_err == 0)
-    cross_products = np.sum([way.cross_products for way in ways[:2]], axis=0)
-    return np.array([np.where(is_lost, np.inf, std_err), dof]), cross_products
+    cross_products = np.sum([products for _, products in ways[:2]], axis=0)
+    return np.array([np.where(is_lost | (std_err == 0), np.inf, std_err), dof]), cross_products
 
 
 def _leaving(fit: Regression) -> _Leaving:
@@ -143,7 +134,7 @@ def _by_group(fit: Regression, clusters: Clusters, keys: Sequence[Array]) -> Shi
     def shift(group: int) -> tuple[Array, Array]:
         inside = np.ceil((ends - group) / n_groups) - np.ceil((ends - copies - group) / n_groups)
         rest = replace(rows, n_jobs=None).without((inside / copies).take(clusters.codes))
-        gradient, system = replace(fit.objective, parts=Parts([rest])).linearise(fit.coef)
+        gradient, system, _ = replace(fit.objective, parts=Parts([rest])).linearise(fit.coef)
         return -(fit.targets @ system.solve(gradient)), system.unidentified(fit.targets)
 
     shifts, lost = zip(*map_threads(shift, range(n_groups), rows.n_jobs), strict=True)

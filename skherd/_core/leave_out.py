@@ -28,6 +28,33 @@ class Shifts(NamedTuple):
         return cls(np.empty((n_clusters, 0)), np.empty(0, dtype=bool))
 
 
+class ShiftSums(NamedTuple):
+    """The sums of some clusters' squared shifts and of their squares, which add up over blocks."""
+
+    second: Array
+    fourth: Array
+    n_clusters: float
+    is_lost: Array
+
+    @classmethod
+    def of(cls, shifts: Array, is_lost: Array, copies: Array) -> "ShiftSums":
+        """Add up clusters that each occur ``copies`` times."""
+        squares = shifts * shifts
+        fourth = np.einsum("g,gj,gj->j", copies, squares, squares)
+        return cls(copies @ squares, fourth, copies.sum(), is_lost)
+
+    def errors(self) -> tuple[Array, Array]:
+        """Return the jackknife's standard errors and degrees of freedom.
+
+        Where a few clusters carry most of a term's variance, that variance is poorly known, and
+        Satterthwaite's rule lowers the degrees of freedom. A squared normal shift has a mean
+        square of three times its variance squared.
+        """
+        second, fourth, n, is_lost = self
+        dof = np.clip(3 * ratio(second**2, fourth) - 2, 1, max(n - 1, 1))
+        return np.where(is_lost, np.inf, np.sqrt(second * (n - 1) / n) if n >= 2 else np.nan), dof
+
+
 class ClusterRows(NamedTuple):
     """The weighted ``Z`` and ``r`` of some clusters, which start and end at ``edges``."""
 

@@ -7,7 +7,7 @@ coefficients stay near, with L-BFGS updates for what it misses (Nocedal and Wrig
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Generic, NamedTuple, Protocol, Self, TypeVar
+from typing import Generic, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 from scipy.optimize import lsq_linear
@@ -29,52 +29,28 @@ class Solver(Protocol):
 
 
 SolverType = TypeVar("SolverType", bound=Solver)
-Solver_co = TypeVar("Solver_co", bound=Solver, covariant=True)
 
 
-class Point(Protocol[Solver_co]):
-    """An objective at some coefficients."""
+class KnownStep(NamedTuple):
+    """Stands in for the information, where a point's step costs little more than its value."""
 
-    @property
-    def value(self) -> float:
-        """What is to be maximised."""
+    step: Array
 
-    @property
-    def gradient(self) -> Array:
-        """Its derivative."""
-
-    @property
-    def system(self) -> Solver_co | None:
-        """Its information, if that was asked for."""
+    def solve(self, gradient: Array) -> Array:
+        """Return the step."""
+        return self.step
 
 
-PointType = TypeVar("PointType", bound=Point)
-
-
-class PlainPoint(NamedTuple, Generic[SolverType]):
-    """A point that holds no more than `Point` asks for."""
+@dataclass(frozen=True)
+class Point(Generic[SolverType]):
+    """What is to be maximised, its derivative and, if that was asked for, its information."""
 
     value: float
     gradient: Array
     system: SolverType | None
 
 
-@dataclass(frozen=True)
-class SolvedPoint:
-    """A point that comes with its Newton step, where that costs little more than its value."""
-
-    value: float
-    gradient: Array
-    step: Array
-
-    @property
-    def system(self) -> Self:
-        """It stands in for its own information, which is thus never reused."""
-        return self
-
-    def solve(self, gradient: Array) -> Array:
-        """Return the step."""
-        return self.step
+PointType = TypeVar("PointType", bound=Point)
 
 
 class Optimum(NamedTuple, Generic[PointType, SolverType]):

@@ -13,10 +13,11 @@ from skherd._base.threads import sum_threads
 from skherd._base.typing import Array, Rows
 from skherd._core.design import Design
 from skherd._core.iterative import IterativeSystem
+from skherd._core.newton import Point
 from skherd._core.system import Penalty, System, wide_block
 from skherd._tables.clusters import Clusters
 
-BLOCK_ROWS = 8192
+BLOCK_ROWS = 8192  # so that a block's temporaries fit the processor's cache
 
 
 class RowFit(NamedTuple):
@@ -79,13 +80,6 @@ class Sums(NamedTuple):
     wide_block: sparse.csr_array | None
 
 
-class RowValues(NamedTuple):
-    """Each row's mean and, where the system has wide terms, its information."""
-
-    mean: Array
-    information: Array
-
-
 @dataclass(frozen=True)
 class Part(Generic[ModelType]):
     """Some whole clusters: their model, terms, frequency weights and ways of clustering."""
@@ -127,8 +121,8 @@ class Part(Generic[ModelType]):
             found[:, rows] = fit.score * slope, fit.precision * slope**2
         return found
 
-    def evaluate(self, coef: Array, with_system: bool) -> tuple[Sums, RowValues]:
-        """Pass over the rows, in blocks that fit the processor's cache."""
+    def evaluate(self, coef: Array, with_system: bool) -> tuple[Sums, Array, Array]:
+        """Return the sums, each row's mean and, if the system has wide terms, its information."""
         wide, p = self.design.wide, self.design.n_dense
         mean = np.empty(self.n_rows)
         scores, information = np.empty((2, 0 if wide is None else self.n_rows))
@@ -153,15 +147,13 @@ class Part(Generic[ModelType]):
             gradient = np.append(gradient, scores @ wide)
             diagonal = information @ wide.power(2) if with_system else diagonal
         block = wide_block(self.design, information) if with_system else None
-        return Sums(value, gradient, dense, cross, diagonal, block), RowValues(mean, information)
+        return Sums(value, gradient, dense, cross, diagonal, block), mean, information
 
 
-class Evaluation(NamedTuple):
+@dataclass(frozen=True)
+class Evaluation(Point[System]):
     """The objective at some coefficients, with each row's mean."""
 
-    value: float
-    gradient: Array
-    system: System | None
     means: Parts[Array]
 
 
@@ -191,19 +183,19 @@ class Objective(Generic[ModelType]):
         if with_system and design.can_be_formed:
             system = System(design, self.penalty, dense, cross, diagonal, block)
         elif with_system:
-            by_row = found.whole()[1].information
+            by_row = found.whole()[2]
             system = IterativeSystem(design, self.penalty, dense, cross, diagonal, None, by_row)
         pull = self.penalty.pull(coef)
         if with_system and found.is_lazy:  # so that using the means does not redo the system
             found = self.parts.map(lambda part: part.evaluate(coef, False))
-        means = found.map(lambda own: own[1].mean)
+        means = found.map(lambda own: own[1])
         return Evaluation(value - pull @ coef / 2, gradient - pull, system, means)
 
-    def linearise(self, coef: Array) -> tuple[Array, System]:
-        """Return the gradient and the information."""
-        _, gradient, system, _ = self(coef, with_system=True)
-        assert system is not None
-        return gradient, system
+    def linearise(self, coef: Array) -> tuple[Array, System, Parts[Array]]:
+        """Return the gradient, the information and each row's mean."""
+        point = self(coef, with_system=True)
+        assert point.system is not None
+        return point.gradient, point.system, point.means
 
 
 def _scaled(matrix: sparse.csr_array, by_row: Array) -> sparse.csr_array:

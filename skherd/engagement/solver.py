@@ -217,7 +217,7 @@ def _rough_fit(likelihood: Likelihood, coef: Array) -> Array:
     if not rough.converged:
         return coef
     # One step on all rows, with the subsample's information.
-    _, system = sample.linearise(rough.coef)
+    system = sample.linearise(rough.coef)[1]
     coef = _with_matched_levels(likelihood, rough.coef) if design.absorbed else rough.coef
     gradient = held(coef).gradient
     gradient[design.n_formed :] = 0
@@ -247,7 +247,7 @@ def _maximise(
 ) -> Optimum:
     def evaluate(coef: Array, with_system: bool) -> Evaluation:
         point = likelihood(coef, with_system)
-        return point._replace(system=point.system and _with_curvature(point, point.system, coef))
+        return replace(point, system=point.system and _with_curvature(point, point.system, coef))
 
     sizes = likelihood.design.sizes
     return newton.maximise(evaluate, coef, tolerance, sizes=sizes, borrowed=borrowed, bend=_bend)

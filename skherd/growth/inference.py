@@ -1,7 +1,7 @@
 """The coefficients' errors, by leaving out each thread, or each step where there is one thread.
 
 With ``H`` the information, and ``H_g`` and ``s_g`` a group's part of it and of the gradient, the
-group's shift is ``(H - H_g)^-1 s_g``, as in `skherd._core.jackknife`. What the data leave to the
+group's shift is ``(H - H_g)^-1 s_g``, from `skherd._core.leave_out`. What the data leave to the
 prior, with precision ``P``, adds ``H^-1 P H^-1`` to the variance.
 """
 
@@ -13,8 +13,9 @@ from scipy.linalg import block_diag
 from scipy.special import softmax
 
 from skherd._base.groups import run_starts
-from skherd._base.summary import jackknife_errors, t_columns
+from skherd._base.summary import t_columns
 from skherd._base.typing import Array
+from skherd._core.leave_out import LeaveOut, ShiftSums
 from skherd._core.system import Inverse
 from skherd.growth.cycle import cycle_slopes, daily_cycle
 from skherd.growth.model import GrowthModel
@@ -37,10 +38,10 @@ class Uncertainty(NamedTuple):
 
     def columns(self, values: Array, slopes: Array) -> Array:
         """Summarise some functions of the coefficients, given a row of derivatives for each."""
-        std_err, dof = jackknife_errors(self.shifts @ slopes.T, np.ones(len(self.shifts)))
+        is_lost, copies = (slopes != 0) @ self.is_lost, np.ones(len(self.shifts))
+        std_err, dof = ShiftSums.of(self.shifts @ slopes.T, is_lost, copies).errors()
         of_prior = np.sum(slopes @ self.from_prior * slopes, axis=1)
-        variance = np.nan_to_num(std_err**2, nan=np.inf) + of_prior
-        variance[slopes[:, self.is_lost].any(axis=1)] = np.inf
+        variance = np.where(np.isnan(std_err), np.inf, std_err**2) + of_prior
         return t_columns(values, np.sqrt(variance), dof)
 
 
@@ -53,12 +54,14 @@ class GroupSums(NamedTuple):
     def leave_out(self, precision: Array, covariates: Array) -> Uncertainty:
         """Work out the errors, given the prior's precision and the covariates' positions."""
         whole = self.informations.sum(axis=0) + precision
-        rest, root = whole - self.informations, Inverse.of(whole, whole.diagonal()).root
-        shifts = np.linalg.solve(rest, self.gradients[:, :, None])[:, :, 0]
+        root = Inverse.of(whole, whole.diagonal()).root
+        shifts, _ = LeaveOut(root).by_sums(self.gradients @ root, root.T @ self.informations @ root)
         # A covariate rests on one group if, without that group, the prior is most of what is known.
         is_lost, inverse = np.zeros(len(whole), dtype=bool), root @ root.T
         if len(covariates):
-            variances = np.linalg.inv(rest)[:, covariates, covariates].max(axis=0)
+            variances = np.linalg.inv(whole - self.informations)[:, covariates, covariates].max(
+                axis=0
+            )
             is_lost[covariates] = variances * precision.diagonal()[covariates] > 0.5
         shifts -= shifts.mean(axis=0)
         return Uncertainty(shifts, inverse @ precision @ inverse, root, is_lost)

@@ -8,7 +8,7 @@ from scipy.linalg import block_diag
 
 from skherd._base.groups import blocks, dot
 from skherd._base.typing import Array
-from skherd._core.newton import Optimum, PlainPoint, maximise
+from skherd._core.newton import Optimum, Point, maximise
 from skherd._core.system import Inverse
 from skherd.growth.curves import Fading, Slopes
 from skherd.growth.model import (
@@ -66,7 +66,7 @@ class GrowthPosterior:
         self.blocks = blocks(len(observed.arrivals), _BLOCK)
         self.prepared = [model.prepare(observed.steps.take(rows)) for rows in self.blocks]
 
-    def __call__(self, coef: Array, with_information: bool) -> PlainPoint[Inverse]:
+    def __call__(self, coef: Array, with_information: bool) -> Point[Inverse]:
         """Evaluate it. The information between the mean and the dispersion is zero on average."""
         prior = self.model.prior
         pull = prior.precision @ (coef - prior.mean)
@@ -80,14 +80,14 @@ class GrowthPosterior:
                 some = slice(None, None, stride)
                 information += stride * block_diag(*(part.information(some) for part in scores))
         if not with_information:
-            return PlainPoint(value, gradient - pull, None)
+            return Point(value, gradient - pull, None)
         if isinstance(self.model.law, Fading):
             # In a curve's logarithm, the true curvature also holds the likelihood's gradient.
             # Without some of it, steps overshoot on curves that add little to the rate.
             curves = np.arange(len(self.model.law.prior.mean))
             information[curves, curves] += np.abs(gradient[curves]) / 2
         inverse = Inverse.of(information, information.diagonal())
-        return PlainPoint(value, gradient - pull, inverse)
+        return Point(value, gradient - pull, inverse)
 
     def at(self, model: GrowthModel, coef: Array) -> Iterator[StepBlock]:
         """Yield the blocks of steps, under a model that differs at most in its harmonics."""
@@ -105,7 +105,7 @@ class GrowthPosterior:
             value = float(np.vdot(weights, log_chance(y, mean, alpha)))
             yield StepBlock(rows, value, mean, (of_mean, of_alpha))
 
-    def maximise(self, start: Array | None = None) -> Optimum[PlainPoint[Inverse], Inverse]:
+    def maximise(self, start: Array | None = None) -> Optimum[Point[Inverse], Inverse]:
         """Find the most probable coefficients. On many steps, start from a fit to some of them."""
         if start is None and self.is_large:
             some = self.observed.take(slice(len(self.observed.arrivals) // 10))

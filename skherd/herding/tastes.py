@@ -10,6 +10,7 @@ from the taste (``q``). Fresh draws, ``j_k`` of class ``k`` and ``J`` in all, ha
 Classes that the level never chose drop out, so the cost follows the events.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -20,7 +21,7 @@ from scipy.special import digamma, gammaln
 from skherd._base.checks import FitFailed
 from skherd._base.groups import distinct_rows, ratio, stable_order, summing_matrix, unsort
 from skherd._base.typing import Array
-from skherd._core.newton import Optimum, maximise
+from skherd._core.newton import Point, maximise
 
 _EXACT_EVENTS = 128  # the exact sum costs the square of a level's events
 _BLOCK_ENTRIES = 2**16
@@ -202,7 +203,7 @@ def _all_fresh(
 
 
 class _Tangent:
-    """The integrand, expanded around log rates ``s``, as a point for Newton's method.
+    """The integrand, expanded around log rates ``s``, with its information for Newton's method.
 
     An event is fresh with the chance ``r = q / (q + t * a)``. A cell's fresh draws number ``n``,
     with the variance ``v``. Given them, log(q) has the covariance ``S = diag(d) - e``.
@@ -224,11 +225,6 @@ class _Tangent:
         # det(I - V S) is the product of a level's diagonal, and its rank-one part.
         self.diagonal = np.maximum(1 - self.v * self.d, 1e-12)
         self.rank_one = 1 + self.e * cells.level_total(self.v / self.diagonal)
-
-    @property
-    def system(self) -> "_Tangent":
-        """The information, which `solve` applies."""
-        return self
 
     def amplify(self, vector: Array) -> Array:
         """Return ``inverse(I - V S) @ vector``."""
@@ -262,14 +258,15 @@ class LaplaceIntegral:
         """Integrate, with the pulls first given or with others."""
         cells, level = self.cells, self.cells.level
         pulls = strength * (self.own if own is None else own)
+        expand = partial(_Tangent, cells, pulls, alpha - self.half, concentration - self.level_half)
 
-        def expand(s: Array, _: bool = True) -> _Tangent:
-            return _Tangent(cells, pulls, alpha - self.half, concentration - self.level_half, s)
+        def evaluate(s: Array, _: bool) -> Point[_Tangent]:
+            return Point((tangent := expand(s)).value, tangent.gradient, tangent)
 
-        mode: Optimum[_Tangent, _Tangent] = maximise(expand, self.start, 1e-5)
-        if not mode.converged:
+        mode, _, _, converged = maximise(evaluate, self.start, 1e-5)
+        if not converged:
             raise FitFailed("The tastes did not converge. Merge rare classes.")
-        self.start, at = mode.coef, expand(mode.coef)
+        self.start, at = mode, expand(mode)
         value, by_alpha, by_concentration = _all_fresh(cells, alpha, concentration, at.n)
         by_n = digamma(alpha + at.n) - digamma(concentration + cells.level_total(at.n))[level]
         value += at.tangent - (cells.level_total(np.log(at.diagonal)) + np.log(at.rank_one)) / 2
@@ -279,7 +276,7 @@ class LaplaceIntegral:
         by_v = (at.d - coupling) / at.diagonal / 2
         by_part = at.d**2 * at.v * (coupling * at.v - 1) / at.diagonal / 2
         by_whole = at.e * (1 - 1 / at.rank_one) / 2
-        by_n += by_part + by_whole[level] - mode.coef
+        by_n += by_part + by_whole[level] - mode
         # The mode moves too, which the implicit function theorem passes on.
         variance, skew = at.fresh * at.copy, at.copy - at.fresh
         by_mode = at.amplify(by_n * at.v + by_v * cells.total(variance * skew))

@@ -21,7 +21,7 @@ import numpy as np
 from scipy.special import expit, logit
 
 from skherd._base.typing import Array
-from skherd._core.newton import PlainPoint, maximise
+from skherd._core.newton import Point, maximise
 from skherd.ranking.cells import PostBins, combine
 from skherd.ranking.information import Effects, Information
 
@@ -110,13 +110,13 @@ class MixedLogit:
             model = replace(model, lift=model.lift + change / (1 + of_cells / 2))
         return model, coef, variances, False
 
-    def height(self, spreads: Array, coef: Array, _: bool = True) -> PlainPoint[Information]:
+    def height(self, spreads: Array, coef: Array, _: bool = True) -> Point[Information]:
         """Evaluate the log posterior. Its information is factorised only when used."""
         eta, residuals, weights = self._cells(coef)
         pull = coef / spreads.repeat(self.effects.sizes) ** 2
         log_likelihood = self.outcomes @ eta - self.impressions @ np.logaddexp(0, eta)
         value, gradient = log_likelihood - pull @ coef / 2, residuals @ self.effects.matrix - pull
-        return PlainPoint(value, gradient, Information(self.effects, weights, spreads))
+        return Point(value, gradient, Information(self.effects, weights, spreads))
 
     def quadratic(self, coef: Array) -> Quadratic:
         """Expand the log-likelihood around some effects."""

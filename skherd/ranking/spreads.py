@@ -14,7 +14,7 @@ from scipy.special import logit, softmax
 from scipy.stats import logistic, qmc
 
 from skherd._base.typing import Array
-from skherd._core.newton import Optimum, PlainPoint, maximise
+from skherd._core.newton import Optimum, Point, maximise
 from skherd._core.system import Inverse
 from skherd.ranking.model import FIXED_SPREADS, MixedLogit, Quadratic
 
@@ -50,7 +50,7 @@ def find_posterior(model: MixedLogit) -> MixedFit:
         model, coef, variances, is_settled = model.settle(_spreads(names, position), coef)
         likelihood = model.quadratic(coef)
         density = partial(_log_density, likelihood)
-        peak: Optimum[PlainPoint[Inverse], Inverse]
+        peak: Optimum[Point[Inverse], Inverse]
         peak = maximise(partial(_differentiate, density), position, _TOLERANCE)
         moved, position = np.abs(peak.coef - position).max(), peak.coef
         if moved < _TOLERANCE:
@@ -76,20 +76,20 @@ def _log_density(likelihood: Quadratic, position: Array) -> float:
 
 def _differentiate(
     density: Callable[[Array], float], at: Array, with_curvature: bool
-) -> PlainPoint[Inverse]:
+) -> Point[Inverse]:
     """Take finite differences: exact ones would need the inverse of the information."""
     steps, value = _STEP * np.eye(len(at)), density(at)
     up, down = (np.array([density(at + step) for step in way]) for way in (steps, -steps))
     gradient = (up - down) / (2 * _STEP)
     if not with_curvature:
-        return PlainPoint(value, gradient, None)
+        return Point(value, gradient, None)
     bend = np.diag(2 * value - up - down)
     for i, j in combinations(range(len(at)), 2):
         bend[i, j] = bend[j, i] = up[i] + up[j] - value - density(at + steps[i] + steps[j])
     sizes, axes = np.linalg.eigh(bend / _STEP**2)
     # Where the density is flat or convex, the prior's curvature of one stands in.
     root = axes / np.sqrt(np.maximum(np.abs(sizes), 1))
-    return PlainPoint(value, gradient, Inverse(root, null=root[:, :0], unit=np.ones(len(at))))
+    return Point(value, gradient, Inverse(root, null=root[:, :0], unit=np.ones(len(at))))
 
 
 def _resample(density: Callable[[Array], float], peak: Array, root: Array) -> tuple[Array, Array]:

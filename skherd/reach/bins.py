@@ -10,8 +10,8 @@ from skherd._base.parts import Parts
 from skherd._base.summary import Estimates
 from skherd._base.typing import Array
 from skherd._tables.clusters import Clusters
-from skherd.reach.calibration import FittedRows, calibrate
-from skherd.reach.errors import ErrorSums, Leverage, error_sums, leverages
+from skherd.reach.calibration import calibrate
+from skherd.reach.errors import Leverage, error_sums
 from skherd.reach.model import COUNT_FAMILIES, BinModel, log_scale, response
 from skherd.reach.new_pages import NewPages
 from skherd.reach.panel import Panel
@@ -110,8 +110,9 @@ class Bin(NamedTuple):
         if family in COUNT_FAMILIES:
             levels = finite_levels(fit, data, parts.whole().impressions[d])
         else:
-            fitted = parts.map(partial(_fitted_rows, d, family), fits)
-            calibration, is_calibrated = calibrate(fitted, data.panel.n_ages, monotonic)
+            logs = fits.map(lambda own: log_scale(family, own.link))
+            seen = parts.map(lambda own: (own.impressions[d], own.age, own.data.weights))
+            calibration, is_calibrated = calibrate(logs, seen, data.panel.n_ages, monotonic)
         sizes = None if audience is None else audience[is_present]
         new_pages = NewPages.fit(levels[is_present], sizes, monotonic, log=family != "gaussian")
 
@@ -119,7 +120,11 @@ class Bin(NamedTuple):
         basis, terms = None if smooth is None else smooth.basis, fit.solution.terms
         effects, covariance = Estimates.without_errors(terms), np.nan * spline.inverse
         if has_errors:
-            effects, covariance = parts.sum(_error_sums, fits).errors(fit)
+            shifts, scale = parts.sum(lambda p, own: error_sums(own, p.clusters, p.leverages), fits)
+            effects = Estimates(terms, *shifts.errors(), effects.bias)
+            # The spline's ends often rest on one page, where a sandwich would be far too narrow.
+            # So the clusters set only the scale of its covariance, and the model sets the shape.
+            covariance = spline.inverse * scale / max(spline.edf - fit.data.rank, 1)
         limits = np.where(data.identified, fit.limits, np.nan)
         std_err = np.where(limits == 0, effects.std_err, np.inf)
         shares = data.page_weight / data.n_rows
@@ -153,12 +158,3 @@ def _totals(
     shown, audience = part.data.weigh(part.impressions[d]), part.data.panel.audience(d)
     by_page = None if audience is None else part.data.unit_mean @ audience
     return fit.deviance, fit.null_deviance, np.sum(shown, dtype=float), by_page
-
-
-def _fitted_rows(d: int, family: str, part: SharedRows, fit: BinRegression) -> FittedRows:
-    return FittedRows(log_scale(family, fit.link), part.impressions[d], part.age, part.data.weights)
-
-
-def _error_sums(part: SharedRows, fit: BinRegression) -> ErrorSums:
-    blocks = part.leverages or leverages(fit.data, part.clusters)
-    return error_sums(fit, part.clusters.copies, blocks)

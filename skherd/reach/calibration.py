@@ -13,7 +13,7 @@ import numpy as np
 from skherd._base.groups import blocks, ratio
 from skherd._base.parts import Parts
 from skherd._base.typing import Array
-from skherd._core.newton import SolvedPoint, maximise
+from skherd._core.newton import KnownStep, Point, maximise
 
 _GRID = 509  # a prime, so that evenly spaced fits do not land on the grid's edges
 _KNOT_QUANTILES = np.array([0.2, 2, 5, 10, 18, 30, 43, 57, 70, 82, 92, 99]) / 100
@@ -43,22 +43,18 @@ class Calibration(NamedTuple):
         return place
 
 
-class FittedRows(NamedTuple):
-    """Each row's fit on the log scale, its impressions, its age and its weight."""
+def calibrate(
+    fits: Parts[Array], seen: Parts[tuple[Array, Array, Array | None]], n_ages: int, monotonic: bool
+) -> tuple[Calibration, bool]:
+    """Estimate ``h`` and ``c``, and say whether that converged.
 
-    fit: Array
-    y: Array
-    age: Array
-    weights: Array | None
-
-
-def calibrate(parts: Parts[FittedRows], n_ages: int, monotonic: bool) -> tuple[Calibration, bool]:
-    """Estimate the mean of ``y`` given the fit and the age. Also say whether that converged."""
-    ends = np.array(parts.collect(lambda part: (part.fit.min(), part.fit.max())))
+    Each row has a fit on the log scale, and was ``seen`` with its impressions, age and weight.
+    """
+    ends = np.array(fits.collect(lambda fit: (fit.min(), fit.max())))
     low, width = float(ends.min()), max(float(np.ptp(ends)), 1e-6) * (1 + 1e-9) / _GRID
 
-    def tabulate(part: FittedRows) -> Array:
-        fit, y, age, weights = part
+    def tabulate(fit: Array, part: tuple[Array, Array, Array | None]) -> Array:
+        y, age, weights = part
         sums = np.zeros((2, n_ages * _GRID))
         for rows in blocks(len(fit)):
             index = ((fit[rows] - low) * (1 / width)).astype(np.intp)
@@ -67,7 +63,7 @@ def calibrate(parts: Parts[FittedRows], n_ages: int, monotonic: bool) -> tuple[C
                 np.add.at(table, index, amount if weights is None else weights[rows] * amount)
         return sums.reshape(2, n_ages, _GRID)
 
-    exposure, observed = parts.sum(tabulate)
+    exposure, observed = fits.sum(tabulate, seen)
     observed = observed + _TRACE / exposure.sum() * exposure
     middles = low + width * (np.arange(_GRID) + 0.5)
     curve, by_age, converged = _poisson_regression(exposure, observed, exposure * np.exp(-middles))
@@ -88,7 +84,7 @@ def _poisson_regression(exposure: Array, observed: Array, rows: Array) -> tuple[
     penalty[:k, :k] = steps.T * np.minimum(knot_prior[1:], knot_prior[:-1]) @ steps
     target = np.append(hats @ by_fit, by_age)
 
-    def likelihood(coef: Array, _: bool) -> SolvedPoint:
+    def likelihood(coef: Array, _: bool) -> Point[KnownStep]:
         age_factor, fit_factor = np.exp(coef[k:]), np.exp(coef[:k] @ hats)
         cross, pull = hats * fit_factor @ exposure.T * age_factor, penalty @ coef
         information = penalty + np.diag(np.append(np.zeros(k), cross.sum(axis=0)))
@@ -96,7 +92,7 @@ def _poisson_regression(exposure: Array, observed: Array, rows: Array) -> tuple[
         information[:k, k:], information[k:, :k] = cross, cross.T
         gradient = target - np.append(cross.sum(axis=1), cross.sum(axis=0)) - pull
         value = (target - pull / 2) @ coef - cross.sum()
-        return SolvedPoint(value, gradient, np.linalg.solve(information, gradient))
+        return Point(value, gradient, KnownStep(np.linalg.solve(information, gradient)))
 
     start = np.append(np.full(k, np.log(by_fit.sum() / exposure.sum())), np.zeros(len(by_age)))
     coef, _, _, converged = maximise(likelihood, start, _TOLERANCE)

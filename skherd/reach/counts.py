@@ -13,7 +13,7 @@ import pandas as pd
 from scipy.special import digamma, gammaln, xlogy, zeta
 
 from skherd._base.typing import Array
-from skherd._core.newton import SolvedPoint, maximise
+from skherd._core.newton import KnownStep, Point, maximise
 from skherd.reach.solver import (
     BinRegression,
     BinRows,
@@ -55,7 +55,7 @@ class BinCounts:
             rest = self.data.weigh(self.y + theta) @ np.log((self.y + theta) / (mean + theta))
         return float(2 * (self.saturated - self.weighted @ link - rest))
 
-    def in_theta(self, mean: Array, log_theta: Array, _: bool) -> SolvedPoint:
+    def in_theta(self, mean: Array, log_theta: Array, _: bool) -> Point[KnownStep]:
         """Return the log-likelihood as a function of log theta."""
         theta, weigh = np.exp(log_theta[0]), self.data.weigh
         shifted, inverse = self.values + theta, 1 / (mean + theta)
@@ -68,11 +68,11 @@ class BinCounts:
         curvature = -theta * (bend + weigh(mean / theta - gap) @ inverse) - slope
         step = slope / curvature if curvature > 0 else np.sign(slope)
         step = np.clip(log_theta + step, *_LOG_THETA_RANGE) - log_theta
-        return SolvedPoint(value, np.array([theta * slope]), step)
+        return Point(value, np.array([theta * slope]), KnownStep(step))
 
 
 @dataclass(frozen=True)
-class _Step(SolvedPoint):
+class _Step(Point[KnownStep]):
     solution: BinSolution
     data: WithinPages
 
@@ -116,7 +116,7 @@ class CountLikelihood:
         pull = self.smoothing * (self.basis.root @ coef) @ self.basis.root
         step = np.append(solution.link(data.panel, self.basis), solution.spline.coef) - at
         value = -(deviance + pull @ coef) / 2
-        return _Step(value, np.append(gradient, -pull), step, solution, data)
+        return _Step(value, np.append(gradient, -pull), KnownStep(step), solution, data)
 
 
 def fit_counts(

@@ -4,18 +4,20 @@ A cluster's influence in the sandwich, divided by one less its leverage on a ter
 shift from leaving it out. Unlike the exact shift, it needs no solve for each cluster and bin.
 """
 
-from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from collections.abc import Iterator
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from skherd._base.groups import ratio, summing_matrix
-from skherd._base.summary import Estimates, errors_from_powers, powers_of_shifts
+from skherd._base.parts import add
 from skherd._base.typing import Array, Rows
 from skherd._core.expansion import whole_clusters
-from skherd._core.leave_out import ClusterRows, LeaveOut
+from skherd._core.leave_out import ClusterRows, LeaveOut, ShiftSums
 from skherd._tables.clusters import Clusters
 from skherd.reach.solver import BinRegression, WithinPages
+
+ErrorSums: TypeAlias = tuple[ShiftSums, float]
 
 
 class Leverage(NamedTuple):
@@ -56,27 +58,9 @@ def leverages(data: WithinPages, clusters: Clusters) -> Iterator[Leverage]:
         yield Leverage(own, cells, member, centred, 1 / np.maximum(left, 1e-6), is_lost)
 
 
-class ErrorSums(NamedTuple):
-    """What some clusters add to the errors of the terms, and to the scale of the spline's."""
-
-    powers: Array
-    scale: float
-    is_lost: Array
-    n_clusters: float
-
-    def errors(self, fit: BinRegression) -> tuple[Estimates, Array]:
-        """Return the terms' effects with their errors, and the spline's covariance."""
-        std_err, dof = errors_from_powers(self.powers, self.n_clusters)
-        terms, spline = fit.solution.terms, fit.solution.spline
-        effects = Estimates(terms, np.where(self.is_lost, np.inf, std_err), dof, 0 * dof)
-        # The spline's ends often rest on one page, where a sandwich would be far too narrow. So
-        # the clusters set only the scale of its covariance, and the model sets the shape.
-        return effects, spline.inverse * self.scale / max(spline.edf - fit.data.rank, 1)
-
-
-def error_sums(fit: BinRegression, copies: Array, parts: Iterable[Leverage]) -> ErrorSums:
-    """Go through a part's blocks."""
-    data, solution = fit.data, fit.solution
+def error_sums(fit: BinRegression, clusters: Clusters, kept: list[Leverage] | None) -> ErrorSums:
+    """Return what a part adds to the errors of the terms, and to the scale of the spline's."""
+    data, solution, copies = fit.data, fit.solution, clusters.copies
     units, cells = data.panel.units, data.panel.cells
     by_cell = cells.total(fit.residual) / copies.take(cells.cluster)
     by_spline = np.empty((len(copies), 0))
@@ -84,15 +68,13 @@ def error_sums(fit: BinRegression, copies: Array, parts: Iterable[Leverage]) -> 
         by_unit = units.total(fit.residual) / copies.take(units.cluster)
         by_spline = summing_matrix(units.cluster, len(copies), by_unit) @ fit.basis.within
 
-    powers, scale = np.zeros((2, len(solution.terms))), 0.0
-    is_lost = np.zeros(len(solution.terms), dtype=bool)
-    for part in parts:
+    def of_block(part: Leverage) -> ErrorSums:
         own = copies[part.clusters]
         by_terms = summing_matrix(part.member, len(own), by_cell[part.cells]) @ part.centred
         partialled = by_spline[part.clusters] - by_terms @ solution.spline_on_terms
         spline_shifts = partialled @ solution.spline.inverse
         shifts = by_terms @ data.inverse - spline_shifts @ solution.spline_on_terms.T
-        powers += powers_of_shifts(shifts * part.factors, own)
-        scale += own @ np.einsum("ij,ij->i", partialled, spline_shifts)
-        is_lost |= part.is_lost
-    return ErrorSums(powers, scale, is_lost, copies.sum())
+        scale = own @ np.einsum("ij,ij->i", partialled, spline_shifts)
+        return ShiftSums.of(shifts * part.factors, part.is_lost, own), scale
+
+    return add(*map(of_block, kept or leverages(data, clusters)))
