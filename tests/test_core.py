@@ -46,7 +46,7 @@ def problem(kind, widths, n_rows=300):
     counts, trials = rng.poisson(8, (2, n_rows)) * [[1.0], [30.0]] + [[0], [50]]
     shares = rng.dirichlet([1] * n_bins, n_rows).T
     model = (
-        LogRatio(np.log(counts + 1), 100 / trials)
+        LogRatio(counts, trials / 30, [])
         if kind == "reach"
         else Engagement(shares, trials, counts, kind)
     )

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from itertools import product
 from math import prod
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 from scipy import sparse
@@ -11,15 +11,19 @@ from sklearn.base import BaseEstimator
 
 from skherd._base.checks import check_limit
 from skherd._base.groups import unsort
-from skherd._base.typing import Array, ColumnSpec
+from skherd._base.typing import Array
 from skherd._core.design import MAX_DENSE_TERMS
 from skherd._tables.labels import locate, plain_array
 from skherd._tables.numbers import read_numbers
+from skherd._tables.sample import Sample
 from skherd._tables.table import Table
 from skherd._tables.terms import Term, level_names, match_term, read_term, term_name
+from skherd.engagement.controls import Controls
+from skherd.engagement.inputs import Roles, Specs
 from skherd.engagement.text import Texts, feature_names
 
 Item = TypeVar("Item")
+PickReference: TypeAlias = Callable[[int, Array], int]  # given a category's position and levels
 _FEW_SPARSE_COLUMNS = 100
 
 
@@ -154,22 +158,12 @@ class Content(NamedTuple):
 
 
 def read_content(
-    table: Table,
-    positions: list[int],
-    interactions: Sequence[ColumnSpec] | None,
-    reference: Mapping[Hashable, object] | None,
-    weights: Array | None,
-    *,
-    controls: Mapping[int, Term],
-    default_reference: Callable[[int, Array], int],
-    has_ridge: bool,
+    sample: Sample, roles: Roles, controls: Controls, default: PickReference, specs: Specs
 ) -> Content:
-    """Encode training content. Under a ridge, many sparse columns stay sparse.
-
-    ``default_reference`` takes a category's position and levels, and picks one to compare with.
-    """
-    groups = [table.select(group, "interactions") for group in interactions or ()]
-    for group, given in zip(groups, interactions or (), strict=True):
+    """Encode training content. Under a ridge, many sparse columns stay sparse."""
+    table, positions, interactions = sample.table, roles.content, specs["interactions"] or ()
+    groups = [table.select(group, "interactions") for group in interactions]
+    for group, given in zip(groups, interactions, strict=True):
         if len(group) < 2 or {*group} - {*positions, *controls} or not {*group} & {*positions}:
             raise ValueError(
                 "Each of interactions must name two or more content columns, or content and "
@@ -177,12 +171,14 @@ def read_content(
             )
     interacting, stored_sparse = {i for group in groups for i in group}, table.stored_sparse
     wide = [i for i in positions if stored_sparse[i] and i not in interacting]
-    wide = wide if has_ridge and len(wide) > _FEW_SPARSE_COLUMNS else []
+    wide = (
+        wide if specs["alpha"] != 0 and not roles.text and len(wide) > _FEW_SPARSE_COLUMNS else []
+    )
     dense = [i for i in positions if not (wide and stored_sparse[i]) or i in interacting]
     _check_width(len(dense), "content")
 
-    own = {position: read_term(table.column(position), weights) for position in dense}
-    terms = _with_references(table, own, reference or {}, default_reference)
+    own = {position: read_term(table.column(position), sample.weights) for position in dense}
+    terms = _with_references(table, own, specs["reference"] or {}, default)
     by = [i for i in controls if i in interacting]
     dense, terms = dense + by, terms + [controls[i] for i in by]
     places = [[dense.index(i) for i in group] for group in groups]
@@ -200,20 +196,14 @@ def read_content(
 
 def match_content(table: Table, spec: ContentSpec, vectorizer: BaseEstimator | None) -> Content:
     """Encode new content as the training content was."""
-    terms = [
-        match_term(table.column(i), levels)
-        for i, levels in zip(spec.dense, spec.levels, strict=True)
-    ]
+    terms = list(map(match_term, map(table.column, spec.dense), spec.levels))
     if spec.text is None:
         return Content(spec, terms, _read_sparse(table, spec.sparse))
     return Content(spec, terms, Texts.read(table.column(spec.text)).features(vectorizer))
 
 
 def _with_references(
-    table: Table,
-    terms: dict[int, Term],
-    reference: Mapping[Hashable, object],
-    default: Callable[[int, Array], int],
+    table: Table, terms: dict[int, Term], given: Mapping[Hashable, object], default: PickReference
 ) -> list[Term]:
     for term in terms.values():
         if term.levels is not None and len(term.levels) == 1:
@@ -221,12 +211,10 @@ def _with_references(
                 f"Term {term.name!r} is constant, {term.levels[0]!s:.60}. Drop it from content."
             )
     first: dict[int, int] = {}
-    for column, level in reference.items():
+    for column, level in given.items():
         position = table.select_one(column, "reference")
         if position not in terms:
-            raise ValueError(
-                f"reference names column {column!r}, which is not content. Leave it out."
-            )
+            raise ValueError(f"reference names column {column!r}, which is not content. Drop it.")
         first[position] = _find_level(terms[position], level)
     for i, term in terms.items():
         if term.levels is not None and i not in first:

@@ -13,7 +13,7 @@ from skherd._tables.clusters import Clusters, are_correlated, find_unnamed_posts
 from skherd._tables.labels import read_labels
 from skherd._tables.table import Table
 from skherd.engagement.content import Content
-from skherd.engagement.problem import EncodedRows
+from skherd.engagement.rows import EncodedRows
 from skherd.engagement.solver import EngagementPart
 
 PartFit = tuple[EngagementPart, Array]

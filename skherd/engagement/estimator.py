@@ -23,7 +23,6 @@ from skherd._tables.source import Source, open_source
 from skherd._tables.table import Table
 from skherd._tables.terms import term_name
 from skherd.engagement import tables
-from skherd.engagement.exposure import EXPOSURES
 from skherd.engagement.fitting import fit_engagement
 from skherd.engagement.inputs import unwrap
 from skherd.engagement.prediction import Forecaster
@@ -350,11 +349,11 @@ class SelectionCorrectedEngagement(RegressorMixin, Estimator[Resampler]):
         super().__setstate__(state if "within_page" in state else from_format_1(state))
 
     def _fit(self, source: Source) -> Resampler:
-        check_option("exposure", self.exposure, EXPOSURES)
+        check_option("exposure", self.exposure, ["auto", "observed", "predicted", "pooled"])
         check_option("within_page", self.within_page, [False, True, np.False_, np.True_])
         for name in ("dispersion", "alpha", "bin_alpha"):
             check_number(name, getattr(self, name), other=["auto"])
-        forecaster, rows = fit_engagement(source, self.get_params(deep=False))
+        forecaster, rows = fit_engagement(source, self.get_params(deep=False), pool=False)
         self.first_stage_, self.vectorizer_ = forecaster.first_stage, forecaster.vectorizer
         self.terms_ = np.array(rows.problem.terms, dtype=object)
         self.clustered_by_, self.n_clusters_ = rows.clusters.kind, rows.n_clusters

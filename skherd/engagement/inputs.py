@@ -1,7 +1,7 @@
 """Finding and reading the second stage's columns."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from sklearn.frozen import FrozenEstimator
 
@@ -12,6 +12,8 @@ from skherd._tables.table import Table
 from skherd.engagement.text import Texts
 from skherd.reach import inputs as reach
 from skherd.reach.regressor import EdgeRankRegressor, roles_of
+
+Specs: TypeAlias = Mapping[str, Any]  # the estimator's parameters
 
 
 class Roles(NamedTuple):
@@ -52,7 +54,7 @@ def fits_first_stage(stage: EdgeRankRegressor | None, exposure: str) -> bool:
     return exposure == "predicted" or (exposure == "auto" and stage is not None)
 
 
-def find_roles(table: Table, stage: EdgeRankRegressor | None, specs: Mapping[str, Any]) -> Roles:
+def find_roles(table: Table, stage: EdgeRankRegressor | None, specs: Specs) -> Roles:
     """Find the columns, and refuse those that the two stages may not share."""
     named = stage is not None and any(getattr(stage, role) is not None for role in reach.ROLES)
     if fits_first_stage(stage, specs["exposure"]) and not named:

@@ -19,6 +19,7 @@ from skherd._base.groups import at_rows, blocks
 from skherd._base.typing import Array, Rows
 from skherd._core.objective import BLOCK_ROWS, RowFit
 
+NO_TRIALS = 1e-12  # stands for none, since trials are divided by
 _LOG_ODDS_LIMIT = 150.0
 
 

@@ -50,25 +50,30 @@ class Start(NamedTuple):
     sums: ClusterSums | None
 
 
-class OutcomeProblem(NamedTuple):
-    """An outcome with its likelihood on all rows, at a first guess of the ``dispersion``.
+class OutcomeProblem:
+    """An outcome's likelihood on all rows, and a solver for it.
 
-    ``is_split`` marks the effects within one level of a control, of which some may have no rows.
-    ``pages`` is there if ``within_page`` adds them.
+    ``pages`` is there if ``within_page`` adds them. The solver gives no weight to a control's
+    levels that have no engagement, as their effect would.
     """
 
-    name: Hashable
-    likelihood: Likelihood
-    dispersion: float
-    n_rows: int
-    terms: list[str]
-    is_split: Array
-    pages: Pages | None
+    def __init__(
+        self, name: Hashable, whole: Likelihood, n_rows: int, tuning: Tuning, pages: Pages | None
+    ) -> None:
+        self.name, self.whole, self.likelihood, self.pages = name, whole, whole, pages
+        self.totals = totals = whole.parts.sum(Totals.of)
+        if not totals.counts:
+            raise FitFailed(f"Column {name!r} is 0 in every row, so nothing explains it. Drop it.")
+        pairs = zip(totals.level_counts, totals.level_trials, strict=True)
+        silent = [(counts == 0) & (trials > 0) for counts, trials in pairs]
+        if any(marks.any() for marks in silent):
+            self.likelihood = whole.map(partial(_without_levels, silent))
+            totals = self.likelihood.parts.sum(Totals.of)
+        self.solver = OutcomeSolver(totals, n_rows, tuning)
 
-    def fit(self, tuning: Tuning) -> Fitted:
-        """Fit from nothing."""
-        totals, likelihood, solver = self._prepare(tuning)
-        solution = solver.solve(likelihood, self.dispersion)
+    def fit(self, terms: list[str], is_split: Array) -> Fitted:
+        """Fit from nothing. An effect that ``is_split`` by a control's levels may have no rows."""
+        solution, totals = self.solver.solve(self.likelihood), self.totals
         coef, point, _, converged = solution.optimum
         likelihood = _unseparated(solution, totals)
         near = solution.near if likelihood is solution.likelihood else None
@@ -77,63 +82,40 @@ class OutcomeProblem(NamedTuple):
         near = near.penalised(likelihood.penalty)
         is_lost = _unidentified(near.system)
         if is_lost.any():
-            flat = replace(self.likelihood, penalty=likelihood.penalty)
+            flat = replace(self.whole, penalty=likelihood.penalty)
             system = flat.linearise(totals.flat_start(flat.design))[1]
-            refuse_collinear(self.terms, ~self.is_split, system, self.pages and self.pages.control)
-        fit = self._describe(totals, solver, solution, likelihood, is_lost)
+            refuse_collinear(terms, ~is_split, system, self.pages and self.pages.control)
+        fit = self._describe(solution, likelihood, is_lost)
         return Fitted(fit, likelihood, near, coef, point.means, totals, converged)
 
-    def refit(self, tuning: Tuning, start: Start, draws: Array | None) -> OutcomeFit:
+    def refit(self, start: Start, draws: Array | None) -> OutcomeFit:
         """Fit a replicate, which counts each cluster ``draws`` times."""
-        totals, likelihood, solver = self._prepare(tuning)
         coef, borrowed = start.coef, None
         if start.sums is not None:
-            near = Expansion.of_sums(likelihood, start.sums, draws)
+            near = Expansion.of_sums(self.likelihood, start.sums, draws)
             coef, borrowed = near.step(LONGEST_FIRST_STEP), near.system
-        solution = solver.refine(likelihood, self.dispersion, coef, REPLICATE_TOLERANCE, borrowed)
+        solution = self.solver.refine(self.likelihood, coef, REPLICATE_TOLERANCE, borrowed)
         if not solution.optimum.converged:
             raise FitFailed(not_converged([self.name]))
-        likelihood, system = _unseparated(solution, totals), solution.optimum.system
+        likelihood, system = _unseparated(solution, self.totals), solution.optimum.system
         if likelihood is not solution.likelihood:
             system = likelihood.linearise(solution.optimum.coef)[1]
-        return self._describe(totals, solver, solution, likelihood, _unidentified(system))
+        return self._describe(solution, likelihood, _unidentified(system))
 
-    def _prepare(self, tuning: Tuning) -> tuple[Totals, Likelihood, OutcomeSolver]:
-        """Give no weight to a control's levels that have no engagement, as their effect would."""
-        likelihood = self.likelihood
-        totals = engaged = likelihood.parts.sum(Totals.of)
-        if not totals.counts:
-            raise FitFailed(
-                f"Column {self.name!r} is 0 in every row, so nothing can explain it. Drop it."
-            )
-        pairs = zip(totals.level_counts, totals.level_trials, strict=True)
-        silent = [(counts == 0) & (trials > 0) for counts, trials in pairs]
-        if any(marks.any() for marks in silent):
-            likelihood = likelihood.map(partial(_without_levels, silent))
-            engaged = likelihood.parts.sum(Totals.of)
-        return totals, likelihood, OutcomeSolver(engaged, self.n_rows, tuning)
-
-    def _describe(
-        self,
-        totals: Totals,
-        solver: OutcomeSolver,
-        solution: TunedOptimum,
-        rest: Likelihood,
-        is_lost: Array,
-    ) -> OutcomeFit:
-        likelihood, dispersion, optimum, _ = solution
+    def _describe(self, solution: TunedOptimum, rest: Likelihood, is_lost: Array) -> OutcomeFit:
+        likelihood, optimum, _ = solution
         content, sizes, coef = likelihood.design.content, likelihood.design.sizes, optimum.coef
         effects = np.where(is_lost, at_the_limit((coef * sizes)[content]), coef[content])
         if is_lost.any() and rest is not likelihood:
             ridge = likelihood.penalty.ridge.copy()
             ridge[content[is_lost]] = (sizes[content[is_lost]] / _WEAK_PRIOR) ** 2
             held = likelihood.penalised(ridge)
-            optimum = solver._replace(tuning=Tuning()).solve(held, dispersion).optimum
-        predictor = _predictor(likelihood.design, totals, optimum.coef)
+            optimum = self.solver._replace(tuning=Tuning()).solve(held).optimum
+        predictor = _predictor(likelihood.design, self.totals, optimum.coef)
         if self.pages is not None:
-            parts, rates = self.likelihood.parts, optimum.point.means
-            predictor = self.pages.shrink(predictor, parts, rates, dispersion)
-        settings = dispersion, likelihood.penalty.spread, likelihood.penalty.ridge.max()
+            whole = self.whole.with_dispersion(likelihood.dispersion)
+            predictor = self.pages.shrink(predictor, whole, optimum.point.means)
+        settings = likelihood.dispersion, likelihood.penalty.spread, likelihood.penalty.ridge.max()
         return OutcomeFit(predictor, Estimates.without_errors(effects), None, None, *settings)
 
 

@@ -27,7 +27,7 @@ from skherd._base.threads import map_threads
 from skherd._base.typing import Array
 from skherd.engagement.dispersion import estimate_dispersion
 from skherd.engagement.result import Predictor
-from skherd.engagement.solver import BIN_SPREAD, EngagementPart
+from skherd.engagement.solver import BIN_SPREAD, EngagementPart, Likelihood
 
 _SILENT_VARIANCE = 2.0  # that of the logarithm of half an event
 
@@ -48,19 +48,13 @@ class Pages(NamedTuple):
     control: int
     posts: Parts[Array | None]
 
-    def shrink(
-        self,
-        predictor: Predictor,
-        parts: Parts[EngagementPart],
-        rates: Parts[Array],
-        dispersion: float,
-    ) -> Predictor:
+    def shrink(self, predictor: Predictor, fitted: Likelihood, rates: Parts[Array]) -> Predictor:
         """Return the predictor with its pages shrunk, and with a rule for new ones."""
-        shares = parts.sum(partial(_trials_by_bin, self.control))
+        shares = fitted.parts.sum(partial(_trials_by_bin, self.control))
         present = np.flatnonzero(shares.sum(axis=1))
         shares = shares[present] / shares[present].sum(axis=1, keepdims=True)
         controls, found = list(predictor.controls), predictor.controls[self.control]
-        posts = parts.map(partial(_by_post, self.control, dispersion), rates, self.posts).keep()
+        posts = fitted.parts.map(partial(_by_post, self.control), rates, self.posts).keep()
         luck = _luck(posts, len(found))[present]
 
         by_bin, appeal = _regress(found[present], luck, shares)
@@ -78,12 +72,10 @@ def _trials_by_bin(control: int, part: EngagementPart) -> Array:
     return np.array(map_threads(adding.dot, list(part.model.shares), part.n_jobs)).T
 
 
-def _by_post(
-    control: int, dispersion: float, part: EngagementPart, rate: Array, post: Array | None
-) -> Posts:
+def _by_post(control: int, part: EngagementPart, rate: Array, post: Array | None) -> Posts:
     page, mean = part.design.controls[control].codes, part.model.trials * rate
     assert page is not None
-    amounts = part.model.counts, mean, mean / (1 + dispersion * mean)
+    amounts = part.model.counts, mean, mean / (1 + part.model.dispersion * mean)
     if post is None:
         return Posts(page, part.weigh(np.ones(len(page))), *amounts)
     rows = one_row_each(post)

@@ -10,15 +10,13 @@ from sklearn.utils.validation import check_is_fitted
 
 from skherd._base.typing import Array
 from skherd._tables.labels import match_labels
-from skherd._tables.numbers import read_tallies
 from skherd._tables.table import Table
-from skherd._tables.terms import Term
 from skherd.engagement.content import Content, match_content
-from skherd.engagement.controls import match_controls
-from skherd.engagement.exposure import Exposure
+from skherd.engagement.controls import Controls, match_controls
 from skherd.engagement.inputs import unwrap
 from skherd.engagement.model import mixed_rate
 from skherd.engagement.result import EngagementFit, Predictor
+from skherd.engagement.rows import Exposure, read_impressions
 from skherd.reach.regressor import EdgeRankRegressor, predict_bins, roles_of
 
 
@@ -27,7 +25,7 @@ class Prediction(NamedTuple):
 
     rates: Array
     total: Array
-    controls: list[Term]
+    controls: Controls
 
     @property
     def counts(self) -> Array:
@@ -66,7 +64,7 @@ class Forecaster(NamedTuple):
         shares, total = Exposure.of(shown, len(fit.mix)).filled(fit.mix)
         content = match_content(table, layout.content, self.vectorizer)
         controls, rates = match_controls(table, layout.controls), []
-        by_role = {spec.role: term for spec, term in zip(layout.controls, controls, strict=True)}
+        by_role = {role: controls[position] for position, _, role in layout.controls}
         for predictor in (outcome.predictor for outcome in fit.outcomes):
             eta = _add_up(predictor, content, controls, n_rows)
             if predictor.new_pages is not None and (is_new := by_role["page"].values < 0).any():
@@ -80,11 +78,12 @@ class Forecaster(NamedTuple):
     def intervals(self, table: Table, level: float) -> Array:
         """Return each outcome's predictions and their bounds, as columns."""
         found, in_reach, columns = self(table), self._unknown_reach(table), []
+        controls = found.controls.values()
         for outcome, mean in zip(self.fit.outcomes, found.counts, strict=True):
             if outcome.luck is None:
                 raise ValueError("This model holds no measure of its posts' luck. Fit it again.")
             unknown = in_reach.copy()
-            for term, effects in zip(found.controls, outcome.predictor.controls, strict=True):
+            for term, effects in zip(controls, outcome.predictor.controls, strict=True):
                 if term.levels is not None:  # a new level is as uncertain as the known ones differ
                     unknown += (term.values < 0) * effects.var()
             columns += [mean, *outcome.luck.interval(mean, unknown, level)]
@@ -114,19 +113,8 @@ def expected_impressions(
     return predict_bins(stage, table, stage.n_jobs or n_jobs)
 
 
-def _add_up(predictor: Predictor, content: Content, controls: list[Term], n_rows: int) -> Array:
+def _add_up(predictor: Predictor, content: Content, controls: Controls, n_rows: int) -> Array:
     total = content.times(predictor.content, n_rows)
-    for control, effects in zip(controls, predictor.controls, strict=True):
+    for control, effects in zip(controls.values(), predictor.controls, strict=True):
         total += control.times(effects)
     return total
-
-
-def read_impressions(table: Table, positions: list[int]) -> Array:
-    """Return the observed impressions as a new ``(n_bins, n_rows)`` matrix."""
-    if (first := table.column(positions[0])).isna().all():
-        raise ValueError(
-            f"Column {first.name!r} is blank (NaN), and impressions are needed here. To predict "
-            "drafts, fit with a first_stage and exposure='auto', or fill in those that you plan to "
-            "buy. To fit without them, use exposure='predicted' and a frozen first_stage."
-        )
-    return np.array([read_tallies(table.column(i)) for i in positions], dtype=float)

@@ -9,9 +9,9 @@ taken up part of the content's effect. They are therefore controls here too, and
 in for its spline. The half makes the logarithm of a count nearly unbiased.
 """
 
-from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from scipy import sparse
@@ -21,14 +21,13 @@ from skherd._base.groups import ratio
 from skherd._base.parts import Parts
 from skherd._base.summary import Estimates
 from skherd._base.typing import Array, Rows
-from skherd._core import newton
 from skherd._core.design import Design
 from skherd._core.expansion import Expansion
 from skherd._core.jackknife import Regression
+from skherd._core.newton import maximise
 from skherd._core.objective import Objective, Part, RowFit
 from skherd._core.ridge import Cells, choose_ridge
 from skherd._core.system import Penalty, System
-from skherd._tables.clusters import Clusters
 from skherd._tables.terms import Term
 from skherd.engagement.controls import ControlSpec
 from skherd.engagement.result import Predictor, ReachFit
@@ -37,62 +36,51 @@ _FEW_IMPRESSIONS = 10  # below this, the logarithm of a count lags behind its me
 
 
 class LogRatio(NamedTuple):
-    """The response of each row, and one over its variance."""
+    """Each row's ``N`` and ``E``, its terms in the first stage, and the noise's variance."""
 
-    response: Array
-    precision: Array
+    observed: Array
+    expected: Array
+    first_stage: list[Term]
+    variance: float = 1.0
 
     def __call__(self, rows: Rows, intercepts: Array, linear: Array) -> RowFit:
         """Evaluate some rows."""
-        mean, precision = intercepts + linear, self.precision[rows]
-        error = self.response[rows] - mean
+        mean, (response, noise) = intercepts + linear, self.response(rows)
+        error, precision = response - mean, 1 / (self.variance + noise)
         score = precision * error
         return RowFit(mean, np.ones((1, len(mean))), -score * error / 2, score, precision)
 
+    def response(self, rows: Rows) -> tuple[Array, Array]:
+        """Return some rows' response, and the variance that stands for a small count's bias."""
+        expected = self.expected[rows]
+        return np.log((self.observed[rows] + 0.5) / expected), (_FEW_IMPRESSIONS / expected) ** 2
 
-class ReachRows(NamedTuple):
-    """The regression's terms, the first stage's among them, and each row's total impressions.
-
-    The design's last slope holds the place of ``log(E)``.
-    """
-
-    design: Design
-    first_stage: list[Term]
-    observed: Array
-    expected: Array
-    weights: Array | None
-    ways: Sequence[Clusters]
-
-    def take(self, rows: Array, weights: Array) -> "ReachRows":
-        """Keep the given rows, with new weights."""
+    def take(self, rows: Array) -> "LogRatio":
+        """Keep the given rows."""
         terms = [term.take(rows) for term in self.first_stage]
-        totals = self.observed[rows], self.expected[rows]
-        return ReachRows(self.design.take(rows), terms, *totals, weights, ())
+        return LogRatio(self.observed[rows], self.expected[rows], terms)
 
-    def log_ratio(self) -> tuple[Array, Array]:
-        """Return the response, and the variance that stands for a small count's bias."""
-        response = np.log((self.observed + 0.5) / self.expected)
-        return response, (_FEW_IMPRESSIONS / self.expected) ** 2
 
-    def weigh(self, values: Array) -> Array:
-        """Multiply a value of each row by the row's weight."""
-        return values if self.weights is None else self.weights * values
+ReachRows: TypeAlias = Part[LogRatio]
 
 
 class ReachProblem(NamedTuple):
-    """A design laid out as the rows' are, and the first stage's terms as controls."""
+    """A design laid out as the rows' are, whose last slope holds the place of ``log(E)``.
+
+    ``specs`` describes the first stage's terms.
+    """
 
     design: Design
     specs: list[ControlSpec]
 
     def fit(
-        self, rows: Parts[ReachRows], ridge: Array, cells: Cells | None, n_jobs: int | None
+        self, rows: Parts[ReachRows], ridge: Array, cells: Cells | None
     ) -> tuple[ReachFit, Regression]:
         """Return the fit, and what its errors come from. Given ``cells``, the ridge is chosen."""
         design = self.design
         weight, total, squares, centre = rows.sum(_moments)
         variance = max(squares / weight - (total / weight) ** 2, 0)
-        parts = rows.map(partial(_as_part, variance, centre / weight, n_jobs))
+        parts = rows.map(partial(_completed, variance, centre / weight))
         objective = Objective(parts, design, Penalty.of(design, ridge))
         # The objective is quadratic, so one pass over the rows serves every ridge.
         near, _ = Expansion.of(objective, np.zeros(design.n_coefficients))
@@ -106,7 +94,7 @@ class ReachProblem(NamedTuple):
             near = near.penalised(objective.penalty)
         coef = near.step()
         if not design.can_be_formed:
-            coef, _, _, converged = newton.maximise(objective, coef, 1e-6, borrowed=near.system)
+            coef, _, _, converged = maximise(objective, coef, 1e-6, borrowed=near.system)
             if not converged:
                 raise FitFailed("The effects on reach did not converge. Use exposure='observed'.")
         is_lost = near.system.unidentified(design.content_targets)
@@ -135,33 +123,32 @@ class ReachProblem(NamedTuple):
 
 
 def _moments(rows: ReachRows) -> Array:
-    response, noise = rows.log_ratio()
-    trust, log_expected = rows.weigh(1 / (1 + noise)), np.log(rows.expected)
+    response, noise = rows.model.response(slice(None))
+    trust, log_expected = rows.weigh(1 / (1 + noise)), np.log(rows.model.expected)
     return np.array([trust.sum(), trust @ response, trust @ response**2, trust @ log_expected])
 
 
-def _as_part(variance: float, centre: float, n_jobs: int | None, rows: ReachRows) -> Part[LogRatio]:
-    response, noise = rows.log_ratio()
+def _completed(variance: float, centre: float, rows: ReachRows) -> ReachRows:
     content, slopes, levels = rows.design.dense
     # A constant must become exactly zero, and not its mean's rounding error.
-    values = np.vstack([slopes.values[:-1], np.round(np.log(rows.expected) - centre, 10)])
+    values = np.vstack([slopes.values[:-1], np.round(np.log(rows.model.expected) - centre, 10)])
     design = rows.design._replace(dense=[content, slopes._replace(values=values), levels])
-    return Part(LogRatio(response, 1 / (variance + noise)), design, rows.weights, rows.ways, n_jobs)
+    return replace(rows, model=rows.model._replace(variance=variance), design=design)
 
 
 def _line_sums(term: int, rows: ReachRows, shift: Array) -> Array:
-    x, weight = rows.first_stage[term].values.astype(float), rows.weigh(rows.expected)
+    x, weight = rows.model.first_stage[term].values.astype(float), rows.weigh(rows.model.expected)
     return np.array([weight.sum(), *(weight @ values for values in (x, x * x, shift, x * shift))])
 
 
 def _level_sums(term: int | None, level: float, rows: ReachRows, shift: Array) -> list[Array]:
-    amounts = [weight := rows.weigh(rows.expected), weight * np.exp(shift - level)]
+    amounts = [weight := rows.weigh(rows.model.expected), weight * np.exp(shift - level)]
     if term is None:
         return [amount.sum(keepdims=True) for amount in amounts]
-    _, codes, levels = rows.first_stage[term]
+    _, codes, levels = rows.model.first_stage[term]
     assert levels is not None
     return [np.bincount(codes, amount, len(levels)) for amount in amounts]
 
 
 def _moved(term: int, offsets: Array, rows: ReachRows, shift: Array) -> Array:
-    return shift + rows.first_stage[term].times(offsets)
+    return shift + rows.model.first_stage[term].times(offsets)

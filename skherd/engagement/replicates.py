@@ -1,5 +1,6 @@
 """Refitting both stages on resampled rows."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -8,10 +9,10 @@ from skherd._base.groups import one_row_each
 from skherd._base.parts import Parts
 from skherd._base.typing import Array
 from skherd._tables.clusters import Clusters
-from skherd.engagement.exposure import Exposure
 from skherd.engagement.outcome import Start
-from skherd.engagement.problem import EngagementProblem, with_mix
+from skherd.engagement.problem import EngagementProblem
 from skherd.engagement.result import EngagementFit, Predictor
+from skherd.engagement.rows import Exposure, with_mix
 from skherd.reach.problem import FirstStageProblem
 from skherd.reach.regressor import EdgeRankRegressor, refit
 
@@ -48,7 +49,8 @@ class Resampler(NamedTuple):
             if rows.reach is None:
                 rows = rows._replace(exposure=Exposure.of(expected, len(fit.mix)))
             else:
-                rows = rows._replace(reach=rows.reach._replace(expected=expected.sum(axis=0)))
+                model = rows.reach.model._replace(expected=expected.sum(axis=0))
+                rows = rows._replace(reach=replace(rows.reach, model=model))
         draws = weights if whole.weights is None else weights / whole.weights
         parts, mix = with_mix(Parts([rows]))
         problem = self.problem._replace(rows=parts, mix=mix, n_rows=len(drawn))

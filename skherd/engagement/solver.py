@@ -1,8 +1,7 @@
 """Maximising one outcome's likelihood, with the dispersion and the bins' penalty that suit it."""
 
-from dataclasses import replace
-from functools import partial
-from typing import NamedTuple, TypeAlias
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self, TypeAlias
 
 import numpy as np
 from scipy.special import expit, logit
@@ -17,11 +16,9 @@ from skherd._core.objective import Evaluation, Objective, Part
 from skherd._core.ridge import Cells, choose_ridge
 from skherd._core.system import Penalty, System
 from skherd.engagement.dispersion import estimate_dispersion
-from skherd.engagement.exposure import NO_TRIALS
-from skherd.engagement.model import Engagement
+from skherd.engagement.model import NO_TRIALS, Engagement
 
 EngagementPart: TypeAlias = Part[Engagement]
-Likelihood: TypeAlias = Objective[Engagement]
 Optimum: TypeAlias = newton.Optimum[Evaluation, System]
 
 BIN_SPREAD = 0.5  # the prior standard deviation of the bins' log odds
@@ -36,6 +33,18 @@ _LARGE_DATA_ROWS = 200_000
 _SUBSAMPLE_ROWS = 100_000
 _FULL_STEPS = 2
 _MAX_ROUNDS = 200
+
+
+@dataclass(frozen=True)
+class Likelihood(Objective[Engagement]):
+    """An outcome's objective, with the dispersion that all its parts have."""
+
+    dispersion: float
+
+    def with_dispersion(self, value: float) -> Self:
+        """Change the dispersion."""
+        changed = self.map(lambda part: replace(part, model=part.model._replace(dispersion=value)))
+        return replace(changed, dispersion=value)
 
 
 class Totals(NamedTuple):
@@ -74,7 +83,6 @@ class TunedOptimum(NamedTuple):
     """The likelihood as tuned and its optimum. ``near`` may be an expansion close by."""
 
     likelihood: Likelihood
-    dispersion: float
     optimum: Optimum
     near: Expansion | None = None
 
@@ -86,7 +94,7 @@ class OutcomeSolver(NamedTuple):
     n_rows: int
     tuning: Tuning
 
-    def solve(self, likelihood: Likelihood, dispersion: float) -> TunedOptimum:
+    def solve(self, likelihood: Likelihood) -> TunedOptimum:
         """Fit from nothing."""
         coef = self.totals.flat_start(likelihood.design)
         is_large, tuning = self.n_rows >= _LARGE_DATA_ROWS, self.tuning
@@ -95,9 +103,9 @@ class OutcomeSolver(NamedTuple):
         if tuning.bin_alpha and (tuning.alpha or not is_large):
             likelihood = self._with_bin_alpha(likelihood, likelihood(coef).means, 1)
         if tuning.alpha is not None:
-            likelihood, dispersion, coef = self._with_best_ridge(likelihood, dispersion, coef)
+            likelihood, coef = self._with_best_ridge(likelihood, tuning.alpha, coef)
         if not is_large:
-            return self.refine(likelihood, dispersion, coef, _TOLERANCE)
+            return self.refine(likelihood, coef, _TOLERANCE)
         # The pass that gives these steps their information then serves the jackknife too.
         for _ in range(_FULL_STEPS):
             near, means = Expansion.of(likelihood, coef)
@@ -107,16 +115,11 @@ class OutcomeSolver(NamedTuple):
             coef = _first_step(near)
             if near.is_near(coef) or tuning.dispersion:
                 break
-        solution = self.refine(likelihood, dispersion, coef, _LARGE_DATA_TOLERANCE, near.system)
+        solution = self.refine(likelihood, coef, _LARGE_DATA_TOLERANCE, near.system)
         return solution if tuning.dispersion else solution._replace(near=near)
 
     def refine(
-        self,
-        likelihood: Likelihood,
-        dispersion: float,
-        coef: Array,
-        tolerance: float,
-        borrowed: System | None = None,
+        self, likelihood: Likelihood, coef: Array, tolerance: float, borrowed: System | None = None
     ) -> TunedOptimum:
         """From near the answer, estimate the coefficients and the settings in turn."""
         is_tuned = self.tuning.dispersion or self.tuning.bin_alpha
@@ -124,15 +127,15 @@ class OutcomeSolver(NamedTuple):
         rough = REPLICATE_TOLERANCE if is_tuned and borrowed is None else 0
         for _ in range(_MAX_ROUNDS):
             optimum = _maximise(likelihood, coef, max(tolerance, rough), borrowed)
-            found, means = TunedOptimum(likelihood, dispersion, optimum), optimum.point.means
+            found, means = TunedOptimum(likelihood, optimum), optimum.point.means
             if self.tuning.dispersion:
-                dispersion = estimate_dispersion(likelihood.parts.map(_excess, means))
-                likelihood = likelihood.map(partial(_with_dispersion, dispersion))
+                excess = likelihood.parts.map(_excess, means)
+                likelihood = likelihood.with_dispersion(estimate_dispersion(excess))
             if self.tuning.bin_alpha:
                 n_bins = optimum.system.intercept_degrees_of_freedom()
                 likelihood = self._with_bin_alpha(likelihood, means, n_bins)
-            old = found.dispersion, found.likelihood.penalty.spread
-            new = dispersion, likelihood.penalty.spread
+            old = found.likelihood.dispersion, found.likelihood.penalty.spread
+            new = likelihood.dispersion, likelihood.penalty.spread
             change = np.max(ratio(np.abs(np.subtract(new, old)), np.maximum(new, old)))
             if not optimum.converged or (change <= 100 * tolerance and rough <= tolerance):
                 return found
@@ -158,23 +161,21 @@ class OutcomeSolver(NamedTuple):
         return likelihood.penalised(spread=pearson / BIN_SPREAD**2)
 
     def _with_best_ridge(
-        self, likelihood: Likelihood, dispersion: float, coef: Array
-    ) -> tuple[Likelihood, float, Array]:
+        self, likelihood: Likelihood, cells: Cells, coef: Array
+    ) -> tuple[Likelihood, Array]:
         """Choose the ridge, and return a fit near it. Each trial starts from the last."""
         system: System | None = None
 
         def fit(ridge: Array) -> tuple[Likelihood, Array, System]:
-            nonlocal likelihood, dispersion, coef, system
+            nonlocal likelihood, coef, system
             trial = likelihood.penalised(ridge)
             borrowed = system and self._borrow(system, trial.penalty)
-            likelihood, dispersion, (coef, _, system, _), _ = self.refine(
-                trial, dispersion, coef, REPLICATE_TOLERANCE, borrowed
-            )
+            likelihood, optimum, _ = self.refine(trial, coef, REPLICATE_TOLERANCE, borrowed)
+            coef, system = optimum.coef, optimum.system
             return likelihood, coef, system
 
-        assert self.tuning.alpha is not None
-        ridge = choose_ridge(likelihood.penalty.ridge, self.tuning.alpha, fit)
-        return likelihood.penalised(ridge), dispersion, coef
+        ridge = choose_ridge(likelihood.penalty.ridge, cells, fit)
+        return likelihood.penalised(ridge), coef
 
 
 def _pearson_statistic(part: EngagementPart, rate: Array) -> float:
@@ -185,10 +186,6 @@ def _pearson_statistic(part: EngagementPart, rate: Array) -> float:
 def _excess(part: EngagementPart, rate: Array) -> tuple[Array, Array, Array | None]:
     mean = part.model.trials * rate
     return (part.model.counts - mean) ** 2 - mean * (1 - rate), mean, part.weights
-
-
-def _with_dispersion(dispersion: float, part: EngagementPart) -> EngagementPart:
-    return replace(part, model=part.model._replace(dispersion=dispersion))
 
 
 def _rough_fit(likelihood: Likelihood, coef: Array) -> Array:

@@ -1,11 +1,11 @@
 """Encoding the second stage's content and controls, for the whole table and for its parts."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable
 from functools import partial
-from typing import Any, NamedTuple
+from itertools import product
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
-from sklearn.base import BaseEstimator
 
 from skherd._base.parts import Parts
 from skherd._base.typing import Array
@@ -14,13 +14,12 @@ from skherd._tables.clusters import Clusters
 from skherd._tables.labels import match_labels
 from skherd._tables.references import LevelRows, default_reference
 from skherd._tables.sample import Sample
-from skherd._tables.table import Table
 from skherd._tables.terms import Term
-from skherd.engagement.content import Content, match_content, read_content
-from skherd.engagement.controls import Controls
-from skherd.engagement.inputs import Roles
-from skherd.engagement.text import Texts
-from skherd.reach.inputs import FirstStageColumns
+from skherd.engagement.content import Content, read_content
+from skherd.engagement.controls import Controls, read_control
+from skherd.engagement.inputs import Roles, Specs
+
+Designs: TypeAlias = tuple[Design, Design | None]
 
 
 class OutcomeRows(NamedTuple):
@@ -43,67 +42,40 @@ class OutcomeRows(NamedTuple):
 
 
 class Terms(NamedTuple):
-    """The encoded content and controls. ``stacked`` holds the dense content."""
+    """Some rows' encoded content and controls, and their terms in the first stage."""
 
     content: Content
-    stacked: Columns
     controls: Controls
     first_stage: Controls
-    vectorizer: BaseEstimator | None
 
-    def in_part(self, table: Table) -> "Terms":
-        """Encode a part's rows by the same levels."""
-        content = match_content(table, self.content.spec, self.vectorizer)
-        stacked = Columns.of(content.dense_columns(), table.n_rows, self.stacked)
-        controls, first_stage = self.controls.in_part(table), self.first_stage.in_part(table)
-        return Terms(content, stacked, controls, first_stage, self.vectorizer)
+    def designs(self, n_rows: int, n_bins: int, has_reach: bool, like: Designs | None) -> Designs:
+        """Lay out the engagement model's terms, and perhaps those of the effects on reach."""
+        content, (design, reach) = self.content, like or (None, None)
+        stacked = Columns.of(content.dense_columns(), n_rows, design and design.dense[0])
 
-    def design(self, n_bins: int, like: Design | None = None) -> Design:
-        """Lay out the terms of the engagement model."""
-        return self._design(n_bins, list(self.controls.terms.values()), like)
+        def lay_out(n_intercepts: int, controls: list[Term], like: Design | None) -> Design:
+            sparse, order = content.sparse_part, content.spec.order
+            return build_design(n_intercepts, stacked, sparse, controls, order, like)
 
-    def reach_design(self, like: Design | None = None) -> Design:
-        """Lay out those of the effects on reach, with a last slope that is yet to be filled in."""
-        place = Term("reach", np.full(self.stacked.values.shape[1], 0.5), None)
-        controls = self.controls.terms | self.first_stage.terms
-        return self._design(1, [*controls.values(), place], like)
-
-    def _design(self, n_intercepts: int, controls: list[Term], like: Design | None) -> Design:
-        sparse, order = self.content.sparse_part, self.content.spec.order
-        return build_design(n_intercepts, self.stacked, sparse, controls, order, like)
+        place = Term("reach", np.full(n_rows, 0.5), None)  # of a slope that is yet to be filled in
+        on_reach = [*(self.controls | self.first_stage).values(), place]
+        design = lay_out(n_bins, list(self.controls.values()), design)
+        return design, lay_out(1, on_reach, reach) if has_reach else None
 
 
 def read_terms(
-    outline: OutcomeRows,
-    parts: Parts[OutcomeRows],
-    roles: Roles,
-    first: FirstStageColumns,
-    texts: Texts | None,
-    specs: Mapping[str, Any],
+    outline: OutcomeRows, parts: Parts[OutcomeRows], roles: Roles, first: Controls, specs: Specs
 ) -> Terms:
-    """Encode the content and the controls of the rows that show all their levels."""
-    table, weights = outline.sample.table, outline.sample.weights
-    first_stage = Controls.of_first_stage(table, first)
-    by_page = specs["within_page"] or roles.first.page in roles.controls
-    controls = first_stage.only(["post_type", "post_age", *["page"] * by_page])
-    controls = controls.plus(table, roles.controls, weights)
-    content = read_content(
-        table,
-        roles.content,
-        specs["interactions"],
-        specs["reference"],
-        weights,
-        controls=controls.terms,
-        default_reference=partial(_default_reference, parts),
-        has_ridge=specs["alpha"] != 0 and texts is None,
-    )
+    """Encode the rows that show all the levels, given the ``first`` stage's terms."""
+    table, weights, page = outline.sample.table, outline.sample.weights, roles.first.page
+    held = {roles.first.post_type, roles.first.post_age}
+    held |= {page} if specs["within_page"] or page in roles.controls else set()
+    controls = {i: term for i, term in first.items() if i in held}
+    controls |= {i: read_control(table.column(i), weights) for i in roles.controls if i not in held}
+    default = partial(_default_reference, parts)
+    content = read_content(outline.sample, roles, controls, default, specs)
     _refuse_the_answer(content, outline.counts)
-    vectorizer = None
-    if texts is not None:
-        vectorizer, features = texts.fit_features(specs["vectorizer"], table.names[roles.text[0]])
-        content = content.with_text(roles.text[0], features)
-    stacked = Columns.of(content.dense_columns(), table.n_rows)
-    return Terms(content, stacked, controls, first_stage, vectorizer)
+    return Terms(content, controls, first)
 
 
 def _default_reference(parts: Parts[OutcomeRows], position: int, levels: Array) -> int:
@@ -115,15 +87,8 @@ def _default_reference(parts: Parts[OutcomeRows], position: int, levels: Array) 
 
 
 def _refuse_the_answer(content: Content, outcomes: dict[Hashable, Array]) -> None:
-    for name, values, levels in content.terms:
-        for outcome, counts in outcomes.items():
-            if (
-                levels is None
-                and np.array_equal(values[:100], counts[:100])
-                and np.array_equal(values, counts)
-                and counts.any()
-            ):
-                raise ValueError(
-                    f"Column {name!r} equals the outcome {outcome!r}. Drop it from X, or name "
-                    "the content."
-                )
+    for (name, values, levels), (outcome, counts) in product(content.terms, outcomes.items()):
+        is_suspect = levels is None and np.array_equal(values[:100], counts[:100])
+        if is_suspect and np.array_equal(values, counts) and counts.any():
+            cure = "Drop it from X, or name the content."
+            raise ValueError(f"Column {name!r} equals the outcome {outcome!r}. {cure}")
