@@ -40,14 +40,12 @@ def to_plain(value: object) -> Any:
     return [to_plain(part) for part in value] if isinstance(value, list) else value
 
 
-def from_plain(kind: Any, data: Any) -> Any:
-    """Build a value of an annotated type from what `to_plain` made of it."""
-    if data is None:
-        return None
+def from_plain(kind: Any, data: object) -> object:
+    """Build a value of an annotated type from what `to_plain` made of it, unless it is built."""
     if get_origin(kind) in (Union, UnionType):
-        return from_plain(next(part for part in get_args(kind) if part is not NoneType), data)
-    if get_origin(kind) is list:
+        kind = next(part for part in get_args(kind) if part is not NoneType)
+    if isinstance(data, list) and get_origin(kind) is list:
         return [from_plain(get_args(kind)[0], part) for part in data]
-    if hasattr(kind, "_fields"):
+    if isinstance(data, dict) and hasattr(kind, "_fields"):
         return kind(**{name: from_plain(_fields(kind)[name], part) for name, part in data.items()})
     return data

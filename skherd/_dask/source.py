@@ -1,7 +1,7 @@
 """The arguments of ``fit``, when they are on Dask."""
 
 import copy
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 
 import dask
@@ -9,6 +9,7 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 
+from skherd._base.typing import Positions
 from skherd._dask.frames import rows_where, side_by_side, with_categories
 from skherd._dask.groups import UNJOINED, whole_groups
 from skherd._dask.parts import DaskParts, Workspace
@@ -53,12 +54,7 @@ class DaskSource(Source):
         self.outlines: list[tuple[list[set[Hashable]], pd.DataFrame]] = []
         self.splits: dict[tuple[int, ...], tuple[list[Hashable], DaskParts[pd.DataFrame]]] = {}
 
-    def outline(
-        self,
-        labels: Iterable[int | None],
-        terms: Iterable[int] = (),
-        others: Iterable[int | None] = (),
-    ) -> Sample:
+    def outline(self, labels: Positions, terms: Positions = (), others: Positions = ()) -> Sample:
         """Pass over the data. The rows' weights add up to the number of all rows."""
         shown, ranged, held = map(self._names, (labels, terms, others))
         held += [name for name in self.outcomes if name in self.header.positions]
@@ -69,9 +65,7 @@ class DaskSource(Source):
             self.outlines.append((wanted, rows))
         return self._reader()(rows.assign(sample_weight=self.n_rows / max(len(rows), 1)))
 
-    def parts(
-        self, columns: Iterable[int | None], together: Sequence[int] = ()
-    ) -> DaskParts[Sample]:
+    def parts(self, columns: Positions, together: Sequence[int] = ()) -> DaskParts[Sample]:
         """Shuffle the rows as far as is needed."""
         names, known = self._names([*columns, *together]), self.splits.get(tuple(together))
         if known is None or not {*names} <= {*known[0]}:
@@ -111,7 +105,7 @@ class DaskSource(Source):
     def _reader(self) -> Callable[[pd.DataFrame], Sample]:
         return partial(_to_sample, self.header.names, self.outcomes, self.is_flat)
 
-    def _names(self, positions: Iterable[int | None]) -> list[Hashable]:
+    def _names(self, positions: Positions) -> list[Hashable]:
         return [self.header.names[i] for i in dict.fromkeys(positions) if i is not None]
 
     def _frame(self, names: list[Hashable]) -> dd.DataFrame:

@@ -1,12 +1,12 @@
 """The arguments of ``fit``, as a source of parts."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from numpy.typing import ArrayLike
 
 from skherd._base.parts import Parts
-from skherd._base.typing import TableLike
+from skherd._base.typing import Positions, TableLike
 from skherd._tables.sample import Sample, read_sample
 from skherd._tables.table import Table, is_dask
 
@@ -23,19 +23,14 @@ class Source:
     def __init__(self, sample: Sample) -> None:
         self.sample, self.header, self.n_rows = sample, sample.table, sample.table.n_rows
 
-    def outline(
-        self,
-        labels: Iterable[int | None],
-        terms: Iterable[int] = (),
-        others: Iterable[int | None] = (),
-    ) -> Sample:
+    def outline(self, labels: Positions, terms: Positions = (), others: Positions = ()) -> Sample:
         """Return rows that show every level of ``labels``, and the levels or range of ``terms``.
 
         They also have the ``others``, such as ids.
         """
         return self.sample
 
-    def parts(self, columns: Iterable[int | None], together: Sequence[int] = ()) -> Parts[Sample]:
+    def parts(self, columns: Positions, together: Sequence[int] = ()) -> Parts[Sample]:
         """Return at least the given columns. Rows that agree in ``together`` share a part."""
         return Parts([self.sample])
 

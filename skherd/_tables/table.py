@@ -6,11 +6,11 @@ Nothing is cast as a whole, so 17-digit ids stay apart and columns without a rol
 import copy
 import difflib
 from collections import Counter
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable
 from functools import cached_property
 from itertools import pairwise
 from numbers import Integral
-from typing import TYPE_CHECKING, Any, TypeGuard
+from typing import Any, TypeGuard
 
 import narwhals.stable.v2 as nw
 import numpy as np
@@ -19,10 +19,7 @@ from scipy import sparse
 from sklearn.utils import check_array
 
 from skherd._base.checks import warn
-from skherd._base.typing import Array, ColumnSpec, Matrix, TableLike
-
-if TYPE_CHECKING:
-    import dask.dataframe as dd
+from skherd._base.typing import Array, ColumnSpec, DaskFrame, Matrix, Positions, TableLike
 
 
 class Table:
@@ -108,7 +105,7 @@ class Table:
             raise ValueError(f"{role} must name one column, but {spec!r} names {len(found)}.")
         return found[0] if found else None
 
-    def refuse_two_roles(self, positions: Iterable[int | None]) -> None:
+    def refuse_two_roles(self, positions: Positions) -> None:
         """Refuse a column that the roles name more than once."""
         for position, count in Counter(positions).items():
             if position is not None and count > 1:
@@ -160,7 +157,7 @@ class Table:
         raise ValueError(f"{role} names column {key!r}, which is not in the table. {cure}")
 
 
-def is_dask(data: object) -> "TypeGuard[dd.DataFrame]":
+def is_dask(data: object) -> TypeGuard[DaskFrame]:
     """Tell whether something is a Dask frame or series, without importing Dask."""
     return hasattr(data, "__dask_graph__") and hasattr(data, "map_partitions")
 

@@ -116,7 +116,7 @@ class OutcomeProblem:
             whole = self.whole.with_dispersion(likelihood.dispersion)
             predictor = self.pages.shrink(predictor, whole, optimum.point.means)
         settings = likelihood.dispersion, likelihood.penalty.spread, likelihood.penalty.ridge.max()
-        return OutcomeFit(predictor, Estimates.without_errors(effects), None, None, *settings)
+        return OutcomeFit(predictor, Estimates.without_errors(effects), *settings)
 
 
 def not_converged(outcomes: list[Hashable]) -> str:

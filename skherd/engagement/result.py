@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from skherd._base.saving import to_plain
 from skherd._base.summary import Estimates
 from skherd._base.typing import Array
 from skherd._core.errors import Correlations
@@ -34,11 +33,11 @@ class OutcomeFit(NamedTuple):
 
     predictor: Predictor
     effects: Estimates
-    total: Estimates | None
-    bins: Estimates | None
     dispersion: float
     bin_alpha: float
     alpha: float
+    total: Estimates | None = None
+    bins: Estimates | None = None
     luck: Luck | None = None
 
 
@@ -104,27 +103,13 @@ def from_format_1(saved: dict[str, Any]) -> dict[str, Any]:
     elif saved["clustered_by_"] == "page":
         saved["cluster"] = "page"
     roles = {old["post_type"]: "post_type", old["post_age"]: "post_age"}
-    layout = {key: old[key] for key in ("exposure", "impressions", "content", "is_flat")}
-    layout["outcomes"] = old["names"]
-    layout["controls"] = [
-        {"position": position, "levels": levels, "role": roles.get(position)}
-        for position, levels in old["controls"].items()
-    ]
-    no_bias = np.zeros(len(old["outcomes"][0]["content"]))
-    outcomes = [
-        {
-            "predictor": {key: fit[key] for key in ("intercept", "content", "controls")},
-            "effects": to_plain(Estimates(fit["content"], fit["std_err"], fit["dof"], no_bias)),
-            "total": None,
-            "bins": None,
-            "dispersion": fit["dispersion"],
-            "bin_alpha": saved["bin_alpha"],
-            "alpha": saved["alpha"],
-        }
-        for fit in old["outcomes"]
-    ]
-    result = {"layout": layout, "outcomes": outcomes, "reach": None}
-    return saved | {
-        "vectorizer_": None,
-        "result_": result | {"mix": old["mix"], "why_no_errors": old["objection"]},
-    }
+    specs = [ControlSpec(i, levels, roles.get(i)) for i, levels in old["controls"].items()]
+    described = ContentSpec(**old["content"]), specs, old["names"], old["is_flat"]
+    layout, outcomes = Layout(old["exposure"], old["impressions"], *described), []
+    for fit in old["outcomes"]:
+        predictor = Predictor(fit["intercept"], fit["content"], fit["controls"])
+        effects = Estimates(fit["content"], fit["std_err"], fit["dof"], np.zeros(len(fit["dof"])))
+        settings = fit["dispersion"], saved["bin_alpha"], saved["alpha"]
+        outcomes.append(OutcomeFit(predictor, effects, *settings))
+    result = EngagementFit(layout, outcomes, None, old["mix"], old["objection"])
+    return saved | {"vectorizer_": None, "result_": result}

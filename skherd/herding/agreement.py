@@ -24,10 +24,10 @@ from skherd._base.groups import (
     unsort,
 )
 from skherd._base.typing import Array
-from skherd.herding.counts import Log, Packing, count_alike, find_visible, sort_log
-from skherd.herding.logs import ReadLog
+from skherd.herding.counts import Log, Packing, count_alike, find_visible
 from skherd.herding.pooling import Pool
 from skherd.herding.shared import MAX_COLUMNS, Strata
+from skherd.herding.threads import Threads
 from skherd.herding.trends import Outcome, find_factors, fit_trends
 
 _N_DEALS = 12
@@ -53,7 +53,7 @@ class Agreement:
     An *option* is a class within one baseline. Only those that occur are listed.
     """
 
-    def __init__(self, read: ReadLog, numeric: bool, window: int | None) -> None:
+    def __init__(self, read: Threads, numeric: bool, window: int | None) -> None:
         rows = _rows_to_test(read.log, read.baseline)
         self.log = log = read.log.take(rows)
         self.baselines = Strata.of(read.baseline.take(rows), pool=Pool())
@@ -205,21 +205,20 @@ class Agreement:
 
 
 def _rows_to_test(log: Log, baseline: Array) -> Array:
-    """Return the rows with a choice, by thread and time, and only each person's first in a thread.
+    """Return a sorted log's rows, but only each person's first in a thread.
 
     A person's later events follow from their first, so they cannot be shuffled with the others.
     """
-    rows = np.flatnonzero(log.choice >= 0)
+    rows = np.arange(len(baseline))
     if log.time is not None:
         # Sorting ties by baseline and choice keeps the result free of the caller's row order.
-        keys = [log.choice] if log.person is None else [log.choice, log.person]
-        rows = rows.take(stable_order(distinct_rows(baseline[rows], (k[rows] for k in keys))[0]))
-    order, log = sort_log(log.take(rows), keep_ties=True)
-    rows = rows if order is None else rows.take(order)
+        keys = [baseline, log.choice] if log.person is None else [baseline, log.choice, log.person]
+        rows = stable_order(distinct_rows(np.cumsum(run_starts(log.group, log.time)), keys)[0])
+        log = log.take(rows)
     if log.person is None:
         return rows
     visit = distinct_rows(log.group, [log.person])[0]
-    firsts = np.flatnonzero(find_visible(log, None).among_equals(visit, visit)[1].size == 0)
+    firsts = np.flatnonzero(find_visible(log, None).sharing(visit) == 0)
     firsts = firsts.take(stable_order(visit.take(firsts)))
     # Among a person's tied first events, taking turns favours no class.
     visit = visit.take(firsts)

@@ -275,23 +275,21 @@ class HerdingClassifier(ClassifierMixin, Estimator[TrainingRows]):
     ) -> str | None:
         """Set the fitted attributes. Return a message if the fit did not converge."""
         states = rows.states._replace(weight=np.bincount(rows.state_of_row, weights).astype(float))
-        epsilon = read_epsilon(self.epsilon, self.classes, len(self.classes_))
-        search, best, _ = solution = solve(states, rows.design, self.model, epsilon, copies)
+        model, epsilon = self.model, read_epsilon(self.epsilon, self.classes, len(self.classes_))
+        search, best, _ = solution = solve(states, rows.design, model, epsilon, copies)
         strength = search.parameters(best).strength
         self.base_rates_ = search.base_rates(best)
         self.history_weight_ = search.history_weight(best)
         self.log_likelihood_ = search.log_likelihood(best)
-        is_estimated = self.model != "random" and isinstance(epsilon, str)
-        if is_estimated or self.model == "random":
+        is_estimated = model != "random" and isinstance(epsilon, str)
+        if is_estimated or model == "random":
             epsilon = self.base_rates_ * (1 / strength if strength else np.inf)
         self.epsilon_ = np.asarray(epsilon)
         unseen_rate = PSEUDOCOUNT / (search.n_events + PSEUDOCOUNT)
         effects = read_off(search, best, rows.covariates)
-        self.result_ = HerdingFit(self.model, rows.counts, strength, *effects, unseen_rate)
+        self.result_ = HerdingFit(model, rows.counts, strength, *effects, unseen_rate)
         # Intervals cost more than the fit, and a search needs none.
-        self._intervals_ = partial(
-            find_intervals, solution, self.model, is_estimated, self.classes_
-        )
+        self._intervals_ = partial(find_intervals, solution, model, is_estimated, self.classes_)
         if best.converged:
             return None
         return f"The fit of {self.classes_.tolist()!r:.200} did not converge. Merge rare classes."

@@ -1,5 +1,8 @@
 """The herding models side by side."""
 
+from functools import partial
+from typing import Any
+
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
@@ -10,12 +13,12 @@ from skherd._base.groups import compact
 from skherd._base.threads import single_threaded_blas
 from skherd._base.typing import Array, Seed, TableLike
 from skherd._tables.terms import Term, level_names
-from skherd.herding.counts import count_agreeing, find_visible, sort_log
+from skherd.herding.counts import count_agreeing, find_visible
 from skherd.herding.covariates import RateDesign, build_design
-from skherd.herding.logs import LogArguments, read_log
 from skherd.herding.model import MODELS, States, collapse, is_one_urn_each
-from skherd.herding.permutation import permute_log
+from skherd.herding.permutation import herding_test
 from skherd.herding.solver import Guess, Search, solve
+from skherd.herding.threads import LogArguments, read_whole_log
 
 _TRAINING_SHARE = 0.8
 
@@ -69,14 +72,12 @@ def compare_herding_models(
         of each thread's last fifth, from a fit to the rest) and the test's ``p_value``, which is
         the same in each row.
     """
-    read = read_log(LogArguments(choices, group, time, baseline, person))
-    test = permute_log(read, False, window, n_resamples, n_jobs, random_state)
+    roles: dict[str, Any] = {"group": group, "time": time, "baseline": baseline, "person": person}
+    run_test = partial(herding_test, choices, window=window, **roles)
+    test = run_test(n_resamples=n_resamples, n_jobs=n_jobs, random_state=random_state)
 
-    rows, classes = np.flatnonzero(read.log.choice >= 0), read.classes
-    order, log = sort_log(read.log.take(rows))
-    level, levels = compact(
-        read.baseline[rows if order is None else rows[order]], read.baseline.max() + 1
-    )
+    log, classes, _, baselines, *_ = read_whole_log(LogArguments(choices, **roles), numeric=False)
+    level, levels = compact(baselines, baselines.max() + 1)
     own, totals = count_agreeing(log, window)
     terms = [Term("baseline", level, levels)] if len(levels) > 1 else []
     design, pattern = build_design(terms, log.choice, None, len(classes))
@@ -89,14 +90,14 @@ def compare_herding_models(
         states, state_of_row = collapse(model, log.choice, own, totals, pattern)
         states = states._replace(weight=np.bincount(state_of_row).astype(float))
         # In single threads, the global model is the random one with another shape of taste.
-        is_hidden = model == "global" and is_one_urn_each(states, design, True)
-        fits[model] = (
-            fits["random"] if is_hidden else _figures(states, design, model, state_of_row[is_late])
-        )
+        if model == "global" and is_one_urn_each(states, design, True):
+            fits[model] = fits["random"]
+        else:
+            fits[model] = _figures(states, design, model, state_of_row[is_late])
     names = ["history_weight", "epsilon_sum", *level_names("base_rate", classes), "log_likelihood"]
     table = pd.DataFrame(fits, [*names, "held_out_score"]).T.rename_axis("model")
     n_parameters = len(classes) - 1 + len(terms) + (table.index != "random")
-    for i, (name, price) in enumerate({"aic": 2, "bic": np.log(len(rows))}.items()):
+    for i, (name, price) in enumerate({"aic": 2, "bic": np.log(len(level))}.items()):
         table.insert(len(names) + i, name, price * n_parameters - 2 * table["log_likelihood"])
     return table.assign(p_value=test.pvalue).sort_values("aic", kind="stable")
 

@@ -79,22 +79,23 @@ class Visible:
         cut_end = None if self.cut_end is None else move(self.cut_end)
         return order, Visible(move(self.start), move(self.end), cut_end, self.cut)
 
+    def sharing(self, keys: Array) -> Array:
+        """Count the choices in each stretch that have the event's own key, if none is blank."""
+        return self.among_equals(keys, keys)[1].size
+
     @property
     def size(self) -> Array:
         """The number of choices in each stretch."""
         return self.count(lambda position: position)
 
 
-def sort_log(log: Log, *, keep_ties: bool = False) -> tuple[Array | None, Log]:
-    """Sort by group and then time. The order is ``None`` if the log was sorted already.
-
-    ``keep_ties`` leaves tied events in the order given, which takes longer.
-    """
+def sort_log(log: Log) -> tuple[Array | None, Log]:
+    """Sort by group and then time. The order is ``None`` if the log was sorted already."""
     order = None if is_sorted(log.group) else stable_order(log.group)
     group = log.group if order is None else log.group.take(order)
     time = log.time if log.time is None or order is None else log.time.take(order)
     if log.time is not None and time is not None and not _rises_within(time, group):
-        by_time = np.argsort(log.time, kind="stable" if keep_ties else None)
+        by_time = np.argsort(log.time)
         order = by_time.take(stable_order(log.group.take(by_time)))
         time = log.time.take(order)
     if order is None:
@@ -211,19 +212,14 @@ def _count_classes(
 def count_agreeing(log: Log, window: int | None) -> tuple[Array, Array]:
     """Return how many of the events that each event sees made its choice, and how many it sees.
 
-    The cost follows the events, however many classes there are. A blank choice agrees with none.
+    The log must be sorted, and have no blanks. The cost does not depend on the number of classes.
     """
-    order, log = sort_log(log)
-    visible, chosen = find_visible(log, window), log.choice >= 0
-
-    def sharing(keys: Array) -> Array:
-        return visible.among_equals(keys[chosen], keys)[1].size if chosen.any() else visible.size
-
-    alike, seen = sharing(log.choice + 1), visible.size
+    visible = find_visible(log, window)
+    alike, seen = visible.sharing(log.choice), visible.size
     if log.person is not None:
-        alike = alike - sharing(distinct_rows(log.person, [log.choice + 1])[0])
-        seen = seen - sharing(log.person)
-    return unsort(alike.astype(float), order), unsort(seen.astype(float), order)
+        alike = alike - visible.sharing(distinct_rows(log.person, [log.choice])[0])
+        seen = seen - visible.sharing(log.person)
+    return alike.astype(float), seen.astype(float)
 
 
 def count_alike(
@@ -236,7 +232,7 @@ def count_alike(
 
     # With many classes, sorting by choice costs less than a pass for each few.
     if windowed:
-        return visible.among_equals(choices, choices)[1].size
+        return visible.sharing(choices)
     order = np.argsort(choices, kind="stable")
     choices, visible = choices.take(order), visible[order]
     # Without a window, each stretch begins and ends where a run of equal keys begins.

@@ -49,7 +49,7 @@ class Events:
         if log.person is not None:
             self.own = self.visible.among_equals(log.person, log.person)
             self.n_seen = self.n_seen - self.own[1].size
-            self.is_newcomer = self.earlier.among_equals(log.person, log.person)[1].size == 0
+            self.is_newcomer = self.earlier.sharing(log.person) == 0
         self.rows = np.flatnonzero((self.n_seen > 0) & self.is_newcomer)
         self._periods: tuple[Array, list[ThreadCells]] | None = None
         self.choice, self.lone = coding.choice(threads), coding.is_numeric or self.n_columns <= 2

@@ -24,9 +24,8 @@ def assemble(
         frame = pd.DataFrame(counts.T, index=index, columns=counted, copy=False)
         for name, position in kept.items():
             column = table.column(position)
-            frame[name] = (
-                column.astype(object) if column.attrs.get("plain_text") else column
-            ).array.copy()
+            column = column.astype(object) if column.attrs.get("plain_text") else column
+            frame[name] = column.array.copy()
         return frame
     own = table.data.implementation if isinstance(table.data, nw.DataFrame) else None
     backend = own if library == "default" else nw.Implementation.POLARS

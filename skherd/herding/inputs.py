@@ -52,11 +52,8 @@ def read_counted(
     known, order = pairing.by_name() if is_part else pairing.decide()
     positions = [positions[i] for i in order]
     chosen = locate(y.name, choices.levels, known)
-    choice = (
-        choices.codes
-        if len(chosen) == len(known) and is_sorted(chosen)
-        else chosen.take(choices.codes)
-    )
+    is_as_coded = len(chosen) == len(known) and is_sorted(chosen)
+    choice = choices.codes if is_as_coded else chosen.take(choices.codes)
     own, totals = own_and_total(table, positions, choice)
     unclaimed = np.zeros(len(known))
     for k in np.setdiff1d(np.arange(len(known)), chosen) if given is None else ():

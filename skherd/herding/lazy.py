@@ -24,11 +24,10 @@ from skherd._tables.labels import read_labels
 from skherd._tables.sample import Sample
 from skherd._tables.source import Source
 from skherd._tables.table import Table, is_dask
-from skherd._tables.terms import refuse_ids
 from skherd.herding.history import LogColumns
 from skherd.herding.inputs import CountedChoices, read_counted
-from skherd.herding.logs import LogArguments, check_class_count, join_levels
-from skherd.herding.threads import Threads, read_threads
+from skherd.herding.logs import check_class_count, join_levels
+from skherd.herding.threads import LogArguments, Threads, read_threads
 
 MAX_DISTINCT = 10_000_000
 _CHOICE, _OWN, _TOTAL, _WEIGHT = (
@@ -59,9 +58,7 @@ def find_classes(choices: dd.Series) -> Array:
     if not sum(sizes):
         raise ValueError("The table has no rows. Check the filter that made it.")
     classes = join_levels(choices.name, list(levels))
-    check_class_count(choices.name, classes, max(sizes))
-    if len(classes) > 100:
-        refuse_ids(choices.name, classes, sum(sizes))
+    check_class_count(choices.name, classes, max(sizes), of_rows=sum(sizes))
     return classes
 
 
@@ -76,9 +73,8 @@ def count_by_thread(
     used = [i for i in dict.fromkeys([*roles.group, *roles[:2], roles.person]) if i is not None]
     columns, n_classes, earlier = list(X.columns[used]), len(names) - len(roles.keep), None
     if history is not None and tokenize(history) != tokenize(X):  # a table holds all its own times
-        earlier = history.iloc[:, used].rename(
-            columns=dict(zip(history.columns, X.columns, strict=True))
-        )
+        as_in_X = dict(zip(history.columns, X.columns, strict=True))
+        earlier = history.iloc[:, used].rename(columns=as_in_X)
     kept = dict(zip(names[n_classes:], X.columns[roles.keep], strict=True))
     together = list(X.columns[roles.group])
     return map_groups(count, X, columns, together, names[:n_classes], kept, earlier)
@@ -185,12 +181,10 @@ def _read_part(
     rows = rows if "time" in names else rows.sort_values(POSITION)
     tables = {role: rows[list(own)].rename(columns=own) for role, own in names.items()}
     columns = {role: table.squeeze("columns") for role, table in tables.items()}
-    keys = {
-        role: group_keys(tables[role]).to_numpy(np.int64)
-        for role in names.keys() & {"baseline", "person"}
-    }
+    shared = names.keys() & {"baseline", "person"}
+    keys = {role: group_keys(tables[role]).to_numpy(np.int64) for role in shared}
     if "person" in keys:  # a blank is like no other row
         is_blank = read_labels(columns["person"], allow_blank=True).codes < 0
         strangers = ~pd.util.hash_array(rows[POSITION].to_numpy()).view(np.int64)
         keys["person"] = np.where(is_blank, strangers, keys["person"])
-    return read_threads(LogArguments._make(map(columns.get, LogArguments._fields)), numeric, keys)
+    return read_threads(LogArguments(**{"baseline": 0} | columns), numeric, keys)

@@ -14,11 +14,10 @@ from skherd._base.threads import single_threaded_blas
 from skherd._base.typing import Array
 from skherd.herding.events import Events, baseline_taste
 from skherd.herding.inversion import Evidence, MomentSums
-from skherd.herding.logs import LogArguments, warn_of_lone_events
 from skherd.herding.moments import AcrossThreads, MomentTerms, WithinThreads
 from skherd.herding.pooling import Pool, Tally, map_pooled
 from skherd.herding.shared import Dates
-from skherd.herding.threads import Coding, Threads, open_threads
+from skherd.herding.threads import Coding, LogArguments, Threads, open_threads, warn_of_lone_events
 
 TERMS = ["at_least", "at_most"]
 _UNKNOWN = [np.nan] * 5
@@ -94,7 +93,8 @@ def measure_herding(
     """
     check_number("window", window, minimum=1, integer=True, other=[None])
     check_option("numeric", numeric, [False, True])
-    with open_threads(LogArguments(choices, group, time, baseline, person, by), numeric) as threads:
+    given = LogArguments(choices, group, time, 0 if baseline is None else baseline, person, by)
+    with open_threads(given, numeric) as threads:
         coding = Coding.of(threads, numeric)
         events = threads.map(partial(_find_events, coding=coding, window=window))
         n_levels, has_time = len(coding.conditions), time is not None
@@ -104,26 +104,20 @@ def measure_herding(
         n_steps = AcrossThreads.n_steps(has_time, person is not None)
         within = map_pooled(_within, WithinThreads.N_STEPS, events, dates)
         across = map_pooled(_across, n_steps, events, dates)
-        sums = {"at_least": within.sum(lambda own: own), "at_most": across.sum(lambda own: own)}
-    if sums["at_least"] is None:
+        least, most = (parts.sum(lambda own: own) for parts in (within, across))
+    if least is None:
         warn_of_lone_events()
-    evidence = {term: _weigh(sums[term], n_levels, beale=term == "at_most") for term in TERMS}
+    by_level = zip(least or [None] * n_levels, most or [None] * n_levels, strict=True)
+    evidence = [(_weigh(low, beale=False), _weigh(high, beale=True)) for low, high in by_level]
 
-    table = [_share_row(term, evidence[term][k]) for k in range(n_levels) for term in TERMS]
+    table = [row for own in evidence for row in map(_share_row, TERMS, own)]
     if by is None:
         return summary_table(np.array(table), pd.Index(TERMS, name="term"))
-    table += [
-        _difference_row(term, evidence[term][k], evidence[term][0])
-        for k in range(1, n_levels)
-        for term in TERMS
-    ]
-    first, *later = pd.Index(coding.conditions).tolist()
-    labels = [first, *later, *(f"{level} - {first}" for level in later)]
-    index = pd.MultiIndex(
-        [pd.Index(labels, dtype=object), TERMS],
-        np.divmod(np.arange(len(table)), len(TERMS)),
-        names=[coding.condition_name, "term"],
-    )
+    table += [row for own in evidence[1:] for row in map(_difference_row, TERMS, own, evidence[0])]
+    labels = pd.Index(coding.conditions).tolist()
+    labels += [f"{level} - {labels[0]}" for level in labels[1:]]
+    levels, names = [pd.Index(labels, dtype=object), TERMS], [coding.condition_name, "term"]
+    index = pd.MultiIndex(levels, np.divmod(np.arange(len(table)), len(TERMS)), names=names)
     return summary_table(np.array(table), index)
 
 
@@ -178,10 +172,8 @@ def _add_up(
             return np.column_stack([sum_by(codes[part], a, size) for a in own])
 
         tallies = [Tally(keys, by_cluster(codes, len(keys))) for codes, keys in clusters]
-        threads, inflated = (
-            by_cluster(thread, thread.max() + 1),
-            [inflation[part] * a for a in (outcome, seen)],
-        )
+        threads = by_cluster(thread, thread.max() + 1)
+        inflated = [inflation[part] * a for a in (outcome, seen)]
         alone = np.array([[dot(a, outcome), dot(a, seen)] for a in inflated])
         squares = dot(leverage, leverage), dot(threads.T, threads)
         return MomentSums(total, alone, *squares, tallies[: len(nested)], tallies[len(nested) :])
@@ -193,16 +185,11 @@ def _add_up(
     return list(map(sums_of, np.split(stable_order(condition), ends[:-1])))
 
 
-def _weigh(sums: list[MomentSums] | None, n_levels: int, *, beale: bool) -> list[Evidence | None]:
-    """Return each condition's evidence, or ``None`` where what events saw does not vary."""
-    if sums is None:
-        return [None] * n_levels
-    return [
-        Evidence.from_sums(own, beale=beale)
-        if abs(own.total[1]) > 1e-9 * np.sqrt(own.total[2])
-        else None
-        for own in sums
-    ]
+def _weigh(sums: MomentSums | None, *, beale: bool) -> Evidence | None:
+    """Return a condition's evidence, or ``None`` if what its events saw does not vary."""
+    if sums is None or not abs(sums.total[1]) > 1e-9 * np.sqrt(sums.total[2]):
+        return None
+    return Evidence.from_sums(sums, beale=beale)
 
 
 def _share_row(term: str, evidence: Evidence | None) -> list[float]:
@@ -221,10 +208,5 @@ def _difference_row(term: str, evidence: Evidence | None, first: Evidence | None
     (coef, error, *_), (base, base_error, *_) = _share_row(term, evidence), _share_row(term, first)
     difference = evidence.minus(first)
     low, high = difference.interval()
-    return [
-        np.clip(coef - base, low, high),
-        np.hypot(error, base_error),
-        low,
-        high,
-        difference.p_value,
-    ]
+    estimate, std_err = np.clip(coef - base, low, high), np.hypot(error, base_error)
+    return [estimate, std_err, low, high, difference.p_value]

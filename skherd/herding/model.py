@@ -37,7 +37,13 @@ from skherd._base.groups import (
 from skherd._base.parts import add
 from skherd._base.typing import Array, Rows
 from skherd.herding.covariates import RateDesign, chosen_cells
-from skherd.herding.tastes import ChosenCells, ExactIntegral, Integral, LaplaceIntegral, sort_levels
+from skherd.herding.tastes import (
+    ChosenCells,
+    ExactIntegral,
+    LaplaceIntegral,
+    LogIntegral,
+    sort_levels,
+)
 
 MODELS = ["random", "global", "local"]
 _BLOCK_VALUES = 2**22
@@ -111,9 +117,9 @@ def is_one_urn_each(states: States, design: RateDesign, has_free_rates: bool) ->
     for level in keys:
         most = np.zeros(level.max() + 1)
         np.maximum.at(most, level, states.everyone)
-        if (most >= 0.9 * np.bincount(level, states.weight) - 1).all() or is_constant_within(
-            states.own, *distinct_rows(level, [states.choice, states.everyone])
-        ):
+        reaches_all = (most >= 0.9 * np.bincount(level, states.weight) - 1).all()
+        seen = [states.choice, states.everyone]
+        if reaches_all or is_constant_within(states.own, *distinct_rows(level, seen)):
             return True
     return False
 
@@ -179,9 +185,8 @@ class Multipliers:
         pattern, used = compact(states.pattern, design.matrix.shape[0])
         self.matrix, self.entry = design.matrix[used], states.choice * len(used) + pattern
         self.level, self.pivot = level[one_row_each(pattern)], pivot
-        self.share = (
-            np.bincount(pattern, states.weight) / np.bincount(level, states.weight)[self.level]
-        )
+        level_size = np.bincount(level, states.weight)
+        self.share = np.bincount(pattern, states.weight) / level_size[self.level]
         self.by_level = summing_matrix(self.level, pivot.shape[1])
         self.means = summing_matrix(self.level, pivot.shape[1], self.share) @ self.matrix
 
@@ -254,16 +259,13 @@ class TasteBlock:
         # This turns the level's mean rates into its rates at its mean covariates.
         every = np.log(softmax(self.multipliers.pivot) / rest[-1]).T
         every[cells.level, self.choice] += shifts
-        return FittedRates(
-            own * c, total, np.add.outer(first, range(self.n_classes)).ravel(), every.ravel()
-        )
+        all_cells = np.add.outer(first, range(self.n_classes))
+        return FittedRates(own * c, total, all_cells.ravel(), every.ravel())
 
-    def _integral(self, at: Parameters, c: Array | None) -> tuple[Array, Array, Integral]:
+    def _integral(self, at: Parameters, c: Array | None) -> tuple[Array, Array, LogIntegral]:
         mean = softmax((self.means @ at.coef).T)
-        alpha, strength = (
-            at.concentration * mean.take(self.entry),
-            max(at.strength, _LEAST_STRENGTH),
-        )
+        alpha = at.concentration * mean.take(self.entry)
+        strength = max(at.strength, _LEAST_STRENGTH)
         own = None if c is None else self.states.own / c
         return mean, alpha, self.integrate(alpha, at.concentration, strength, own)
 
@@ -272,11 +274,7 @@ class HerdingLikelihood:
     """The log-likelihood of states that all have weight."""
 
     def __init__(
-        self,
-        states: States,
-        design: RateDesign,
-        copies: Array | None = None,
-        pivot: Array | None = None,
+        self, states: States, design: RateDesign, copies: Array | None, pivot: Array | None
     ) -> None:
         self.states, self.design = states, design
         # The denominator depends on the total alone, which takes few values.
@@ -312,6 +310,4 @@ class HerdingLikelihood:
             parts.append(block.rates(at))
             own[rows] = parts[-1].own
         _, totals, cells, shifts = zip(*parts, strict=True)
-        return FittedRates(
-            own, np.sum(totals, axis=0), np.concatenate(cells), np.concatenate(shifts)
-        )
+        return FittedRates(own, add(*totals), np.concatenate(cells), np.concatenate(shifts))

@@ -70,9 +70,8 @@ class WithinThreads:
     def __init__(self, events: Events, dates: Dates | None, pool: Pool) -> None:
         self.events, self.dates, self.pool, log = events, dates, pool, events.log
         rows, keys = events.rows, [c for c in (events.baseline, events.condition) if c.any()]
-        strata = Strata.of(
-            *(c.take(rows) for c in (log.group, *keys)), pool=Pool()
-        )  # within threads
+        alone = Pool()  # each stratum lies within a thread
+        strata = Strata.of(*(c.take(rows) for c in (log.group, *keys)), pool=alone)
         if not is_sorted(strata.of_event):
             order = stable_order(strata.of_event)
             rows, strata = rows.take(order), strata._replace(of_event=strata.of_event.take(order))
@@ -181,9 +180,8 @@ class AcrossThreads:
         self.events, self.dates, self.pool = events, dates, pool
         self.rows = rows = events.rows
         place, self.n_seen = position_bins(events.position.take(rows)), events.n_seen.take(rows)
-        thread, *keys = (
-            c.take(rows) for c in (events.log.group, events.baseline, events.condition)
-        )
+        thread = events.log.group.take(rows)
+        keys = events.baseline.take(rows), events.condition.take(rows)
         with pool.step(1):
             self.strata = strata = Strata.of(*keys, place, pool=pool)
             self.cells = cells = ThreadCells(thread, strata.of_event, strata.pooled)

@@ -9,7 +9,7 @@ from skherd._base.checks import check_number, check_option
 from skherd._base.threads import single_threaded_blas
 from skherd._base.typing import Array, Seed
 from skherd.herding.agreement import Agreement
-from skherd.herding.logs import LogArguments, ReadLog, read_log, warn_of_lone_events
+from skherd.herding.threads import LogArguments, read_whole_log, warn_of_lone_events
 from skherd.resampling.replicates import run_replicates
 
 # In standard deviations. Agreement finds more kinds of copying, so it gets most of the 5%.
@@ -53,6 +53,7 @@ class HerdingTestResult:
         return f"HerdingTestResult({figures})"
 
 
+@single_threaded_blas()
 def herding_test(
     choices: ArrayLike,
     *,
@@ -114,22 +115,9 @@ def herding_test(
     0.001
     """
     check_option("numeric", numeric, [False, True])
-    read = read_log(LogArguments(choices, group, time, baseline, person), numeric=numeric)
-    return permute_log(read, numeric, window, n_resamples, n_jobs, random_state)
-
-
-@single_threaded_blas()
-def permute_log(
-    read: ReadLog,
-    numeric: bool,
-    window: int | None,
-    n_resamples: int,
-    n_jobs: int | None,
-    random_state: Seed,
-) -> HerdingTestResult:
-    """Run the test on an encoded log."""
     check_number("window", window, minimum=1, integer=True, other=[None])
     check_number("n_resamples", n_resamples, minimum=1, integer=True)
+    read = read_whole_log(LogArguments(choices, group, time, baseline, person), numeric)
     statistics = Agreement(read, numeric, window)
     if not statistics.n_informed:
         warn_of_lone_events()
@@ -141,7 +129,7 @@ def permute_log(
     agreement[1:] += (widening - 1) * (agreement[1:] - agreement[1:].mean())
     majority[0] -= np.clip(majority[0] - majority[1:].mean(), -doubt, doubt)
     # Equal statistics differ by rounding, as they are summed in different orders.
-    rounding = 1e-10 * len(read.log.choice)
+    rounding = 1e-10 * read.n_rows
     extreme = _z_scores(agreement, rounding)
     if majority.std() > rounding:
         following = _z_scores(majority, rounding) + _AGREEMENT_OF_FOLLOWERS * extreme

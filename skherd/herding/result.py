@@ -7,7 +7,6 @@ import numpy as np
 from scipy import sparse
 
 from skherd._base.groups import blocks
-from skherd._base.saving import to_plain
 from skherd._base.typing import Array
 from skherd._tables.numbers import read_counts
 from skherd._tables.table import Table
@@ -72,10 +71,8 @@ class HerdingFit(NamedTuple):
                     logits = logits + np.outer(part.effects, values[rows])
                 else:
                     logits = logits + effects[values[rows]].toarray().T
-            yield (
-                rows,
-                np.broadcast_to(softmax(logits), (n_classes, len(range(table.n_rows)[rows]))),
-            )
+            n_rows = len(range(table.n_rows)[rows])
+            yield rows, np.broadcast_to(softmax(logits), (n_classes, n_rows))
 
     def chances(self, table: Table) -> Array:
         """Return a table's ``(n_rows, n_classes)`` chances, which take the counts' place."""
@@ -90,16 +87,13 @@ class HerdingFit(NamedTuple):
         blockwise = self.base_rates(table)
         own = [rates[choice[rows], np.arange(rates.shape[1])] for rows, rates in blockwise]
         base = np.where(choice < 0, self.unseen_rate, np.concatenate(own))
-        return probability(
-            self.model, base, self.strength, *own_and_total(table, self.counts, choice)
-        )
+        counts, totals = own_and_total(table, self.counts, choice)
+        return probability(self.model, base, self.strength, counts, totals)
 
     def likeliest(self, table: Table) -> Array:
         """Return each row's most likely class, without holding all chances at once."""
-        rows, parts = (
-            np.arange(table.n_rows),
-            blocks(table.n_rows, _MAX_CHANCES // len(self.counts)),
-        )
+        parts = blocks(table.n_rows, _MAX_CHANCES // len(self.counts))
+        rows = np.arange(table.n_rows)
         views = [table.take(rows[part]) for part in parts] if parts[1:] else [table]
         return np.concatenate([self.chances(view).argmax(axis=1) for view in views])
 
@@ -125,9 +119,7 @@ def from_format_1(saved: dict[str, Any]) -> dict[str, Any]:
         intercept = intercept - mean * rows[0] / scale
         effects = rows.ravel() / scale
         covariates.append(CovariateFit(position, levels, np.arange(rows.size), effects))
-    result = HerdingFit(
-        old["model"], old["counts"], old["strength"], intercept, covariates, old["unseen_rate"]
-    )
+    kept = {key: old[key] for key in ("model", "counts", "strength", "unseen_rate")}
+    result = HerdingFit(intercept=intercept, covariates=covariates, **kept)
     names = [f"{term}:{k}" for term in old["effects"] for k in saved["classes_"][1:]]
-    intervals = HerdingIntervals(old["summary"], names)
-    return saved | {"result_": to_plain(result), "_intervals_": to_plain(intervals)}
+    return saved | {"result_": result, "_intervals_": HerdingIntervals(old["summary"], names)}

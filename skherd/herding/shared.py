@@ -144,10 +144,8 @@ class Curve:
             """Give each owner a set of knots."""
             slots[:, 0] = owner * n_knots + knot
             slots[:, 1] = slots[:, 0] + 1
-            starts, width = (
-                np.arange(0, slots.size + 1, 2, dtype=index),
-                (owner.max() + 1) * n_knots,
-            )
+            starts = np.arange(0, slots.size + 1, 2, dtype=index)
+            width = (owner.max() + 1) * n_knots
             return sparse.csr_array((weights.ravel(), slots.ravel(), starts), (len(up), width))
 
         sums = basis(strata.of_event).sum(axis=0).reshape(-1, n_knots)
@@ -220,9 +218,8 @@ class SharedShifts:
             self._accumulate(h_moves=np.multiply(moves, h, out=shifts))
         first = moves[0].copy()
         if not self.lone:
-            self._accumulate(
-                moves=moves, taste=taste.copy(), h_taste=taste * (0 if h is None else h)
-            )
+            h_taste = taste * (0 if h is None else h)
+            self._accumulate(moves=moves, taste=taste.copy(), h_taste=h_taste)
         return first
 
     def _accumulate(self, **values: Array) -> None:

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy import optimize
+from scipy.optimize import minimize_scalar
 
 from skherd._base.groups import distinct_rows, ratio, run_starts, start_of_run, summing_matrix
 from skherd._base.typing import Array
@@ -74,9 +75,7 @@ class NormalEffects:
             total = np.exp(log_variance) + noise
             return np.sum(self.free_share * np.log(total) + squares / total)
 
-        self.variance = np.exp(
-            optimize.minimize_scalar(deviance, bounds=(-12, 5), method="bounded").x
-        )
+        self.variance = np.exp(minimize_scalar(deviance, bounds=(-12, 5), method="bounded").x)
 
 
 class Search:
@@ -153,9 +152,7 @@ class Search:
             by_coef -= ridge * effects
         for normal in self.normal:
             added = normal.log_factor(at.herding, parameters.concentration)
-            value, by_herding, by_concentration = np.add(
-                added, [value, by_herding, by_concentration]
-            )
+            value, by_herding, by_concentration = np.r_[value, by_herding, by_concentration] + added
         return value, by_coef, by_herding, by_concentration / np.expm1(-at.variety)
 
     def log_likelihood(self, at: Guess) -> float:
@@ -164,9 +161,8 @@ class Search:
         value = self.likelihood.slopes(parameters).value
         for normal in self.normal:
             value += normal.log_factor(at.herding, parameters.concentration)[0]
-            value -= (
-                np.var(at.coef[normal.rows], axis=1).sum() * len(self.shares) / normal.variance / 2
-            )
+            squares = np.var(at.coef[normal.rows], axis=1).sum() * len(self.shares)
+            value -= squares / normal.variance / 2
         return float(value)
 
     def _ridge(self) -> Array:
@@ -269,9 +265,8 @@ def solve(
         return Solution(search, search.climb(herding))
     pooled = own.climb(None)
     best = search.climb(pooled.herding)
-    return Solution(
-        search, best._replace(converged=best.converged and pooled.converged), Solution(own, pooled)
-    )
+    best = best._replace(converged=best.converged and pooled.converged)
+    return Solution(search, best, Solution(own, pooled))
 
 
 def _with_own_options(search: Search) -> Search | None:
@@ -283,9 +278,8 @@ def _with_own_options(search: Search) -> Search | None:
     states, design = search.states, search.design
     if search.n_levels < 2:
         return None
-    cell, levels, classes = chosen_cells(
-        design.levels[states.pattern], states.choice, design.n_classes
-    )
+    level = design.levels[states.pattern]
+    cell, levels, classes = chosen_cells(level, states.choice, design.n_classes)
     is_shared = np.bincount(classes, minlength=design.n_classes) > 1
     is_own, n_shared = ~is_shared[classes], np.count_nonzero(is_shared)
     place = np.arange(is_own.sum()) - start_of_run(run_starts(levels[is_own]))

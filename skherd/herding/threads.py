@@ -1,18 +1,40 @@
-"""The arguments of `measure_herding`, as parts that hold whole threads."""
+"""A log that is given as columns, as parts that hold whole threads."""
 
 from collections.abc import Hashable
 from contextlib import AbstractContextManager, nullcontext
+from numbers import Integral
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
+from skherd._base.checks import warn
 from skherd._base.groups import ratio
 from skherd._base.parts import Parts
-from skherd._base.typing import Array
-from skherd._tables.labels import Labels, locate, read_labels
-from skherd._tables.table import as_column, is_dask
+from skherd._base.typing import Array, TableLike
+from skherd._tables.labels import Labels, locate, read_combinations, read_labels
+from skherd._tables.numbers import read_numbers, read_times
+from skherd._tables.table import (
+    Table,
+    as_column,
+    check_length,
+    check_same_order,
+    is_dask,
+    refuse_lazy,
+)
 from skherd.herding.counts import Log, find_visible, sort_log
-from skherd.herding.logs import LogArguments, check_choices, join_levels, read_log
+from skherd.herding.logs import check_choices, join_levels, read_persons
+
+
+class LogArguments(NamedTuple):
+    """A log as the caller gave it. A number as ``baseline`` says that all events share one."""
+
+    choices: TableLike
+    group: TableLike | None = None
+    time: TableLike | None = None
+    baseline: TableLike | None = None
+    person: TableLike | None = None
+    by: TableLike | None = None
 
 
 class Threads(NamedTuple):
@@ -32,12 +54,27 @@ class Threads(NamedTuple):
 
 
 def read_threads(given: LogArguments, numeric: bool, keys: dict[str, Array]) -> Threads:
-    """Read columns in memory. ``keys`` replaces the codes of the baselines or the persons."""
-    given = given._replace(baseline=0) if given.baseline is None else given
-    log, classes, baselines, name = read_log(given, numeric=numeric, is_part=True)
-    n_rows, persons = len(log.choice), keys.get("person", log.person)
-    column = None if given.by is None else as_column(given.by, "by", n_rows)
-    conditions = Labels.single(n_rows) if column is None else read_labels(column)
+    """Read a part. ``keys`` replaces the codes of the baselines or the persons.
+
+    With ``numeric``, the classes are the distinct numbers. No baseline means one for each thread.
+    """
+    check_same_order(given._asdict())
+    choices, group, time, baseline, person, by = given
+    column = as_column(choices, "choices")
+    if not (n_rows := len(column)):
+        check_choices(column.name, np.zeros(0), 0, numeric)
+    if numeric:
+        codes, classes = pd.factorize(read_numbers(column, blank=np.nan).astype(float), sort=True)
+    else:
+        codes, classes = read_labels(column, allow_blank=True)
+    groups = _read_key(0 if group is None else group, "group", n_rows)
+    times = None if time is None else read_times(as_column(time, "time", n_rows))[0]
+    persons = None if person is None else read_persons(as_column(person, "person", n_rows)).codes
+    baselines = groups if baseline is None else _read_key(baseline, "baseline", n_rows)
+    by = None if by is None else as_column(by, "by", n_rows)
+    conditions = Labels.single(n_rows) if by is None else read_labels(by)
+
+    log = Log(codes, groups, times, persons)
     rows = np.flatnonzero(log.choice >= 0) if log.choice.min() < 0 else None
     order, log = sort_log(log if rows is None else log.take(rows))
     if order is not None:
@@ -46,15 +83,18 @@ def read_threads(given: LogArguments, numeric: bool, keys: dict[str, Array]) -> 
     def in_order(values: Array) -> Array:
         return values if rows is None else values.take(rows)
 
-    return Threads(
-        log,
-        classes,
-        conditions._replace(codes=in_order(conditions.codes)),
-        in_order(keys.get("baseline", baselines)),
-        None if persons is None else in_order(persons),
-        n_rows,
-        (name, None if column is None else column.name),
-    )
+    conditions = conditions._replace(codes=in_order(conditions.codes))
+    baselines = in_order(keys.get("baseline", baselines))
+    persons = None if persons is None else in_order(keys.get("person", persons))
+    names = column.name, None if by is None else by.name
+    return Threads(log, classes, conditions, baselines, persons, n_rows, names)
+
+
+def read_whole_log(given: LogArguments, numeric: bool) -> Threads:
+    """Read a log that is in memory, and check its choices."""
+    threads = read_threads(given, numeric, {})
+    check_choices(threads.names[0], threads.classes, threads.n_rows, numeric)
+    return threads
 
 
 def open_threads(given: LogArguments, numeric: bool) -> AbstractContextManager[Parts[Threads]]:
@@ -114,3 +154,23 @@ def _recode(labels: Labels, known: Array) -> Array:
     if len(labels.levels) == len(known):
         return labels.codes
     return locate(None, labels.levels, known).take(labels.codes)
+
+
+def _read_key(values: TableLike, name: str, n_rows: int) -> Array:
+    """Encode a column, the combinations of a table's columns, or a number that all rows share."""
+    if isinstance(values, Integral):
+        return np.zeros(n_rows, dtype=np.intp)
+    if len(getattr(values, "shape", ())) < 2:
+        return read_labels(as_column(values, name, n_rows)).codes
+    refuse_lazy(values, name)
+    table = Table(values)
+    check_length(name, table.n_rows, n_rows)
+    return read_combinations(table, range(len(table.names)))[0]
+
+
+def warn_of_lone_events() -> None:
+    """Say that nobody saw anybody."""
+    warn(
+        "No event has an earlier one by someone else in its group, so there is nothing to test or "
+        "measure. Pass the thread as group, not the event's id."
+    )

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from copy import copy
 from functools import partial
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -15,8 +15,8 @@ from sklearn.utils.validation import check_is_fitted
 
 from skherd._base.checks import check_number, warn
 from skherd._base.groups import is_sorted
-from skherd._base.saving import SavedPlainly, to_plain
-from skherd._base.typing import Array, ColumnSpec, TableLike
+from skherd._base.saving import SavedPlainly
+from skherd._base.typing import Array, ColumnSpec, DaskFrame, TableLike
 from skherd._tables.fitting import check_columns, fitting, read_as_fitted
 from skherd._tables.labels import Labels, locate, read_labels
 from skherd._tables.numbers import read_times, refuse
@@ -31,9 +31,6 @@ from skherd.herding.logs import (
     read_classes,
     read_persons,
 )
-
-if TYPE_CHECKING:
-    import dask.dataframe as dd
 
 
 class EarlierChoices(OneToOneFeatureMixin, TransformerMixin, SavedPlainly):
@@ -240,7 +237,7 @@ class EarlierChoices(OneToOneFeatureMixin, TransformerMixin, SavedPlainly):
             self._history_ = None if log.time is None else log._replace(time=log.time.copy())
             return table, log
 
-    def _fit_lazily(self, X: "dd.DataFrame") -> None:
+    def _fit_lazily(self, X: DaskFrame) -> None:
         from skherd._dask.source import header_of
         from skherd.herding.lazy import find_classes, require_group
 
@@ -256,7 +253,7 @@ class EarlierChoices(OneToOneFeatureMixin, TransformerMixin, SavedPlainly):
             if self.columns_.time is not None:
                 self._lazy_history_ = X
 
-    def _transform_lazily(self, X: "dd.DataFrame") -> TableLike:
+    def _transform_lazily(self, X: DaskFrame) -> TableLike:
         from skherd.herding.lazy import count_by_thread, require_group
 
         check_is_fitted(self)
@@ -277,9 +274,8 @@ class EarlierChoices(OneToOneFeatureMixin, TransformerMixin, SavedPlainly):
             log = twin._with_history(Table(rows, names), past, read)
             return count_earlier(log.encoded(), len(twin.classes_), twin.window)[:, -len(rows) :].T
 
-        return count_by_thread(
-            count, X, history, self.columns_, self.get_feature_names_out().tolist()
-        )
+        output = self.get_feature_names_out().tolist()
+        return count_by_thread(count, X, history, self.columns_, output)
 
     def _find_columns(self, table: Table, X: TableLike) -> None:
         check_number("window", self.window, minimum=1, integer=True, other=[None])
@@ -365,4 +361,4 @@ def _from_format_1(saved: dict[str, Any]) -> dict[str, Any]:
         groups = [Labels(codes, old["groups"])] if group else []
         history = LabelledLog(choice, time, old["clock"], groups, None)
     columns = LogColumns(old["choice"], old["time"], group, None, old["keep"])
-    return saved | {"columns_": to_plain(columns), "_history_": to_plain(history)}
+    return saved | {"columns_": columns, "_history_": history}

@@ -9,7 +9,6 @@ import pandas as pd
 
 from skherd._base.checks import warn
 from skherd._base.groups import blocks
-from skherd._base.saving import to_plain
 from skherd._base.summary import Estimates, term_index
 from skherd._base.threads import map_threads, threads_for
 from skherd._base.typing import Array
@@ -120,8 +119,8 @@ def from_format_1(saved: dict[str, Any]) -> dict[str, Any]:
     old = saved.pop("_state_")
     limits, levels = np.where(old["identified"], 0, np.nan), old["levels"]["terms"]
 
-    def curve(pieces: dict[str, Any] | None) -> object:
-        return pieces and to_plain(SplineCurve.of_pieces(**pieces))
+    def curve(pieces: dict[str, Any] | None) -> SplineCurve | None:
+        return SplineCurve.of_pieces(**pieces) if pieces else None
 
     def one_bin(fit: dict[str, Any]) -> dict[str, object]:
         model = {key: fit[key] for key in ("pages", "spline", "terms", "calibration")}
@@ -130,7 +129,7 @@ def from_format_1(saved: dict[str, Any]) -> dict[str, Any]:
         std_err = np.where(old["single"], np.inf, fit["std_err"]) + limits
         effects = Estimates(fit["terms"] + limits, std_err, fit["dof"], np.zeros(len(limits)))
         kept = {key: fit[key] for key in BinFit._fields[2:]}
-        return kept | {"model": model, "effects": to_plain(effects)}
+        return kept | {"model": model, "effects": effects}
 
     layout = {"roles": old["roles"], "pages": old["levels"]["pages"], "levels": levels}
     result = {key: old[key] for key in ("terms", "names", "is_flat")} | {"layout": layout}

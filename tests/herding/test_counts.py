@@ -74,10 +74,12 @@ def test_a_person_does_not_see_their_own_events(rows, window, data):
     choice = np.array([-1 if row[0] is None else "abc".index(row[0]) for row in rows])
     log = Log(choice, *np.array([row[1:] for row in rows]).T, person)
     assert_allclose(count_earlier(log, 3, window).T, expected, atol=1e-12)
-    alike, seen = count_agreeing(log, window)
-    assert_allclose(alike, expected[range(len(rows)), choice] * (choice >= 0), atol=1e-12)
-    assert_allclose(seen, expected.sum(axis=1), atol=1e-12)
-    assert_array_equal(seen == 0, expected.sum(axis=1) == 0)
+    chosen = np.lexsort([log.time, log.group])
+    if len(chosen := chosen[choice[chosen] >= 0]):
+        alike, seen = count_agreeing(log.take(chosen), window)
+        assert_allclose(alike, expected[chosen, choice[chosen]], atol=1e-12)
+        assert_allclose(seen, expected[chosen].sum(axis=1), atol=1e-12)
+        assert_array_equal(seen == 0, expected[chosen].sum(axis=1) == 0)
 
 
 @given(events, events, windows)
