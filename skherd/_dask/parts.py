@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import dask
@@ -45,8 +46,8 @@ class DaskParts(Parts[Item]):
 
     def map(self, function: Callable[..., Result], *others: Parts[object]) -> "DaskParts[Result]":
         """Add a step to each part's tasks."""
-        # One node holds the function, so that the arrays which it refers to are sent only once.
-        shared = delayed(_Function(function), traverse=False)
+        # One node holds the function as data, so that the arrays it refers to are sent only once.
+        shared = delayed(SimpleNamespace(function=function), traverse=False)
         tasks = list(map(partial(delayed(_apply), shared), self.items, *(p.items for p in others)))
         return DaskParts(tasks, self.workspace)
 
@@ -91,13 +92,6 @@ class DaskParts(Parts[Item]):
         return Parts, ([],)
 
 
-class _Function:
-    """A function that Dask treats as data."""
-
-    def __init__(self, function: Callable[..., object]) -> None:
-        self.function = function
-
-
-def _apply(step: _Function, *items: object) -> object:
+def _apply(step: SimpleNamespace, *items: object) -> object:
     with single_threaded_blas():
         return step.function(*items)

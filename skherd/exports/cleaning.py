@@ -6,19 +6,12 @@ import numpy as np
 
 from skherd._base.checks import check_limit, warn
 from skherd._base.groups import distinct_rows
-from skherd._base.typing import Array, ColumnSpec
+from skherd._base.typing import Array
 from skherd._tables.labels import read_labels
 from skherd._tables.numbers import read_counts, read_tallies
 from skherd._tables.table import Table
 from skherd.exports.result_types import refuse_mixed_results
-from skherd.exports.totals import (
-    BLANK,
-    LabelledCounts,
-    add_up,
-    report,
-    totals_within_cells,
-    without_totals,
-)
+from skherd.exports.totals import BLANK, LabelledCounts, add_up, totals_within_cells, without_totals
 
 MAX_BINS = 1000
 
@@ -31,24 +24,6 @@ class ExportRoles(NamedTuple):
     impressions: int
     outcomes: list[int]
     spend: int | None = None
-
-    @classmethod
-    def find(
-        cls,
-        table: Table,
-        post: ColumnSpec,
-        bins: ColumnSpec,
-        impressions: ColumnSpec,
-        outcomes: ColumnSpec,
-    ) -> "ExportRoles":
-        """Find the columns that the caller names."""
-        post_keys, bin_keys = table.select(post, "post"), table.select(bins, "bins")
-        shown = table.select_one(impressions, "impressions")
-        if not (table.is_frame and post_keys and bin_keys) or shown is None:
-            raise ValueError(
-                "An export must be a data frame, with columns for post, bins and impressions."
-            )
-        return cls(post_keys, bin_keys, shown, table.select(outcomes, "outcomes"))
 
 
 class CleanExport(NamedTuple):
@@ -72,10 +47,8 @@ def clean_export(table: Table, roles: ExportRoles, max_bins: float = np.inf) -> 
     """Read blank counts as zero, leave out totals, and add up repeated rows."""
     key_columns, n_post_keys = [*roles.post, *roles.bins], len(roles.post)
     table.refuse_two_roles([*key_columns, roles.impressions, *roles.outcomes, roles.spend])
-    counts = np.array(
-        [read_tallies(table.column(i), blank=0) for i in (roles.impressions, *roles.outcomes)],
-        dtype=float,
-    )
+    counted = roles.impressions, *roles.outcomes
+    counts = np.array([read_tallies(table.column(i), blank=0) for i in counted], dtype=float)
     keys = np.array([read_labels(table.column(i), allow_blank=True).codes for i in key_columns])
     keys += 1  # which makes a blank BLANK
     bin_names = [table.names[i] for i in roles.bins]
@@ -88,8 +61,7 @@ def clean_export(table: Table, roles: ExportRoles, max_bins: float = np.inf) -> 
     cells = LabelledCounts(keys.take(rows, axis=1), add_up(counts * is_kept, cell, len(rows)), rows)
     real_rows, doubts = without_totals(cells, n_post_keys)
     for doubt in doubts:
-        column = table.column(key_columns[doubt.key]).iloc[[doubt.row]]
-        report(doubt, column.name, column.tolist()[0], column.index[0])
+        doubt.report(table.column(key_columns[doubt.key]))
     is_real = np.bincount(cell.take(real_rows), minlength=len(rows)) > 0
     is_kept &= is_real.take(cell)
     cells = cells.take(is_real)
@@ -108,9 +80,8 @@ def clean_export(table: Table, roles: ExportRoles, max_bins: float = np.inf) -> 
         _warn_of_excess(name, values * is_kept, counts[0])
 
     post_keys, bin_keys = np.split(cells.keys, [n_post_keys])
-    (post, post_cells), (bins, bin_cells) = (
-        distinct_rows(np.zeros_like(cells.rows), part) for part in (post_keys, bin_keys)
-    )
+    post, post_cells = distinct_rows(np.zeros_like(cells.rows), post_keys)
+    bins, bin_cells = distinct_rows(np.zeros_like(cells.rows), bin_keys)
     cure = "Leave ids and dates out of bins."
     check_limit(len(bin_cells), max_bins, f"bins in columns {bin_names}", cure)
     spend = None
@@ -120,18 +91,6 @@ def clean_export(table: Table, roles: ExportRoles, max_bins: float = np.inf) -> 
     outcomes = dict(zip(names, cells.counts[1:], strict=True))
     examples = cells.rows[post_cells], cells.rows[bin_cells]
     return CleanExport(post, bins, cells.counts[0], outcomes, *examples, post_keys, spend)
-
-
-def name_bins(table: Table, roles: ExportRoles, clean: CleanExport) -> list[str]:
-    """Join each bin's labels, as in "18-24, female"."""
-    labels = zip(*(table.column(i).iloc[clean.bin_rows] for i in roles.bins), strict=True)
-    names = [", ".join(map(str, parts)) for parts in labels]
-    if len(set(names)) < len(names):
-        raise ValueError(
-            f"Two bins are called {max(names, key=names.count)!r} once their labels are joined. "
-            "Take the commas out of the labels."
-        )
-    return names
 
 
 def _warn_of_excess(name: str, counts: Array, shown: Array) -> None:

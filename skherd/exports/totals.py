@@ -5,10 +5,11 @@ each of its rows must equal the sum of the other rows that share its remaining l
 no other row has, such as a second "All" beside the first, stands for any.
 """
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from skherd._base.checks import warn
 from skherd._base.groups import distinct_rows, one_row_each
@@ -56,6 +57,20 @@ class Doubt(NamedTuple):
     key: int
     row: int
     is_grave: bool
+
+    def report(self, column: pd.Series) -> None:
+        """Refuse subtotals that do not all add up, and warn of a label that might mark some."""
+        start = f"Rows with {column.iloc[[self.row]].tolist()[0]!r:.60} in column {column.name!r}"
+        if self.is_grave:
+            raise ValueError(
+                f"{start} are mostly the sums of other rows, so they look like subtotals, but row "
+                f"{column.index[self.row]} is not. Drop the subtotals, or restore the rows that "
+                "they add up."
+            )
+        warn(
+            f"{start} have the impressions of other rows added up, but this may be chance, so they "
+            "are kept. If they are totals, drop them."
+        )
 
 
 def without_totals(cells: LabelledCounts, n_post_keys: int) -> tuple[Array, list[Doubt]]:
@@ -184,20 +199,6 @@ def totals_within_cells(cell: Array, counts: Array) -> Array:
     if len(telling) < 2 or np.log10(telling).sum() <= 2:
         return none
     return halves[one_row_each(cell[halves])[repeated]]
-
-
-def report(doubt: Doubt, name: Hashable, label: Hashable, row: Hashable) -> None:
-    """Refuse subtotals that do not all add up, and warn of a label that might mark some."""
-    start = f"Rows with {label!r:.60} in column {name!r}"
-    if doubt.is_grave:
-        raise ValueError(
-            f"{start} are mostly the sums of other rows, so they look like subtotals, but row "
-            f"{row} is not. Drop the subtotals, or restore the rows that they add up."
-        )
-    warn(
-        f"{start} have the impressions of other rows added up, but this may be chance, so they "
-        "are kept. If they are totals, drop them."
-    )
 
 
 def add_up(counts: Array, group: Array, size: int) -> Array:

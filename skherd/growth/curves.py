@@ -6,9 +6,10 @@ column for each draw, and so has every result.
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
+from scipy import sparse
 from scipy.special import exprel
 
 from skherd._base.typing import Array
@@ -52,11 +53,25 @@ def heat(recent: Array) -> Array:
     return recent / (recent + _HALF_HEAT)
 
 
+class Prepared(NamedTuple):
+    """What the model needs of some steps, whatever its coefficients. Each is a matrix."""
+
+    basis: Array
+    day: sparse.csr_array
+    covariates: Array
+    log_age: Array
+    seen: Array
+    recent: Array
+
+
 class Slopes(NamedTuple):
     """The mean's derivatives in some coefficients: a factor for each step, times their columns."""
 
     factor: Array
     columns: Array
+
+
+Derivatives: TypeAlias = tuple[Array, Array, list[Slopes]]
 
 
 @dataclass(frozen=True)
@@ -81,17 +96,15 @@ class Classic:
         """Return what the mean needs to know of each step's place in time: its width."""
         return width[:, None]
 
-    def mean(self, coef: Array, basis: Array, pace: Array, seen: Array, recent: Array) -> Array:
+    def mean(self, coef: Array, steps: Prepared, pace: Array) -> Array:
         """Solve the equation over a step: ``(1 - s X) / (s + 1 / pull)``."""
-        a, q, s = self.rates(coef)
-        pull = self._pull(a, q, s, basis * pace, seen)
+        (a, q, s), seen = self.rates(coef), steps.seen
+        pull = self._pull(a, q, s, steps.basis * pace, seen)
         return np.maximum(1 - s * seen, 0) * pull / (1 + s * pull)
 
-    def slopes(
-        self, coef: Array, basis: Array, pace: Array, seen: Array, recent: Array
-    ) -> tuple[Array, Array, list[Slopes]]:
+    def slopes(self, coef: Array, steps: Prepared, pace: Array) -> Derivatives:
         """Return the mean, and its derivatives in the log pace and in the coefficients."""
-        (a, q, s), time = self.rates(coef), basis * pace
+        (a, q, s), time, seen = self.rates(coef), steps.basis * pace, steps.seen
         pull, z = self._pull(a, q, s, time, seen), (a * s + q * (1 - s)) * time
         share = pull / (1 + s * pull)
         mean = np.maximum(1 - s * seen, 0) * share
@@ -176,16 +189,16 @@ class Fading:
         basis[:, -1] = end - start
         return basis
 
-    def mean(self, coef: Array, basis: Array, pace: Array, seen: Array, recent: Array) -> Array:
+    def mean(self, coef: Array, steps: Prepared, pace: Array) -> Array:
         """Return the mean, with ``R`` and ``X`` as they are at the step's start."""
-        own, per_recent, per_hot, per_seen = self._curves(coef, basis)
-        return pace * (own + (per_recent + per_hot * heat(recent)) * recent + per_seen * seen)
+        own, per_recent, per_hot, per_seen = self._curves(coef, steps.basis)
+        per_recent = per_recent + per_hot * heat(steps.recent)
+        return pace * (own + per_recent * steps.recent + per_seen * steps.seen)
 
-    def slopes(
-        self, coef: Array, basis: Array, pace: Array, seen: Array, recent: Array
-    ) -> tuple[Array, Array, list[Slopes]]:
+    def slopes(self, coef: Array, steps: Prepared, pace: Array) -> Derivatives:
         """Return the mean, and its derivatives in the log pace and in the coefficients."""
-        counts = [1, recent, heat(recent) * recent, seen]
+        basis, recent = steps.basis, steps.recent
+        counts = [1, recent, heat(recent) * recent, steps.seen]
         parts = [pace * c * n for c, n in zip(self._curves(coef, basis), counts, strict=True)]
         mean = parts[0] + parts[1] + parts[2] + parts[3]
         return mean, mean, [Slopes(part, basis[:, :-1]) for part in parts]

@@ -26,14 +26,8 @@ from skherd.growth.cycle import MAX_HARMONICS
 from skherd.growth.forecasting import continue_threads, read_present
 from skherd.growth.model import SMALLEST_MEAN, log_chance
 from skherd.growth.result import GrowthFit
-from skherd.growth.steps import Observed
-from skherd.growth.training import (
-    GrowthTraining,
-    fit_growth,
-    read_arrivals,
-    read_training,
-    refit_growth,
-)
+from skherd.growth.steps import Observed, read_arrivals
+from skherd.growth.training import GrowthTraining, fit_growth, read_training, refit_growth
 from skherd.resampling.estimator import Estimator, Plan
 
 

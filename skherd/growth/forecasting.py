@@ -14,9 +14,8 @@ from skherd._tables.labels import read_labels
 from skherd._tables.numbers import read_counts
 from skherd._tables.table import Table
 from skherd.growth.clock import Clock, Until, read_clock
-from skherd.growth.curves import Classic
+from skherd.growth.curves import Classic, Prepared
 from skherd.growth.draws import draw_coefficients
-from skherd.growth.model import Prepared
 from skherd.growth.result import GrowthFit
 from skherd.growth.steps import Steps, memory, step_column
 

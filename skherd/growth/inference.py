@@ -59,9 +59,8 @@ class GroupSums(NamedTuple):
         # A covariate rests on one group if, without that group, the prior is most of what is known.
         is_lost, inverse = np.zeros(len(whole), dtype=bool), root @ root.T
         if len(covariates):
-            variances = np.linalg.inv(whole - self.informations)[:, covariates, covariates].max(
-                axis=0
-            )
+            without_each = np.linalg.inv(whole - self.informations)
+            variances = without_each[:, covariates, covariates].max(axis=0)
             is_lost[covariates] = variances * precision.diagonal()[covariates] > 0.5
         shifts -= shifts.mean(axis=0)
         return Uncertainty(shifts, inverse @ precision @ inverse, root, is_lost)

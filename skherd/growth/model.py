@@ -17,12 +17,11 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
 from scipy.linalg import block_diag
 from scipy.special import betaln, digamma, gammaln
 
 from skherd._base.typing import Array
-from skherd.growth.curves import LAWS, Classic, Fading, Prior, Scales, Slopes, heat
+from skherd.growth.curves import LAWS, Classic, Fading, Prepared, Prior, Scales, Slopes, heat
 from skherd.growth.cycle import averaging_matrix, cycle_slopes, daily_cycle, running_sums
 from skherd.growth.steps import Steps
 
@@ -57,17 +56,6 @@ class Coefficients:
     def slope_sums(self) -> Array:
         """The same for the cycle's derivatives, given one column of coefficients."""
         return running_sums(cycle_slopes(self.cycle))
-
-
-class Prepared(NamedTuple):
-    """What the model needs of some steps, whatever its coefficients. Each is a matrix."""
-
-    basis: Array
-    day: sparse.csr_array
-    covariates: Array
-    log_age: Array
-    seen: Array
-    recent: Array
 
 
 @dataclass(frozen=True)
@@ -118,15 +106,13 @@ class GrowthModel:
         pace = steps.day @ parts.cycle_sums
         if self.layout.n_covariates:
             pace *= np.exp(steps.covariates @ parts.covariates)
-        return self.law.mean(parts.growth, steps.basis, pace, steps.seen, steps.recent)
+        return self.law.mean(parts.growth, steps, pace)
 
     def slopes(self, parts: Coefficients, steps: Prepared) -> tuple[Array, list[Slopes]]:
         """Return the mean and its derivatives, for one column of coefficients."""
         cycle, by_waves = steps.day @ parts.cycle_sums, steps.day @ parts.slope_sums
         pace = cycle * np.exp(steps.covariates @ parts.covariates)
-        mean, by_pace, own = self.law.slopes(
-            parts.growth, steps.basis, pace, steps.seen, steps.recent
-        )
+        mean, by_pace, own = self.law.slopes(parts.growth, steps, pace)
         return mean, [*own, Slopes(by_pace / cycle, by_waves), Slopes(by_pace, steps.covariates)]
 
     def alpha(self, parts: Coefficients, steps: Prepared) -> Array:

@@ -11,7 +11,8 @@ import pandas as pd
 
 from skherd._base.groups import ratio
 from skherd._base.typing import Array, Rows
-from skherd._tables.numbers import read_counts, read_numbers
+from skherd._tables.numbers import read_counts, read_numbers, read_tallies
+from skherd._tables.sample import Sample
 from skherd._tables.table import Table
 
 COLUMNS = ["thread", "time", "age", "width", "clock", "seen", "recent", "arrivals"]
@@ -69,3 +70,8 @@ def memory(age: Array, width: Array) -> tuple[Array, Array]:
     """Return the share of ``R`` that outlasts a step, and what each arrival adds to ``R``."""
     lost = ratio(width, age + width)
     return 1 - lost, 1 - lost / 2
+
+
+def read_arrivals(sample: Sample) -> Array:
+    """Read y as one column of counts."""
+    return read_tallies(sample.only_y("arrivals")).astype(float)

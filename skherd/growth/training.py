@@ -10,7 +10,6 @@ from skherd._base.groups import stable_order
 from skherd._base.typing import Array, ColumnSpec
 from skherd._tables.clusters import Clusters
 from skherd._tables.labels import read_labels
-from skherd._tables.numbers import read_tallies
 from skherd._tables.sample import Sample
 from skherd.growth.covariates import Covariate, covariate_matrix, learn_covariates
 from skherd.growth.curves import Scales
@@ -19,7 +18,7 @@ from skherd.growth.inference import GroupSums, cycle_band, sum_groups
 from skherd.growth.model import GrowthLayout, GrowthModel
 from skherd.growth.result import GrowthFit
 from skherd.growth.solver import GrowthPosterior
-from skherd.growth.steps import Observed, Steps, read_steps, step_column
+from skherd.growth.steps import Observed, Steps, read_arrivals, read_steps, step_column
 
 _MAX_GROUPS = 200
 _FEW_STEPS = 200  # beyond these, normal draws give the forecasts of tempered ones
@@ -33,11 +32,6 @@ class GrowthTraining(NamedTuple):
     groups: Array
     clusters: Clusters
     covariates: list[Covariate]
-
-
-def read_arrivals(sample: Sample) -> Array:
-    """Read y as one column of counts."""
-    return read_tallies(sample.only_y("arrivals")).astype(float)
 
 
 def read_training(sample: Sample, spec: ColumnSpec) -> GrowthTraining:

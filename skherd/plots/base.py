@@ -1,13 +1,15 @@
 """What all displays share."""
 
 from abc import ABC, abstractmethod
-from typing import TYPE_CHECKING, Self
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Self, TypeAlias
 
 from sklearn.utils.validation import check_is_fitted
 
 if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+    import matplotlib.axes
 
+Axes: TypeAlias = "matplotlib.axes.Axes"  # by name, as matplotlib is optional
 MAIN, MUTED, ACCENT = "#1f6fb2", "#8c8c8c", "#d1495b"
 
 
@@ -25,6 +27,14 @@ def shorten(text: str) -> str:
     """Fit a label on one short line. Its end stays, since that is where names often differ."""
     text = " ".join(text.split())
     return text if len(text) <= 45 else f"{text[:32]}…{text[-12:]}"
+
+
+def label_rows(ax: Axes, labels: Sequence[str]) -> None:
+    """Name the rows of a plot, from the top down, and shade every other one."""
+    for row in range(1, len(labels), 2):
+        ax.axhspan(row - 0.5, row + 0.5, color=MUTED, alpha=0.1, linewidth=0, zorder=0)
+    ax.set_yticks(range(len(labels)), labels, parse_math=False)
+    ax.set_ylim(len(labels) - 0.5, -0.5)
 
 
 class Display(ABC):
@@ -57,4 +67,4 @@ class Display(ABC):
         return self
 
     @abstractmethod
-    def _draw(self, ax: "Axes") -> None: ...
+    def _draw(self, ax: Axes) -> None: ...

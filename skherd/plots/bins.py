@@ -1,17 +1,14 @@
 """The display of the feed's selection among bins."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 import numpy as np
 import pandas as pd
 
 from skherd.engagement.estimator import SelectionCorrectedEngagement
-from skherd.plots.base import MUTED, Display, check_estimator
+from skherd.plots.base import MUTED, Axes, Display, check_estimator
 from skherd.reach.regressor import EdgeRankRegressor
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 
 @dataclass(eq=False)
@@ -52,7 +49,7 @@ class BinShareDisplay(Display):
         amounts = _engagement(estimator) if is_engagement else _audience(estimator)
         return cls(amounts / amounts.sum()).plot(ax)
 
-    def _draw(self, ax: "Axes") -> None:
+    def _draw(self, ax: Axes) -> None:
         places, height = np.arange(len(self.shares)), 0.8 / self.shares.shape[1]
         for number, (name, shares) in enumerate(self.shares.items()):
             colour = f"C{number - 1}" if number else MUTED

@@ -1,15 +1,11 @@
 """The plot of how much people copy."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import pandas as pd
 
 from skherd.herding.measure import TERMS
-from skherd.plots.base import ACCENT, MAIN, MUTED, Display
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+from skherd.plots.base import ACCENT, MAIN, MUTED, Axes, Display, label_rows
 
 
 @dataclass(eq=False)
@@ -24,7 +20,7 @@ class CopyingDisplay(Display):
 
     table: pd.DataFrame
 
-    def _draw(self, ax: "Axes") -> None:
+    def _draw(self, ax: Axes) -> None:
         table = self.table
         if not isinstance(table, pd.DataFrame) or not table.index.isin(TERMS, level=-1).all():
             raise ValueError("CopyingDisplay needs the table that measure_herding returns.")
@@ -40,13 +36,8 @@ class CopyingDisplay(Display):
             ax.hlines(y[is_known], low[is_known], high[is_known], color=colour)
             for height in y[~is_known]:
                 ax.text(0.5, height, "the data cannot tell", color=colour, ha="center", va="center")
-        for stripe in range(1, len(levels), 2):
-            ax.axhspan(stripe - 0.5, stripe + 0.5, color=MUTED, alpha=0.1, linewidth=0, zorder=0)
+        label_rows(ax, [str(level) for level in levels])
         ax.axvline(0, color=MUTED, linewidth=0.8, zorder=0)
-        ax.set_yticks(range(len(levels)), [str(level) for level in levels])
         ax.tick_params(axis="y", length=0)
-        lowest = min(0, ax.dataLim.x0)
-        ax.set(
-            xlabel="chance of copying", xlim=(lowest - 0.03, 1.03), ylim=(len(levels) - 0.5, -0.5)
-        )
+        ax.set(xlabel="chance of copying", xlim=(min(0, ax.dataLim.x0) - 0.03, 1.03))
         ax.legend(frameon=False, ncols=2, loc="lower center", bbox_to_anchor=(0.5, 1))

@@ -1,7 +1,7 @@
 """The forest plot of content effects."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -9,10 +9,7 @@ from numpy.typing import ArrayLike
 
 from skherd._base.typing import TableLike
 from skherd.engagement.estimator import SelectionCorrectedEngagement
-from skherd.plots.base import MUTED, Display, check_estimator, shorten
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+from skherd.plots.base import MUTED, Axes, Display, check_estimator, label_rows, shorten
 
 _PER_VIEW = ["odds_ratio", "ci_low", "ci_high"]
 _UNCORRECTED = ["uncorrected", "uncorrected_low", "uncorrected_high"]
@@ -67,7 +64,7 @@ class EffectsDisplay(Display):
         check_estimator(estimator, SelectionCorrectedEngagement)
         return cls(estimator.effects(X, y, sample_weight)).plot(ax)
 
-    def _draw(self, ax: "Axes") -> None:
+    def _draw(self, ax: Axes) -> None:
         from matplotlib.ticker import LogLocator, MaxNLocator
 
         terms, series = self.effects.index.unique(-1), self._series()
@@ -80,19 +77,16 @@ class EffectsDisplay(Display):
             ax.hlines(y[is_finite], low[is_finite], high[is_finite], color=colour, zorder=1)
             for height in y[~is_finite]:
                 ax.axhline(height, color=colour, linestyle=":", zorder=1)
-        for place in range(1, len(terms), 2):
-            ax.axhspan(place - 0.5, place + 0.5, color=MUTED, alpha=0.1, linewidth=0, zorder=0)
+        label_rows(ax, self._term_labels())
         ax.axvline(1, color=MUTED, linewidth=0.8, zorder=0)
         ax.set_xscale("log")
         is_narrow = ax.get_xlim()[1] < 5 * ax.get_xlim()[0]
-        ax.xaxis.set_major_locator(
-            MaxNLocator(7, steps=[1, 2, 5, 10]) if is_narrow else LogLocator(subs=(1, 2, 5))
-        )
+        locator = MaxNLocator(7, steps=[1, 2, 5, 10]) if is_narrow else LogLocator(subs=(1, 2, 5))
+        ax.xaxis.set_major_locator(locator)
         ax.xaxis.set_major_formatter("{x:g}")
         ax.minorticks_off()
-        ax.set_yticks(range(len(terms)), self._term_labels())
         unit = "ratio" if "reach_ratio" in self.effects else "odds ratio"
-        ax.set(xlabel=f"{unit} (1 is no effect)", ylim=(len(terms) - 0.5, -0.5))
+        ax.set_xlabel(f"{unit} (1 is no effect)")
         n_columns = min(len(series), 4 if self.effects.index.nlevels == 1 else 3)
         ax.legend(frameon=False, ncols=n_columns, loc="lower center", bbox_to_anchor=(0.5, 1))
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -12,10 +12,7 @@ from skherd._tables.table import Table
 from skherd.growth.clock import Until, read_clock
 from skherd.growth.estimator import BassRegressor
 from skherd.growth.steps import step_column
-from skherd.plots.base import ACCENT, MAIN, MUTED, Display, check_estimator
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+from skherd.plots.base import ACCENT, MAIN, MUTED, Axes, Display, check_estimator
 
 _DUSK, _DAWN = 22, 6
 
@@ -85,10 +82,8 @@ class GrowthDisplay(Display):
         """
         check_estimator(estimator, BassRegressor)
         table = _one_thread(Table(steps), thread)
-        age, width, seen, arrivals = (
-            step_column(table, name).to_numpy(float)
-            for name in ("age", "width", "seen", "arrivals")
-        )
+        age, width, _, seen, *_ = estimator.result_.read(table)
+        arrivals = step_column(table, "arrivals").to_numpy(float)
         ticks, clock = read_clock(step_column(table, "time"))
         start, ends = ticks[:1] - clock.to_ticks(age[:1]), age + width
         limit = np.inf if lead is None else clock.limits(lead, start) / clock.ticks_per_unit
@@ -106,7 +101,7 @@ class GrowthDisplay(Display):
                 part.index = clock.times(start + clock.to_ticks(part.index.to_numpy()))
         return cls(observed, band, estimator.cycle_, level).plot(ax)
 
-    def _draw(self, ax: "Axes") -> None:
+    def _draw(self, ax: Axes) -> None:
         median, low, high = self.forecast[["median", "ci_low", "ci_high"]].to_numpy().T
         times, label = self.forecast.index, f"{self.level:.0%} band"
         ax.plot(self.observed.index, self.observed.to_numpy(), color="black", label="observed")
@@ -121,7 +116,7 @@ class GrowthDisplay(Display):
             ax.set_xlabel("age")
         ax.legend(frameon=False, ncols=4, loc="lower center", bbox_to_anchor=(0.5, 1))
 
-    def _draw_days(self, ax: "Axes", first: pd.Timestamp, last: pd.Timestamp) -> None:
+    def _draw_days(self, ax: Axes, first: pd.Timestamp, last: pd.Timestamp) -> None:
         from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 
         below = ax
@@ -130,10 +125,8 @@ class GrowthDisplay(Display):
             times = pd.date_range(first, last, periods=3000)
             hours = (times.hour + times.minute / 60).to_numpy()
             below = self.cycle_ax_ = _split_off(ax)
-            rate, low, high = (
-                np.interp(hours, self.cycle.index, self.cycle[name], period=24)
-                for name in ("rate", "ci_low", "ci_high")
-            )
+            cycle = self.cycle[["rate", "ci_low", "ci_high"]].to_numpy().T
+            rate, low, high = (np.interp(hours, self.cycle.index, own, period=24) for own in cycle)
             below.plot(times, rate, color=ACCENT)
             below.fill_between(times, low, high, color=ACCENT, alpha=0.2, linewidth=0)
             below.set(ylabel="daily cycle", ylim=(0, 1.6 * rate.max()), xlim=(first, last))
@@ -148,7 +141,7 @@ class GrowthDisplay(Display):
         below.xaxis.set_major_formatter(ConciseDateFormatter(locator, first.tz, show_offset=False))
 
 
-def _split_off(ax: "Axes") -> "Axes":
+def _split_off(ax: Axes) -> Axes:
     """Make room for a strip beneath some axes."""
     if (place := ax.get_subplotspec()) is None:
         return ax.inset_axes((0, -0.33, 1, 0.27), sharex=ax)

@@ -1,7 +1,7 @@
 """Displays of a herding model."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -15,10 +15,7 @@ from skherd._tables.labels import match_labels
 from skherd._tables.table import as_column
 from skherd.herding.classifier import HerdingClassifier
 from skherd.herding.simulation import draw_choices
-from skherd.plots.base import ACCENT, MAIN, Display, check_estimator
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+from skherd.plots.base import ACCENT, MAIN, Axes, Display, check_estimator
 
 _NO_HERDING = 1e15
 
@@ -87,30 +84,21 @@ class GoodnessDisplay(Display):
         if model == "random":
             parameter, best = f"rate of {estimator.classes_[0]}", rates[0]
             values = expit(logit(best) + np.linspace(-1.5, 1.5, 61)) if values is None else values
-            epsilons = [
-                _NO_HERDING * np.r_[p, (1 - p) * rates[1:] / rates[1:].sum()]
-                for p in np.ravel(values)
-            ]
+            others = rates[1:] / rates[1:].sum()
+            epsilons = [_NO_HERDING * np.r_[p, (1 - p) * others] for p in np.ravel(values)]
         else:
             is_shared = np.ndim(estimator.epsilon) == 0 and estimator.epsilon != "per_class"
             parameter = "epsilon" if is_shared else "sum of epsilon"
             best = estimator.epsilon_.mean() if is_shared else estimator.epsilon_.sum()
-            if values is None:
-                values = (
-                    best * np.geomspace(0.1, 10, 61)
-                    if np.isfinite(best)
-                    else np.geomspace(0.1, 1e4, 61)
-                )
+            low, high = (best / 10, best * 10) if np.isfinite(best) else (0.1, 1e4)
+            values = np.geomspace(low, high, 61) if values is None else values
             epsilons = [value if is_shared else value * rates for value in np.ravel(values)]
         held = clone(estimator).set_params(model="local" if model == "random" else model)
-        curve = [
-            held.set_params(epsilon=e).fit(X, y, sample_weight).log_likelihood_ for e in epsilons
-        ]
-        return cls(
-            np.asarray(values), np.array(curve), (best, estimator.log_likelihood_), parameter, model
-        ).plot(ax)
+        fits = (held.set_params(epsilon=epsilon).fit(X, y, sample_weight) for epsilon in epsilons)
+        curve, optimum = [fit.log_likelihood_ for fit in fits], (best, estimator.log_likelihood_)
+        return cls(np.asarray(values), np.array(curve), optimum, parameter, model).plot(ax)
 
-    def _draw(self, ax: "Axes") -> None:
+    def _draw(self, ax: Axes) -> None:
         best, height = self.optimum
         ax.plot(self.values, self.log_likelihood, color=MAIN)
         if np.isfinite(best):
@@ -118,13 +106,8 @@ class GoodnessDisplay(Display):
             ax.axvline(best, color=ACCENT, linestyle=":", label=f"{height:.2f} at {best:.3g}")
         else:
             ax.axhline(height, color=ACCENT, linestyle="--", label=f"{height:.2f} with no herding")
-        scale = "linear" if self.model == "random" else "log"
-        ax.set(
-            xlabel=self.parameter,
-            ylabel="log-likelihood",
-            xscale=scale,
-            title=f"{self.model} model",
-        )
+        ax.set_xscale("linear" if self.model == "random" else "log")
+        ax.set(xlabel=self.parameter, ylabel="log-likelihood", title=f"{self.model} model")
         ax.legend(loc="lower center", framealpha=1, edgecolor="none")
 
 
@@ -190,41 +173,25 @@ class ThreadDisplay(Display):
         check_number("window", window, minimum=1, integer=True, other=[None])
         table, classes, fit = read_as_fitted(estimator, X), estimator.classes_, estimator.result_
         choices = match_labels(as_column(y, "y", table.n_rows), classes)
-        k = (
-            np.bincount(choices).argmax()
-            if label is None
-            else match_labels(as_column([label], "label"), classes)[0]
-        )
-        counts = fit.read_counts(table)
-        totals = counts.sum(axis=0)
-        if (
-            np.diff(totals).min(initial=0) < -1e-6
-            or np.max(totals) < min(window or np.inf, (len(choices) - 1) / 2) - 1e-6
-        ):
+        followed = choices if label is None else match_labels(as_column([label], "label"), classes)
+        k, counts = np.bincount(followed).argmax(), fit.read_counts(table)
+        totals, fewest = counts.sum(axis=0), min(window or np.inf, (len(choices) - 1) / 2)
+        if np.diff(totals).min(initial=0) < -1e-6 or totals.max() < fewest - 1e-6:
             raise ValueError(
                 "X must be one thread in time order. If it has a window, pass window=."
             )
         start, rng = np.tile(counts[:, 0], (n_threads, 1)), as_generator(random_state)
         rates = np.hstack([block for _, block in fit.base_rates(table)]).T[:, None]
         drawn = draw_choices(fit.model, rates, fit.strength, start, len(rates), rng, window=window)
-        shares = np.cumsum(np.vstack([choices, drawn]) == k, axis=1) / np.arange(
-            1, len(choices) + 1
-        )
-        return cls(
-            shares[0], np.quantile(shares[1:], [0.025, 0.25, 0.75, 0.975], axis=0), classes[k]
-        ).plot(ax)
+        shares = np.cumsum(np.vstack([choices, drawn]) == k, axis=1) / (np.arange(len(choices)) + 1)
+        bands = np.quantile(shares[1:], [0.025, 0.25, 0.75, 0.975], axis=0)
+        return cls(shares[0], bands, classes[k]).plot(ax)
 
-    def _draw(self, ax: "Axes") -> None:
+    def _draw(self, ax: Axes) -> None:
         events = np.arange(1, len(self.observed) + 1)
-        for rows, opacity, share in (([0, 3], 0.15, "95%"), ([1, 2], 0.3, "50%")):
-            ax.fill_between(
-                events,
-                *self.bands[rows],
-                color=MAIN,
-                alpha=opacity,
-                linewidth=0,
-                label=f"{share} band",
-            )
+        for rows, opacity, label in (([0, 3], 0.15, "95% band"), ([1, 2], 0.3, "50% band")):
+            low, high = self.bands[rows]
+            ax.fill_between(events, low, high, color=MAIN, alpha=opacity, linewidth=0, label=label)
         ax.plot(events, self.observed, color=ACCENT, label="observed")
         ax.set(xlabel="events so far", ylabel=f"share of {self.label}")
         ax.legend(frameon=False, ncols=3, loc="lower left", bbox_to_anchor=(0, 1))

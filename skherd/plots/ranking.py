@@ -1,17 +1,14 @@
 """The display of a ranking: adjusted beside raw rates."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 import numpy as np
 import pandas as pd
 
 from skherd._base.checks import check_number
-from skherd.plots.base import MAIN, MUTED, Display, shorten
+from skherd.plots.base import MAIN, MUTED, Axes, Display, label_rows, shorten
 from skherd.ranking.table import SAMPLING_ONLY
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 
 @dataclass(eq=False)
@@ -53,7 +50,7 @@ class RankingDisplay(Display):
         """
         return cls(ranking, top).plot(ax)
 
-    def _draw(self, ax: "Axes") -> None:
+    def _draw(self, ax: Axes) -> None:
         check_number("top", self.top, minimum=1, integer=True)
         rows = self.ranking.head(self.top)
         y = np.arange(len(rows))
@@ -65,18 +62,15 @@ class RankingDisplay(Display):
         ax.hlines(y, low, high, color=MAIN)
         ax.plot(raw[~is_far], y[~is_far], "o", color=MUTED, markerfacecolor="white", label="raw")
         ax.plot(np.full(is_far.sum(), edge), y[is_far], ">", color=MUTED)
-        for place in y[1::2]:
-            ax.axhspan(place - 0.5, place + 0.5, color=MUTED, alpha=0.1, linewidth=0, zorder=0)
 
         names = rows.index.to_frame().astype(str).map(shorten)
-        ax.set_yticks(y, [", ".join(parts) for parts in names.to_numpy()], parse_math=False)
+        label_rows(ax, [", ".join(parts) for parts in names.to_numpy()])
         chances = ax.secondary_yaxis("right")
         chances.set_yticks(y, [_percent(chance) for chance in rows["p_best"]])
         chances.set_ylabel("chance of being best")
         chances.tick_params(length=0)
         chances.spines["right"].set_visible(False)
         ax.set(xlabel="\n".join(["rate (% of impressions)", *self._notes()]))
-        ax.set_ylim(len(rows) - 0.5, -0.5)
         ax.legend(frameon=False, ncols=2, loc="lower center", bbox_to_anchor=(0.5, 1))
 
     def _notes(self) -> list[str]:

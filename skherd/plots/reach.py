@@ -2,21 +2,18 @@
 
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 import numpy as np
 import pandas as pd
 
 from skherd._base.checks import check_option
 from skherd._base.summary import summary_table, t_columns
-from skherd.plots.base import Display, check_estimator
+from skherd.plots.base import Axes, Display, check_estimator
 from skherd.reach.inputs import FirstStageLayout
 from skherd.reach.regressor import EdgeRankRegressor
 from skherd.reach.result import BinFit
 from skherd.reach.spline import SplineCurve
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 
 @dataclass(eq=False)
@@ -82,7 +79,7 @@ class ReachDisplay(Display):
             )
         return cls(effects, kind, result.bins[0].model.family).plot(ax)
 
-    def _draw(self, ax: "Axes") -> None:
+    def _draw(self, ax: Axes) -> None:
         from matplotlib import colormaps
 
         n_bins = len(self.effects)

@@ -12,7 +12,7 @@ from scipy.special import expit
 
 from skherd import BassRegressor, count_arrivals
 from skherd.datasets import make_arrivals
-from skherd.growth.curves import Classic, Scales
+from skherd.growth.curves import Classic, Prepared, Scales
 from skherd.growth.cycle import averaging_matrix, daily_cycle, running_sums
 from skherd.growth.draws import temper
 from skherd.growth.forecasting import draw_counts
@@ -80,7 +80,7 @@ def test_the_classic_mean_is_that_of_the_exact_chain(seen):
     rates = (m - np.arange(m + 1)) * (p + q * np.arange(m + 1) / m)
     chances = expm(width * (np.diag(rates[:-1], 1) - np.diag(rates)))[seen]
     law, coef = Classic(Scales(1, 1, 1, 1)), np.c_[[np.log(p * m), q, 1 / m]]
-    mean = law.mean(coef, np.c_[[width]], 1, np.c_[[seen]], 0)
+    mean = law.mean(coef, Prepared(np.c_[[width]], None, None, None, np.c_[[seen]], None), pace=1)
     assert mean == pytest.approx(chances @ np.arange(m + 1) - seen, rel=2e-3, abs=1e-9)
 
 
