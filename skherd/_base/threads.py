@@ -5,15 +5,11 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from functools import cache, reduce
-from typing import TypeVar
 
 from joblib import effective_n_jobs
 from threadpoolctl import ThreadpoolController
 
-from skherd._base.parts import add
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
+from skherd._base.parts import Item, Result, add
 
 _LANES = 8  # a fixed number, so that sums do not depend on the number of threads
 _controller = cache(ThreadpoolController)

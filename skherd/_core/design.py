@@ -64,6 +64,10 @@ class Control(NamedTuple):
     n_levels: int
     place: slice
 
+    def take(self, rows: Array) -> "Control":
+        """Keep the given rows."""
+        return self if self.codes is None else self._replace(codes=self.codes[rows])
+
 
 class Design(NamedTuple):
     """The terms of each row.
@@ -168,14 +172,10 @@ class Design(NamedTuple):
 
     def take(self, rows: Array) -> "Design":
         """Keep the given rows."""
-        return self._replace(
-            dense=[part._replace(values=part.values.take(rows, axis=1)) for part in self.dense],
-            wide=None if self.wide is None else self.wide[rows],
-            controls=[
-                control if control.codes is None else control._replace(codes=control.codes[rows])
-                for control in self.controls
-            ],
-        )
+        dense = [part._replace(values=part.values.take(rows, axis=1)) for part in self.dense]
+        controls = [own.take(rows) for own in self.controls]
+        wide = None if self.wide is None else self.wide[rows]
+        return self._replace(dense=dense, wide=wide, controls=controls)
 
     def _pad(self, parts: list[Array], value: float) -> Array:
         ends = self.n_intercepts, self.n_coefficients - self.n_dense

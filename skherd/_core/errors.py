@@ -62,7 +62,7 @@ class ErrorMethod(NamedTuple):
         content[:, :, is_free] = free.reshape(2, n_sets, n_free).swapaxes(0, 1)
         if (cells := self.cells) is not None:
             shrunk = [
-                Posterior.of(own, near.system, coef, cells).errors(own, cells, self.is_chosen)
+                Posterior.of((own, coef, near.system), cells).errors(own, cells, self.is_chosen)
                 for own, near, coef, _ in fits
             ]
             # The error of a sum is at most the sum of the errors.

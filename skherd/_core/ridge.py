@@ -7,7 +7,7 @@ cluster with the same content share their luck, so ``phi`` is measured on the to
 
 from collections.abc import Callable
 from functools import cache, partial
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from scipy.optimize import brentq
@@ -20,6 +20,7 @@ from skherd._core.system import System, arbitrary_direction
 
 _PROBES_FOR_A_SUM, _PROBES_FOR_EACH = 2, 30
 _DECADES = 8
+Solved: TypeAlias = tuple[Objective, Array, System]  # with its maximum, and the information there
 
 
 class Cells(NamedTuple):
@@ -71,15 +72,9 @@ class Posterior(NamedTuple):
     phi: float
 
     @classmethod
-    def of(
-        cls,
-        objective: Objective,
-        system: System,
-        coef: Array,
-        cells: Cells,
-        n_probes: int = _PROBES_FOR_EACH,
-    ) -> "Posterior":
+    def of(cls, fit: Solved, cells: Cells, n_probes: int = _PROBES_FOR_EACH) -> "Posterior":
         """Measure the noise and the shrinkage at a fit."""
+        objective, coef, system = fit
         content = objective.design.content
         shrunk = content[objective.penalty.ridge[content] > 0]
         ridge, variances = objective.penalty.ridge[shrunk], system.variances(n_probes)[shrunk]
@@ -98,9 +93,7 @@ class Posterior(NamedTuple):
         return np.sqrt(self.phi * self.variances), dof
 
 
-def choose_ridge(
-    first: Array, cells: Cells, fit: Callable[[Array], tuple[Objective, Array, System]]
-) -> Array:
+def choose_ridge(first: Array, cells: Cells, fit: Callable[[Array], Solved]) -> Array:
     """Scale the ridge so that the prior's variance is the effects' own.
 
     That is MacKay's (1992) equation, ``phi / alpha = sum(coef**2) / edf``. One is taken off
@@ -109,8 +102,8 @@ def choose_ridge(
 
     @cache
     def too_weak(decades: float) -> float:
-        trial, coef, system = fit(first * 10**decades)
-        _, _, edf, phi = Posterior.of(trial, system, coef, cells, _PROBES_FOR_A_SUM)
+        trial, coef, _ = solved = fit(first * 10**decades)
+        _, _, edf, phi = Posterior.of(solved, cells, _PROBES_FOR_A_SUM)
         return float(np.log(phi * max(edf, 1e-9) / (trial.penalty.ridge @ coef**2 + phi)))
 
     step = np.sign(too_weak(0.0))

@@ -107,12 +107,9 @@ def _whole_numbers(column: pd.Series, levels: Array) -> Array:
         return levels
     exact_up_to = 2.0 ** (np.finfo(levels.dtype).nmant + 1)
     if (np.abs(levels) > exact_up_to).any():
-        refuse(
-            column,
-            np.abs(column.to_numpy(float, na_value=0)) > exact_up_to,
-            "ids too long for floating point, which merges them",
-            "Read the column as text or integers (dtype=str or 'Int64') from the start.",
-        )
+        is_long = np.abs(column.to_numpy(float, na_value=0)) > exact_up_to
+        cure = "Read the column as text or integers (dtype=str or 'Int64') from the start."
+        refuse(column, is_long, "ids too long for floating point, which merges them", cure)
     return levels.astype(np.int64)
 
 

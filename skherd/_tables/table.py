@@ -6,11 +6,11 @@ Nothing is cast as a whole, so 17-digit ids stay apart and columns without a rol
 import copy
 import difflib
 from collections import Counter
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from functools import cached_property
 from itertools import pairwise
 from numbers import Integral
-from typing import Any, TypeGuard
+from typing import Any, NamedTuple, TypeGuard
 
 import narwhals.stable.v2 as nw
 import numpy as np
@@ -104,6 +104,13 @@ class Table:
         if spec is not None and len(found) != 1:
             raise ValueError(f"{role} must name one column, but {spec!r} names {len(found)}.")
         return found[0] if found else None
+
+    def select_roles(self, roles: type[NamedTuple], specs: Mapping[str, ColumnSpec]) -> list[Any]:
+        """Find the column of each field of ``roles``, or its columns if the field is a list."""
+        return [
+            (self.select if kind == list[int] else self.select_one)(specs[role], role)
+            for role, kind in roles.__annotations__.items()
+        ]
 
     def refuse_two_roles(self, positions: Positions) -> None:
         """Refuse a column that the roles name more than once."""

@@ -81,7 +81,9 @@ def make_arrivals(
     starts = np.sort(rng.uniform(0, 7 * 24, n_threads))
     own = innovation * rng.lognormal(0, appeal_spread, n_threads)
     if model == "classic":
-        thread, ages = _fill_markets(starts, cycle, market, own, imitation, hours, rng)
+        joined = np.arange(market)
+        joining = (market - joined) * (own[:, None] + imitation * joined / market)
+        thread, ages = _fill_markets(starts, cycle, joining, hours, rng)
     else:
         thread, ages = _branch(starts, cycle, market * own, imitation, hours, rng)
     posted = pd.Timestamp("2026-01-05") + pd.to_timedelta(starts, unit="h")
@@ -113,18 +115,10 @@ def _by_minute(cycle: ArrayLike) -> Array:
 
 
 def _fill_markets(
-    starts: Array,
-    cycle: Array,
-    market: int,
-    innovation: Array,
-    imitation: float,
-    hours: float,
-    rng: np.random.Generator,
+    starts: Array, cycle: Array, rates: Array, hours: float, rng: np.random.Generator
 ) -> tuple[Array, Array]:
     """Draw the waits in waking time, which runs as fast as the cycle, and map them to the clock."""
     waking = np.append(0, cycle.cumsum() / 60)
-    joined = np.arange(market)
-    rates = (market - joined) * (innovation[:, None] + imitation * joined / market)
     begun = starts // 24 * 24 + np.interp(starts % 24, _MINUTES, waking)
     waits = rng.standard_exponential(rates.shape) / np.maximum(rates, 1e-12)
     days, rest = np.divmod(begun[:, None] + waits.cumsum(axis=1), 24)

@@ -73,9 +73,8 @@ def make_threads(
         model, base, strength, np.zeros_like(base), n_events, rng, window=window, tie_size=tie_size
     )
     time = np.arange(n_events) // tie_size
-    names = np.array(
-        [f"option_{k:0{len(str(n_classes - 1))}}" for k in range(n_classes)], dtype=object
-    )
+    digits = len(str(n_classes - 1))
+    names = np.array([f"option_{k:0{digits}}" for k in range(n_classes)], dtype=object)
     frame = pd.DataFrame(
         {
             "thread": np.tile(np.arange(n_threads), n_events),

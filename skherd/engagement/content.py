@@ -171,9 +171,8 @@ def read_content(
             )
     interacting, stored_sparse = {i for group in groups for i in group}, table.stored_sparse
     wide = [i for i in positions if stored_sparse[i] and i not in interacting]
-    wide = (
-        wide if specs["alpha"] != 0 and not roles.text and len(wide) > _FEW_SPARSE_COLUMNS else []
-    )
+    has_ridge = specs["alpha"] != 0 and not roles.text
+    wide = wide if has_ridge and len(wide) > _FEW_SPARSE_COLUMNS else []
     dense = [i for i in positions if not (wide and stored_sparse[i]) or i in interacting]
     _check_width(len(dense), "content")
 

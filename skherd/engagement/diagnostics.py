@@ -13,8 +13,8 @@ from skherd._tables.clusters import Clusters, are_correlated, find_unnamed_posts
 from skherd._tables.labels import read_labels
 from skherd._tables.table import Table
 from skherd.engagement.content import Content
+from skherd.engagement.model import EngagementPart
 from skherd.engagement.rows import EncodedRows
-from skherd.engagement.solver import EngagementPart
 
 PartFit = tuple[EngagementPart, Array]
 
@@ -83,10 +83,8 @@ def _look_like_ids(name: str, levels: Array, counts: Array) -> bool:
 
 def _stray_from_line(levels: Array, outcomes: list[PartFit], clusters: Clusters) -> bool:
     cells, rows = distinct_rows(clusters.codes, [levels])
-    return any(
-        are_correlated(np.bincount(cells, residual), levels[rows])
-        for residual in _residuals(outcomes)
-    )
+    by_cell = (np.bincount(cells, residual) for residual in _residuals(outcomes))
+    return any(are_correlated(sums, levels[rows]) for sums in by_cell)
 
 
 def _residuals(outcomes: list[PartFit]) -> Iterator[Array]:

@@ -26,8 +26,8 @@ from skherd.engagement import tables
 from skherd.engagement.fitting import fit_engagement
 from skherd.engagement.inputs import unwrap
 from skherd.engagement.prediction import Forecaster
-from skherd.engagement.replicates import Resampler, with_effects
-from skherd.engagement.result import EngagementFit, from_format_1
+from skherd.engagement.problem import Resampler
+from skherd.engagement.result import EngagementFit, from_format_1, with_effects
 from skherd.reach.regressor import EdgeRankRegressor
 from skherd.resampling.estimator import Estimator, Plan
 

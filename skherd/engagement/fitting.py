@@ -14,21 +14,20 @@ from skherd._tables.clusters import Clusters, row_copies
 from skherd._tables.fitting import check_columns
 from skherd._tables.labels import read_labels
 from skherd._tables.source import Source
-from skherd.engagement import inputs
 from skherd.engagement.content import match_content
 from skherd.engagement.controls import describe_controls, first_stage_controls, match_controls
 from skherd.engagement.diagnostics import warn_of_excess, warn_of_ids, why_rows_depend
-from skherd.engagement.inputs import Specs
+from skherd.engagement.inputs import Roles, Specs, find_roles, read_clusters, unwrap
 from skherd.engagement.luck import Luck
 from skherd.engagement.outcome import Fitted, Start
 from skherd.engagement.prediction import Forecaster, expected_impressions
-from skherd.engagement.problem import EngagementProblem
+from skherd.engagement.problem import EngagementProblem, Resampler
 from skherd.engagement.reach_effect import LogRatio, ReachProblem
-from skherd.engagement.replicates import Resampler
 from skherd.engagement.result import EngagementFit, Layout
 from skherd.engagement.rows import EncodedRows, Exposure, read_impressions, with_mix
 from skherd.engagement.terms import Designs, OutcomeRows, Terms, read_terms
 from skherd.engagement.text import Texts
+from skherd.reach.inputs import read_columns
 from skherd.reach.regressor import EdgeRankRegressor, fit_source
 
 _LUCK_ROWS = 10_000
@@ -37,9 +36,9 @@ _LUCK_ROWS = 10_000
 def fit_engagement(source: Source, specs: Specs, pool: bool) -> tuple[Forecaster, Resampler]:
     """Fit both stages, given the estimator's parameters. ``pool`` puts all bins in one."""
     exposure, n_jobs = specs["exposure"], specs["n_jobs"]
-    has_stage = inputs.fits_first_stage(inputs.unwrap(specs["first_stage"]), exposure)
     stage = clone(specs["first_stage"], safe=False)
-    roles = inputs.find_roles(source.header, inputs.unwrap(stage), specs)
+    has_stage = exposure == "predicted" or (exposure == "auto" and stage is not None)
+    roles = find_roles(source.header, unwrap(stage), specs, has_stage)
     stage = stage if has_stage else None
     if roles.text:
         source.require_memory("text=", "Code the text into columns of content")
@@ -48,9 +47,10 @@ def fit_engagement(source: Source, specs: Specs, pool: bool) -> tuple[Forecaster
 
     # Read the levels, the clusters and the terms from the outline.
     sample = roles.outline(source)
-    table, first = sample.table, inputs.read_first_stage(sample, roles, has_stage)
+    used = roles.first if has_stage else roles.first._replace(audience=[], covariates=[])
+    table, first = sample.table, read_columns(sample.table, used, sample.weights)
     texts = Texts.read(table.column(roles.text[0])) if roles.text else None
-    first_clusters, clusters = inputs.read_clusters(sample, roles, first, texts)
+    first_clusters, clusters = read_clusters(sample, roles, first, texts)
     outline = OutcomeRows.of(sample, clusters)
     columns = range(len(source.header.names)) if clusters.kind == "row" else roles.positions()
     parts = source.parts([*columns, roles.first.post], clusters.together).map(outline.in_part)
@@ -65,9 +65,7 @@ def fit_engagement(source: Source, specs: Specs, pool: bool) -> tuple[Forecaster
     if isinstance(stage, EdgeRankRegressor):
         check_columns(stage, source.header.data)
         shown = source.with_outcomes(roles.impressions)
-        first_problem, expected = fit_source(
-            stage, shown, roles.first, stage.n_jobs or n_jobs, (first, first_clusters)
-        )
+        first_problem, expected = fit_source(stage, shown, n_jobs, (first, first_clusters))
 
     # Encode each part by those terms, and fit the second stage.
     n_bins, has_reach = len(roles.impressions), has_stage and exposure == "auto"
@@ -111,7 +109,7 @@ def fit_engagement(source: Source, specs: Specs, pool: bool) -> tuple[Forecaster
 class _Encoder(NamedTuple):
     """Encodes a part as the outline was. ``expected`` is the first stage's, if it is at hand."""
 
-    roles: inputs.Roles
+    roles: Roles
     outline: OutcomeRows
     terms: Terms
     designs: Designs

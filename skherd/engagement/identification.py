@@ -6,7 +6,7 @@ from skherd._base.checks import FitFailed
 from skherd._base.typing import Array
 from skherd._core.system import System
 from skherd._tables.terms import describe_dependence
-from skherd.engagement.model import Engagement
+from skherd.engagement.model import EngagementPart
 
 _EXTREME = 1e-6
 
@@ -43,10 +43,10 @@ def refuse_collinear(terms: list[str], is_needed: Array, system: System, page: i
     raise FitFailed(f"{reason}. {cure}")
 
 
-def separated_rows(model: Engagement, rate: Array, overall: float) -> Array:
+def separated_rows(overall: float, part: EngagementPart, rate: Array) -> Array:
     """Mark the rows that a fit explains by running off to a rate of 0 or of 1."""
-    never = (model.counts == 0) & (rate < _EXTREME * overall)
-    return never | ((model.counts == model.trials) & (rate > 1 - _EXTREME))
+    never = (part.model.counts == 0) & (rate < _EXTREME * overall)
+    return never | ((part.model.counts == part.model.trials) & (rate > 1 - _EXTREME))
 
 
 def at_the_limit(moves: Array) -> Array:

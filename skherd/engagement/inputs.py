@@ -49,15 +49,10 @@ def unwrap(first_stage: object) -> EdgeRankRegressor | None:
     return stage
 
 
-def fits_first_stage(stage: EdgeRankRegressor | None, exposure: str) -> bool:
-    """Tell whether an exposure uses the first stage's predictions."""
-    return exposure == "predicted" or (exposure == "auto" and stage is not None)
-
-
-def find_roles(table: Table, stage: EdgeRankRegressor | None, specs: Specs) -> Roles:
+def find_roles(table: Table, stage: EdgeRankRegressor | None, specs: Specs, is_used: bool) -> Roles:
     """Find the columns, and refuse those that the two stages may not share."""
     named = stage is not None and any(getattr(stage, role) is not None for role in reach.ROLES)
-    if fits_first_stage(stage, specs["exposure"]) and not named:
+    if is_used and not named:
         raise ValueError(
             "Predicted exposure needs a first_stage with named roles, such as "
             "EdgeRankRegressor(page='page', post_type='type'). Pass one, or use "
@@ -97,12 +92,6 @@ def _refuse_overlap(table: Table, positions: list[int], role: str, taken: dict[i
                 f"Column {table.names[i]!r} is {taken[i]}, so it cannot also be {role}. "
                 "Give it one role."
             )
-
-
-def read_first_stage(sample: Sample, roles: Roles, is_fitted: bool) -> reach.FirstStageColumns:
-    """Encode the first stage's columns: all of them, or those that the second stage needs."""
-    used = roles.first if is_fitted else roles.first._replace(audience=[], covariates=[])
-    return reach.read_columns(sample.table, used, sample.weights)
 
 
 def read_clusters(

@@ -11,13 +11,14 @@ where ``kappa = dispersion - 1 / T``. The quasi-likelihood of that variance is
 ``Q * log(rate) - (Q + 1 / kappa) * log(1 + kappa * mean)``: the binomial's, at no dispersion.
 """
 
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self, TypeAlias
 
 import numpy as np
 
 from skherd._base.groups import at_rows, blocks
 from skherd._base.typing import Array, Rows
-from skherd._core.objective import BLOCK_ROWS, RowFit
+from skherd._core.objective import BLOCK_ROWS, Objective, Part, RowFit
 
 NO_TRIALS = 1e-12  # stands for none, since trials are divided by
 _LOG_ODDS_LIMIT = 150.0
@@ -74,3 +75,18 @@ class Engagement(NamedTuple):
         """Keep the given rows."""
         shares, trials, counts = (part.take(rows, axis=-1) for part in self[:3])
         return Engagement(shares, trials, counts, self.dispersion)
+
+
+EngagementPart: TypeAlias = Part[Engagement]
+
+
+@dataclass(frozen=True)
+class Likelihood(Objective[Engagement]):
+    """An outcome's objective, with the dispersion that all its parts have."""
+
+    dispersion: float
+
+    def with_dispersion(self, value: float) -> Self:
+        """Change the dispersion."""
+        changed = self.map(lambda part: replace(part, model=part.model._replace(dispersion=value)))
+        return replace(changed, dispersion=value)

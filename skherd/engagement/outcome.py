@@ -15,13 +15,12 @@ from skherd._core.design import Design
 from skherd._core.expansion import ClusterSums, Expansion
 from skherd._core.system import System
 from skherd.engagement.identification import at_the_limit, refuse_collinear, separated_rows
+from skherd.engagement.model import EngagementPart, Likelihood
 from skherd.engagement.pages import Pages
 from skherd.engagement.result import OutcomeFit, Predictor
 from skherd.engagement.solver import (
     LONGEST_FIRST_STEP,
     REPLICATE_TOLERANCE,
-    EngagementPart,
-    Likelihood,
     OutcomeSolver,
     Totals,
     TunedOptimum,
@@ -132,9 +131,7 @@ def _without_levels(marks: list[Array], part: EngagementPart) -> EngagementPart:
 def _unseparated(solution: TunedOptimum, totals: Totals) -> Likelihood:
     """Give no weight to the rows whose fit has run off, since they say nothing of the rest."""
     likelihood, overall = solution.likelihood, totals.counts / totals.trials
-    marks = likelihood.parts.map(
-        lambda part, rate: separated_rows(part.model, rate, overall), solution.optimum.point.means
-    )
+    marks = likelihood.parts.map(partial(separated_rows, overall), solution.optimum.point.means)
     return likelihood.map(EngagementPart.without, marks.keep()) if marks.sum(np.any) else likelihood
 
 

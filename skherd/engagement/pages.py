@@ -26,8 +26,9 @@ from skherd._base.parts import Parts
 from skherd._base.threads import map_threads
 from skherd._base.typing import Array
 from skherd.engagement.dispersion import estimate_dispersion
+from skherd.engagement.model import EngagementPart, Likelihood
 from skherd.engagement.result import Predictor
-from skherd.engagement.solver import BIN_SPREAD, EngagementPart, Likelihood
+from skherd.engagement.solver import BIN_SPREAD
 
 _SILENT_VARIANCE = 2.0  # that of the logarithm of half an event
 

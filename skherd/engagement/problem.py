@@ -1,6 +1,7 @@
 """Fitting all outcomes on encoded rows, with the original weights or with a replicate's."""
 
 from collections.abc import Hashable, Iterable
+from dataclasses import replace
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -8,19 +9,24 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from skherd._base.checks import warn
+from skherd._base.groups import one_row_each
 from skherd._base.parts import Parts
 from skherd._base.typing import Array
 from skherd._core.design import Design
 from skherd._core.errors import ErrorMethod
 from skherd._core.ridge import Cells
 from skherd._core.system import Penalty
+from skherd._tables.clusters import Clusters
 from skherd.engagement.inference import add_errors
+from skherd.engagement.model import Likelihood
 from skherd.engagement.outcome import Fitted, OutcomeProblem, Start, not_converged
 from skherd.engagement.pages import Pages
 from skherd.engagement.reach_effect import ReachProblem
 from skherd.engagement.result import EngagementFit, Layout
-from skherd.engagement.rows import EncodedRows
-from skherd.engagement.solver import Likelihood, Tuning
+from skherd.engagement.rows import EncodedRows, Exposure, with_mix
+from skherd.engagement.solver import Tuning
+from skherd.reach.problem import FirstStageProblem
+from skherd.reach.regressor import EdgeRankRegressor, refit
 
 _FIRST_GUESSES = 0.0, 0.0, 100.0  # of the settings that are "auto"
 
@@ -107,3 +113,51 @@ class EngagementProblem(NamedTuple):
                     "with or without it are missing, or have no engagement, or nothing else. It "
                     "is marked as infinite or NaN. Merge rare levels, or set alpha above zero."
                 )
+
+
+class Resampler(NamedTuple):
+    """What replicates need of a fit. There is a ``first_stage`` if it is to be refitted."""
+
+    problem: EngagementProblem
+    clusters: Clusters
+    starts: list[Start]
+    first_stage: FirstStageProblem | None
+
+    @property
+    def n_clusters(self) -> int:
+        """The number of clusters in all parts, in the way that has fewest."""
+        return self.problem.rows.sum(lambda own: min(way.n_clusters for way in own.ways))
+
+    def for_effects_alone(self) -> "Resampler":
+        """Leave out all that the content effects do not depend on."""
+        rows = self.problem.rows.map(lambda own: own._replace(reach=None, post=None))
+        problem = self.problem._replace(rows=rows, reach=None, page=None)
+        stage = None if self.problem.reach else self.first_stage
+        return self._replace(problem=problem, first_stage=stage)
+
+    def refit(
+        self, fit: EngagementFit, stage: EdgeRankRegressor | None, weights: Array
+    ) -> tuple[EngagementFit, EdgeRankRegressor | None]:
+        """Fit both stages to a replicate's weights."""
+        drawn = np.flatnonzero(weights)
+        rows = (whole := self.problem.rows.whole()).take(drawn, weights[drawn])
+        if self.first_stage is not None and stage is not None:
+            stage, expected = refit(stage, self.first_stage, weights, predict=True)
+            if rows.reach is None:
+                rows = rows._replace(exposure=Exposure.of(expected, len(fit.mix)))
+            else:
+                model = rows.reach.model._replace(expected=expected.sum(axis=0))
+                rows = rows._replace(reach=replace(rows.reach, model=model))
+        draws = weights if whole.weights is None else weights / whole.weights
+        parts, mix = with_mix(Parts([rows]))
+        problem = self.problem._replace(rows=parts, mix=mix, n_rows=len(drawn))
+        return problem.refit(fit, self.starts, draws[one_row_each(self.clusters.codes)]), stage
+
+    def typical_content(self) -> Array:
+        """Return each content term's median over the clusters."""
+        design = self.problem.design
+        values, centres, _ = design.dense[0]
+        typical = np.zeros(design.n_coefficients)
+        median = np.median(values[:, one_row_each(self.clusters.codes)], axis=1) + centres
+        typical[design.n_intercepts :][: len(values)] = median
+        return typical[design.content]

@@ -26,8 +26,8 @@ from skherd._core.expansion import Expansion
 from skherd._core.jackknife import Regression
 from skherd._core.newton import maximise
 from skherd._core.objective import Objective, Part, RowFit
-from skherd._core.ridge import Cells, choose_ridge
-from skherd._core.system import Penalty, System
+from skherd._core.ridge import Cells, Solved, choose_ridge
+from skherd._core.system import Penalty
 from skherd._tables.terms import Term
 from skherd.engagement.controls import ControlSpec
 from skherd.engagement.result import Predictor, ReachFit
@@ -85,7 +85,7 @@ class ReachProblem(NamedTuple):
         # The objective is quadratic, so one pass over the rows serves every ridge.
         near, _ = Expansion.of(objective, np.zeros(design.n_coefficients))
 
-        def trial(ridge: Array) -> tuple[Objective, Array, System]:
+        def trial(ridge: Array) -> Solved:
             own = near.penalised(objective.penalty._replace(ridge=ridge))
             return objective.penalised(ridge), own.step(), own.system
 

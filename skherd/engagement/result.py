@@ -81,6 +81,28 @@ class EngagementFit(NamedTuple):
     correlations: Correlations | None = None
 
 
+def with_effects(fit: EngagementFit, typical: Array, values: Array) -> EngagementFit:
+    """Return a fit with other content effects, and the same rate where content is ``typical``.
+
+    A term's effect on reach rests on the same clusters, so it moves along.
+    """
+
+    def moved(predictor: Predictor, steps: Array) -> Predictor:
+        intercept = predictor.intercept - steps @ typical
+        return predictor._replace(intercept=intercept, content=predictor.content + steps)
+
+    outcomes, reach = [], fit.reach
+    for outcome, coef in zip(fit.outcomes, np.split(values, len(fit.outcomes)), strict=True):
+        steps = np.where(np.isfinite(coef), coef - outcome.predictor.content, 0)
+        effects = outcome.effects._replace(coef=coef)
+        predictor = moved(outcome.predictor, steps)
+        outcomes.append(outcome._replace(predictor=predictor, effects=effects))
+        if reach is not None:
+            effects = reach.effects._replace(coef=reach.effects.coef + steps)
+            reach = reach._replace(predictor=moved(reach.predictor, steps), effects=effects)
+    return fit._replace(outcomes=outcomes, reach=reach)
+
+
 def from_format_1(saved: dict[str, Any]) -> dict[str, Any]:
     """Return the attributes of a model saved in format 1, as they are saved now."""
     saved = saved | {"text": None, "vectorizer": None}

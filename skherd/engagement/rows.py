@@ -13,9 +13,8 @@ from skherd._core.objective import Part
 from skherd._tables.clusters import Clusters
 from skherd._tables.numbers import read_tallies
 from skherd._tables.table import Table
-from skherd.engagement.model import NO_TRIALS, Engagement
+from skherd.engagement.model import NO_TRIALS, Engagement, EngagementPart
 from skherd.engagement.reach_effect import ReachRows
-from skherd.engagement.solver import EngagementPart
 
 
 class Exposure(NamedTuple):

@@ -1,7 +1,7 @@
 """Maximising one outcome's likelihood, with the dispersion and the bins' penalty that suit it."""
 
-from dataclasses import dataclass, replace
-from typing import NamedTuple, Self, TypeAlias
+from dataclasses import replace
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from scipy.special import expit, logit
@@ -12,13 +12,12 @@ from skherd._base.typing import Array
 from skherd._core import newton
 from skherd._core.design import Design
 from skherd._core.expansion import Expansion
-from skherd._core.objective import Evaluation, Objective, Part
-from skherd._core.ridge import Cells, choose_ridge
+from skherd._core.objective import Evaluation, Part
+from skherd._core.ridge import Cells, Solved, choose_ridge
 from skherd._core.system import Penalty, System
 from skherd.engagement.dispersion import estimate_dispersion
-from skherd.engagement.model import NO_TRIALS, Engagement
+from skherd.engagement.model import NO_TRIALS, EngagementPart, Likelihood
 
-EngagementPart: TypeAlias = Part[Engagement]
 Optimum: TypeAlias = newton.Optimum[Evaluation, System]
 
 BIN_SPREAD = 0.5  # the prior standard deviation of the bins' log odds
@@ -33,18 +32,6 @@ _LARGE_DATA_ROWS = 200_000
 _SUBSAMPLE_ROWS = 100_000
 _FULL_STEPS = 2
 _MAX_ROUNDS = 200
-
-
-@dataclass(frozen=True)
-class Likelihood(Objective[Engagement]):
-    """An outcome's objective, with the dispersion that all its parts have."""
-
-    dispersion: float
-
-    def with_dispersion(self, value: float) -> Self:
-        """Change the dispersion."""
-        changed = self.map(lambda part: replace(part, model=part.model._replace(dispersion=value)))
-        return replace(changed, dispersion=value)
 
 
 class Totals(NamedTuple):
@@ -166,7 +153,7 @@ class OutcomeSolver(NamedTuple):
         """Choose the ridge, and return a fit near it. Each trial starts from the last."""
         system: System | None = None
 
-        def fit(ridge: Array) -> tuple[Likelihood, Array, System]:
+        def fit(ridge: Array) -> Solved:
             nonlocal likelihood, coef, system
             trial = likelihood.penalised(ridge)
             borrowed = system and self._borrow(system, trial.penalty)

@@ -12,9 +12,8 @@ from skherd._base.typing import Array
 from skherd._core.design import Columns, Design, build_design
 from skherd._tables.clusters import Clusters
 from skherd._tables.labels import match_labels
-from skherd._tables.references import LevelRows, default_reference
 from skherd._tables.sample import Sample
-from skherd._tables.terms import Term
+from skherd._tables.terms import LevelRows, Term, default_reference
 from skherd.engagement.content import Content, read_content
 from skherd.engagement.controls import Controls, read_control
 from skherd.engagement.inputs import Roles, Specs

@@ -22,13 +22,12 @@ from skherd._tables.sample import read_sample
 from skherd._tables.source import Source
 from skherd._tables.table import Table, is_dask
 from skherd._tables.terms import level_names
-from skherd.herding.inputs import read_counted
+from skherd.herding.inputs import TrainingRows, read_counted, read_epsilon
 from skherd.herding.intervals import find_intervals
 from skherd.herding.model import MODELS
 from skherd.herding.result import HerdingFit, HerdingIntervals, from_format_1
 from skherd.herding.simulation import draw_choices
 from skherd.herding.solver import PSEUDOCOUNT, read_off, solve
-from skherd.herding.training import TrainingRows, read_epsilon
 from skherd.resampling.estimator import Estimator, Plan
 
 

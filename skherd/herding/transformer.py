@@ -280,15 +280,9 @@ class EarlierChoices(OneToOneFeatureMixin, TransformerMixin, SavedPlainly):
     def _find_columns(self, table: Table, X: TableLike) -> None:
         check_number("window", self.window, minimum=1, integer=True, other=[None])
         check_columns(self, X)
-        if (choice := table.select_one(self.choice, "choice")) is None:
+        if self.choice is None:
             raise ValueError("choice must name the column of choices, not None.")
-        self.columns_ = LogColumns(
-            choice,
-            table.select_one(self.time, "time"),
-            table.select(self.group, "group"),
-            table.select_one(self.person, "person"),
-            table.select(self.keep, "keep"),
-        )
+        self.columns_ = LogColumns(*table.select_roles(LogColumns, self.get_params()))
 
     def _with_history(
         self, table: Table, earlier: Table | None, encode: Callable[[pd.Series], Labels]

@@ -47,9 +47,8 @@ class Effects(NamedTuple):
         entries, places = np.unique(pairs.ravel(), return_inverse=True)
         starts = np.arange(n_cells + 1) * len(others) ** 2
         values = shared.data.reshape(columns.shape)
-        assemble = sparse.csc_array(
-            ((values[:, :, None] * values[:, None]).ravel(), places, starts)
-        )
+        products = values[:, :, None] * values[:, None]
+        assemble = sparse.csc_array((products.ravel(), places, starts))
         row, column = np.array(np.divmod(entries, width), dtype=np.int32)
         pattern = sparse.csc_array((np.ones(len(entries)), (row, column)))
         matrix = sparse.hstack(parts, format="csr")
@@ -73,9 +72,8 @@ class Information:
         """Return the Newton step for a gradient."""
         shared = self.effects.shared
         own = gradient[shared.shape[1] :] * self._own_variance
-        step = self._factors.solve(
-            gradient[: shared.shape[1]] - self.effects.transposed @ (self.weights * own)
-        )
+        rest = gradient[: shared.shape[1]] - self.effects.transposed @ (self.weights * own)
+        step = self._factors.solve(rest)
         return np.append(step, own - self._own_variance * self.weights * (shared @ step))
 
     def log_determinant(self) -> float:

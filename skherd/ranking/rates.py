@@ -67,10 +67,8 @@ def linearise_rates(
     of_bins, by_cell = _mix(log_odds, lift, audience, shown)
 
     pairs = one_row_each(cells.pair)
-    of_level, mine = (
-        model.effects.part("level", "level-by-bin", "targeting")[pairs],
-        audience[pairs],
-    )
+    mine = audience[pairs]
+    of_level = model.effects.part("level", "level-by-bin", "targeting")[pairs]
     sizes = np.bincount(audience, shown)[mine]
     lift = (model.effects.part("bin", "group-by-bin", "level-by-bin") @ lifts)[pairs]
     of_levels, by_pair = _mix(of_bins[mine] + of_level @ coef, lift, cells.level[pairs], sizes)

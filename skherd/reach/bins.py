@@ -19,17 +19,9 @@ from skherd.reach.pygam_solver import p_spline, solve_with_pygam
 from skherd.reach.result import BinFit
 from skherd.reach.separation import finite_levels, fit_separated
 from skherd.reach.smoothing import gcv_score
-from skherd.reach.solver import (
-    BinRegression,
-    BinRows,
-    BinSolver,
-    UnitBasis,
-    WithinPages,
-    least_squares,
-    solve,
-    solve_parts,
-)
+from skherd.reach.solver import BinRegression, BinSolver, least_squares, solve, solve_parts
 from skherd.reach.spline import Smooth, natural_spline
+from skherd.reach.within_pages import BinRows, UnitBasis, WithinPages
 
 
 class BinSettings(NamedTuple):

@@ -14,15 +14,8 @@ from scipy.special import digamma, gammaln, xlogy, zeta
 
 from skherd._base.typing import Array
 from skherd._core.newton import KnownStep, Point, maximise
-from skherd.reach.solver import (
-    BinRegression,
-    BinRows,
-    BinSolution,
-    BinSolver,
-    UnitBasis,
-    WithinPages,
-    solve,
-)
+from skherd.reach.solver import BinRegression, BinSolution, BinSolver, solve
+from skherd.reach.within_pages import BinRows, UnitBasis, WithinPages
 
 MAX_ITERATIONS = 200
 _SEARCHING_ITERATIONS = 30  # choosing the smoothing anew for ever can cycle

@@ -15,7 +15,8 @@ from skherd._base.typing import Array, Rows
 from skherd._core.expansion import whole_clusters
 from skherd._core.leave_out import ClusterRows, LeaveOut, ShiftSums
 from skherd._tables.clusters import Clusters
-from skherd.reach.solver import BinRegression, WithinPages
+from skherd.reach.solver import BinRegression
+from skherd.reach.within_pages import WithinPages
 
 ErrorSums: TypeAlias = tuple[ShiftSums, float]
 

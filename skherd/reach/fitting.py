@@ -1,16 +1,16 @@
 """The steps of a fit, from the caller's table to the result."""
 
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from skherd._base.threads import map_threads, threads_for
 from skherd._base.typing import Array
 from skherd._tables.clusters import Clusters, find_unnamed_posts
-from skherd._tables.references import LevelRows, default_reference
 from skherd._tables.sample import Sample
 from skherd._tables.source import Source
+from skherd._tables.terms import LevelRows, default_reference
 from skherd.reach.bins import BinSettings
 from skherd.reach.inputs import FirstStageColumns, FirstStageRoles, match_columns, read_columns
 from skherd.reach.model import COUNT_FAMILIES
@@ -18,6 +18,8 @@ from skherd.reach.panel import build_panel
 from skherd.reach.problem import FirstStageProblem, FittedBins, PanelRows
 from skherd.reach.pygam_solver import check_size
 from skherd.reach.result import FirstStageFit
+
+Read: TypeAlias = tuple[FirstStageColumns, Clusters]
 
 
 class _Encoded(NamedTuple):
@@ -32,7 +34,7 @@ def fit_first_stage(
     roles: FirstStageRoles,
     settings: BinSettings,
     n_jobs: int | None,
-    read: tuple[FirstStageColumns, Clusters] | None,
+    read: Read | None,
 ) -> tuple[FirstStageProblem, FittedBins, FirstStageFit]:
     """Fit every bin. The columns and the clusters may have been ``read`` already."""
     if settings.family in COUNT_FAMILIES or settings.use_pygam:
@@ -87,7 +89,7 @@ def fit_first_stage(
     return problem, fitted, fit
 
 
-def _read(sample: Sample, roles: FirstStageRoles) -> tuple[FirstStageColumns, Clusters]:
+def _read(sample: Sample, roles: FirstStageRoles) -> Read:
     columns = read_columns(sample.table, roles, sample.weights)
     if sample.groups is None:
         return columns, columns.clusters(sample)

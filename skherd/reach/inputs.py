@@ -109,18 +109,9 @@ class FirstStageColumns(NamedTuple):
 
 def find_roles(table: Table, specs: Mapping[str, ColumnSpec]) -> FirstStageRoles:
     """Find the columns. With no role named, every column but the post id is a covariate."""
-    post = table.select_one(specs["post"], "post")
+    roles = FirstStageRoles(*table.select_roles(FirstStageRoles, specs))
     if all(specs[role] is None for role in ROLES):
-        covariates = [i for i in range(len(table.names)) if i != post]
-        return FirstStageRoles([], None, None, None, covariates, post)
-    roles = FirstStageRoles(
-        table.select(specs["audience"], "audience"),
-        table.select_one(specs["page"], "page"),
-        table.select_one(specs["post_type"], "post_type"),
-        table.select_one(specs["post_age"], "post_age"),
-        table.select(specs["covariates"], "covariates"),
-        post,
-    )
+        return roles._replace(covariates=[i for i in range(len(table.names)) if i != roles.post])
     table.refuse_two_roles(roles.positions())
     return roles
 

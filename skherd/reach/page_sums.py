@@ -8,14 +8,8 @@ import numpy as np
 from skherd._base.groups import ratio
 from skherd._base.typing import Array
 from skherd.reach.bins import Bin
-from skherd.reach.solver import (
-    BinRegression,
-    BinRows,
-    Moments,
-    PageResponse,
-    UnitBasis,
-    solve_moments,
-)
+from skherd.reach.solver import BinRegression, Moments, PageResponse, solve_moments
+from skherd.reach.within_pages import BinRows, UnitBasis
 
 
 class PageSums(NamedTuple):

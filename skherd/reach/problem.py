@@ -15,8 +15,8 @@ from skherd.reach.model import COUNT_FAMILIES
 from skherd.reach.page_sums import PageSums
 from skherd.reach.panel import Panel, as_dense
 from skherd.reach.result import BinFit
-from skherd.reach.solver import TermSums, WithinPages
 from skherd.reach.spline import Smooth
+from skherd.reach.within_pages import TermSums, WithinPages
 
 _ROWS_PER_PAGE_WORTH_SUMMING = 30
 _KEPT_ENTRIES = 2e7, 1e8  # as many as the terms themselves store, within this range
@@ -105,8 +105,8 @@ class FirstStageProblem(NamedTuple):
         return np.median(as_dense(panel.terms[cells[:: 1 + len(cells) // 5000]]), axis=0)
 
     def _shared(self, with_leverages: bool) -> Parts[SharedRows]:
-        weighted = self.rows.map(lambda own: (own.panel, own.panel.cells.total(own.weights)))
-        sums = TermSums.of(weighted)
+        weights = self.rows.map(lambda own: own.panel.cells.total(own.weights))
+        sums = TermSums.of(self.rows.map(lambda own: own.panel), weights)
 
         def share(rows: PanelRows) -> SharedRows:
             panel, data = rows.panel, WithinPages(rows.panel, rows.weights, sums)

@@ -11,8 +11,9 @@ import numpy as np
 
 from skherd._base.checks import FitFailed, check_limit
 from skherd._base.typing import Array
-from skherd.reach.solver import BinRows, BinSolution, solve
+from skherd.reach.solver import BinSolution, solve
 from skherd.reach.spline import Smooth, SplineCurve
+from skherd.reach.within_pages import BinRows
 
 MAX_ENTRIES = 5 * 10**7
 MAX_COEFFICIENTS = 2000

@@ -13,7 +13,6 @@ from sklearn.utils.validation import check_is_fitted
 
 from skherd._base.checks import FitFailed, check_number, check_option, warn
 from skherd._base.typing import Array, ColumnSpec, TableLike
-from skherd._tables.clusters import Clusters
 from skherd._tables.fitting import column_names, for_each_row, read_as_fitted
 from skherd._tables.metrics import mean_poisson_d2
 from skherd._tables.sample import read_sample
@@ -21,12 +20,12 @@ from skherd._tables.source import Source
 from skherd._tables.table import Table
 from skherd._tables.terms import describe_dependence
 from skherd.reach.bins import BinSettings
-from skherd.reach.fitting import fit_first_stage
-from skherd.reach.inputs import FirstStageColumns, FirstStageRoles, find_roles, match_columns
+from skherd.reach.fitting import Read, fit_first_stage
+from skherd.reach.inputs import FirstStageRoles, find_roles, match_columns
 from skherd.reach.model import FAMILIES
 from skherd.reach.problem import FirstStageProblem
 from skherd.reach.result import FirstStageFit, from_format_1
-from skherd.reach.solver import WithinPages
+from skherd.reach.within_pages import WithinPages
 from skherd.resampling.estimator import Estimator, Plan
 
 
@@ -218,7 +217,7 @@ class EdgeRankRegressor(RegressorMixin, Estimator[FirstStageProblem]):
         super().__setstate__(from_format_1(state) if "_state_" in state else state)
 
     def _fit(self, source: Source) -> FirstStageProblem:
-        problem, _ = fit_source(self, source, roles_of(self, source.header), self.n_jobs)
+        problem, _ = fit_source(self, source, n_jobs=None, read=None)
         # The second stage needs only predictions, so there this waits for summary().
         self.result_.warn_of_unbounded()
         self.result_ = self.result_._replace(is_unbounded=None)
@@ -273,18 +272,16 @@ def roles_of(stage: EdgeRankRegressor, table: Table) -> FirstStageRoles:
 
 
 def fit_source(
-    stage: EdgeRankRegressor,
-    source: Source,
-    roles: FirstStageRoles,
-    n_jobs: int | None,
-    read: tuple[FirstStageColumns, Clusters] | None = None,
+    stage: EdgeRankRegressor, source: Source, n_jobs: int | None, read: Read | None
 ) -> tuple[FirstStageProblem, Array | None]:
     """Fit a stage, and return what `refit` needs.
 
     The second stage has ``read`` the columns and clusters already. It also gets the expected
     impressions, if the rows are in memory.
     """
-    problem, fitted, result = fit_first_stage(source, roles, _settings(stage), n_jobs, read)
+    roles = roles_of(stage, source.header) if read is None else read[0].layout.roles
+    settings, n_jobs = _settings(stage), stage.n_jobs or n_jobs
+    problem, fitted, result = fit_first_stage(source, roles, settings, n_jobs, read)
     stage._store(result)
     stage.clustered_by_ = problem.clusters.kind
     stage.n_clusters_ = problem.rows.sum(lambda part: part.clusters.n_clusters)

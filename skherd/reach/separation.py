@@ -16,15 +16,8 @@ from skherd._base.groups import ratio
 from skherd._base.typing import Array, Matrix
 from skherd.reach.counts import fit_counts, null_deviance
 from skherd.reach.panel import as_dense
-from skherd.reach.solver import (
-    BinRegression,
-    BinRows,
-    BinSolution,
-    BinSolver,
-    WithinPages,
-    least_squares,
-    solve,
-)
+from skherd.reach.solver import BinRegression, BinSolution, BinSolver, least_squares, solve
+from skherd.reach.within_pages import BinRows, WithinPages
 
 _NEVER_SHOWN = -18.0  # stands in for the link of a separated row, so that predictions are finite
 

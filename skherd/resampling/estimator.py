@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from copy import copy
-from typing import Any, Generic, NamedTuple, Self, TypeVar
+from typing import Any, Generic, NamedTuple, Self, TypeAlias, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -16,43 +16,26 @@ from skherd._tables.fitting import check_columns, fitting
 from skherd._tables.source import Source, open_source
 
 Encoded = TypeVar("Encoded")
+Refit: TypeAlias = Callable[[Array], "Estimator"]  # which returns a fitted copy
 
 
 class Plan(NamedTuple):
-    """How to refit an estimator on its own, already encoded, training rows.
+    """How to refit an estimator on its own, already encoded, training rows."""
 
-    Attributes
-    ----------
-    refit : callable
-        Takes a frequency weight for each row, and returns a fitted copy of the estimator.
-    weights : ndarray or None
-        The weights of the original fit, unless all are one.
-    clusters : Clusters
-        What a replicate draws.
-    dof : ndarray or float
-        Degrees of freedom of each of the estimator's statistics, where clusters are uneven.
-    unmeasurable : ndarray or bool
-        Marks those that rest on one cluster. Their samples vary far less than they should.
-    bounds : tuple of float or ndarray
-        The lowest and highest values of those statistics, for all or for each.
-    bias : ndarray or float
-        A bound on the bias of each of those statistics, which resampling cannot show.
-    move : callable or None
-        Takes other values for those statistics, and returns a copy of the fit that has them, with
-        the fit of a typical row unchanged. It shows which terms a caller's statistic depends on.
-    quick_refit : callable or None
-        A ``refit`` that leaves out all that those statistics do not depend on.
-    """
+    refit: Refit  # given a frequency weight for each row
+    weights: Array | None  # of the original fit, unless all are one
+    clusters: Clusters  # what a replicate draws
 
-    refit: Callable[[Array], "Estimator"]
-    weights: Array | None
-    clusters: Clusters
-    dof: Array | float = np.inf
-    unmeasurable: Array | bool = False
-    bounds: tuple[Array | float, Array | float] = (-np.inf, np.inf)
-    bias: Array | float = 0.0
-    move: Callable[[Array], "Estimator"] | None = None
-    quick_refit: Callable[[Array], "Estimator"] | None = None
+    # What resampling cannot show of the estimator's statistics, for all or for each:
+    dof: Array | float = np.inf  # their degrees of freedom, where clusters are uneven
+    unmeasurable: Array | bool = False  # that they rest on one cluster, and so vary too little
+    bounds: tuple[Array | float, Array | float] = (-np.inf, np.inf)  # their lowest and highest
+    bias: Array | float = 0.0  # a bound on their bias
+
+    # Given other values for those statistics, a copy that has them, with the fit of a typical row
+    # unchanged. It shows which terms a caller's statistic depends on.
+    move: Refit | None = None
+    quick_refit: Refit | None = None  # which leaves out all that those statistics do not depend on
 
 
 class Estimator(SavedPlainly, ABC, Generic[Encoded]):

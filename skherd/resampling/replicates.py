@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Callable, Iterator
-from typing import TypeVar
 
 import numpy as np
 from joblib import effective_n_jobs
@@ -11,10 +10,9 @@ from sklearn.utils.parallel import Parallel, delayed
 from tqdm import tqdm
 
 from skherd._base.checks import as_generator
+from skherd._base.parts import Result
 from skherd._base.threads import single_threaded_blas
 from skherd._base.typing import Seed
-
-Result = TypeVar("Result")
 
 _CHUNKS_PER_WORKER = 25
 _QUIET_SECONDS = 2.0

@@ -17,8 +17,9 @@ from skherd.datasets import make_feed
 from skherd.reach import counts, pygam_solver
 from skherd.reach.inputs import find_roles, read_columns
 from skherd.reach.panel import build_panel
-from skherd.reach.solver import UnitBasis, WithinPages, solve
+from skherd.reach.solver import solve
 from skherd.reach.spline import natural_spline
+from skherd.reach.within_pages import UnitBasis, WithinPages
 from tests.support import reach_model
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*rests on one cluster")
