@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
+from skherd._base.arrays import at_rows, blocks, summing_matrix
 from skherd._base.checks import check_limit
-from skherd._base.groups import at_rows, blocks, summing_matrix
 from skherd._base.typing import Array, Rows
 from skherd._tables.terms import Term
 

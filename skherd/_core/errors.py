@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from skherd._base.groups import ratio
+from skherd._base.arrays import ratio
 from skherd._base.typing import Array
 from skherd._core.jackknife import Regression, jackknife
 from skherd._core.ridge import Cells, Posterior

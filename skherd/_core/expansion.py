@@ -10,16 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from skherd._base.arrays import ratio, summing_matrix
 from skherd._base.checks import check_limit
-from skherd._base.groups import (
-    compact,
-    is_constant_within,
-    is_sorted,
-    one_row_each,
-    ratio,
-    stable_order,
-    summing_matrix,
-)
+from skherd._base.groups import compact, is_constant_within, is_sorted, one_row_each, stable_order
 from skherd._base.parts import Parts
 from skherd._base.threads import map_threads
 from skherd._base.typing import Array, Rows

@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from skherd._base.groups import distinct_rows, ratio, summing_matrix
+from skherd._base.arrays import ratio, summing_matrix
+from skherd._base.groups import distinct_rows
 from skherd._base.typing import Array
 from skherd._core.system import arbitrary_direction
 

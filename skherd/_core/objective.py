@@ -7,7 +7,7 @@ from typing import Generic, NamedTuple, Protocol, Self, TypeVar
 import numpy as np
 from scipy import sparse
 
-from skherd._base.groups import blocks, dot, ratio
+from skherd._base.arrays import blocks, dot, ratio
 from skherd._base.parts import Parts
 from skherd._base.threads import sum_threads
 from skherd._base.typing import Array, Rows

@@ -12,7 +12,8 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 from scipy.optimize import brentq
 
-from skherd._base.groups import distinct_rows, one_row_each, ratio
+from skherd._base.arrays import ratio
+from skherd._base.groups import distinct_rows, one_row_each
 from skherd._base.parts import Parts
 from skherd._base.typing import Array
 from skherd._core.objective import Objective, Part

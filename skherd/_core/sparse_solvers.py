@@ -7,8 +7,8 @@ from scipy import sparse
 from scipy.sparse.csgraph import reverse_cuthill_mckee
 from scipy.sparse.linalg import LinearOperator, cg, splu
 
+from skherd._base.arrays import inverse_root
 from skherd._base.checks import FitFailed
-from skherd._base.groups import inverse_root
 from skherd._base.typing import Array
 
 _DAMPING = 1e-10  # stops rounding error growing in the directions that fixed effects share

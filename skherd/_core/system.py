@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from skherd._base.groups import inverse_root, ratio
+from skherd._base.arrays import inverse_root, ratio
 from skherd._base.typing import Array
 from skherd._core.design import Design
 from skherd._core.sparse_solvers import crossed_solver

@@ -20,6 +20,7 @@ def mean_poisson_d2(sample: Sample, expected: Array, names: list[Hashable]) -> f
 
 
 def _poisson_d2(observed: Array, expected: Array, weights: Array) -> float:
+    """Return ``d2_tweedie_score(power=1)``, which takes twice as long and is not always finite."""
     total = weights @ observed
     saturated = weights @ (observed * np.log(np.maximum(observed, 1e-300)))
     fitted = weights @ (observed * np.log(np.maximum(expected, 1e-12)) - expected)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from skherd._base.groups import inverse_root
+from skherd._base.arrays import inverse_root
 from skherd._base.parts import Parts
 from skherd._base.typing import Array
 from skherd._tables.clusters import Clusters

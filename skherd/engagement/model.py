@@ -16,7 +16,7 @@ from typing import NamedTuple, Self, TypeAlias
 
 import numpy as np
 
-from skherd._base.groups import at_rows, blocks
+from skherd._base.arrays import at_rows, blocks
 from skherd._base.typing import Array, Rows
 from skherd._core.objective import BLOCK_ROWS, Objective, Part, RowFit
 

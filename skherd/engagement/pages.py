@@ -15,13 +15,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.optimize import minimize_scalar
 
-from skherd._base.groups import (
-    distinct_rows,
-    is_constant_within,
-    one_row_each,
-    ratio,
-    summing_matrix,
-)
+from skherd._base.arrays import ratio, summing_matrix
+from skherd._base.groups import distinct_rows, is_constant_within, one_row_each
 from skherd._base.parts import Parts
 from skherd._base.threads import map_threads
 from skherd._base.typing import Array

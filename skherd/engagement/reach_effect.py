@@ -16,8 +16,8 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 from scipy import sparse
 
+from skherd._base.arrays import ratio
 from skherd._base.checks import FitFailed
-from skherd._base.groups import ratio
 from skherd._base.parts import Parts
 from skherd._base.summary import Estimates
 from skherd._base.typing import Array, Rows

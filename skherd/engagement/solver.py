@@ -6,7 +6,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 from scipy.special import expit, logit
 
-from skherd._base.groups import ratio
+from skherd._base.arrays import ratio
 from skherd._base.parts import Parts
 from skherd._base.typing import Array
 from skherd._core import newton

@@ -6,8 +6,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from skherd._base.arrays import blocks, ratio
 from skherd._base.checks import warn
-from skherd._base.groups import blocks, ratio, run_starts, start_of_run
+from skherd._base.groups import run_starts, start_of_run
 from skherd._base.typing import Array
 from skherd._tables.labels import Labels, read_labels
 from skherd._tables.numbers import read_tallies, refuse

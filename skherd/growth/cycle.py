@@ -9,7 +9,7 @@ from functools import cache
 import numpy as np
 from scipy import sparse
 
-from skherd._base.groups import ratio
+from skherd._base.arrays import ratio
 from skherd._base.typing import Array
 
 MAX_HARMONICS = 12

@@ -13,7 +13,7 @@ from collections.abc import Callable
 import numpy as np
 from scipy.special import expit, logit, softmax
 
-from skherd._base.groups import blocks
+from skherd._base.arrays import blocks
 from skherd._base.typing import Array
 from skherd.growth.curves import Classic
 from skherd.growth.model import GrowthModel, log_chance

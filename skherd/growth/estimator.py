@@ -12,8 +12,8 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
+from skherd._base.arrays import blocks
 from skherd._base.checks import as_generator, check_level, check_number, check_option, warn
-from skherd._base.groups import blocks
 from skherd._base.threads import single_threaded_blas
 from skherd._base.typing import Array, ColumnSpec, Seed, TableLike
 from skherd._tables.fitting import read_as_fitted

@@ -7,8 +7,9 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from skherd._base.arrays import blocks
 from skherd._base.checks import warn
-from skherd._base.groups import blocks, run_starts
+from skherd._base.groups import run_starts
 from skherd._base.typing import Array
 from skherd._tables.labels import read_labels
 from skherd._tables.numbers import read_counts

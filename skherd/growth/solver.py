@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import block_diag
 
-from skherd._base.groups import blocks, dot
+from skherd._base.arrays import blocks, dot
 from skherd._base.typing import Array
 from skherd._core.newton import Optimum, Point, maximise
 from skherd._core.system import Inverse

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from skherd._base.groups import ratio
+from skherd._base.arrays import ratio
 from skherd._base.typing import Array, Rows
 from skherd._tables.numbers import read_counts, read_numbers, read_tallies
 from skherd._tables.sample import Sample

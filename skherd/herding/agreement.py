@@ -13,11 +13,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import expit, logit
 
+from skherd._base.arrays import dot, ratio
 from skherd._base.groups import (
     distinct_rows,
-    dot,
     is_sorted,
-    ratio,
     run_starts,
     stable_order,
     start_of_run,

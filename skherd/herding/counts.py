@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from skherd._base.arrays import blocks
 from skherd._base.groups import (
-    blocks,
     distinct_rows,
     is_sorted,
     run_starts,

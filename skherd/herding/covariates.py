@@ -7,8 +7,9 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from skherd._base.arrays import ratio, summing_matrix
 from skherd._base.checks import check_limit, warn
-from skherd._base.groups import compact, distinct_rows, ratio, summing_matrix
+from skherd._base.groups import compact, distinct_rows
 from skherd._base.typing import Array
 from skherd._tables.terms import Term, refuse_repeats
 

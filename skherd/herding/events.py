@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from skherd._base.groups import dot, ratio, sum_by
+from skherd._base.arrays import dot, ratio, sum_by
 from skherd._base.typing import Array
 from skherd.herding.counts import Visible, find_visible
 from skherd.herding.pooling import Pool
@@ -51,7 +51,6 @@ class Events:
             self.n_seen = self.n_seen - self.own[1].size
             self.is_newcomer = self.earlier.sharing(log.person) == 0
         self.rows = np.flatnonzero((self.n_seen > 0) & self.is_newcomer)
-        self._periods: tuple[Array, list[ThreadCells]] | None = None
         self.choice, self.lone = coding.choice(threads), coding.is_numeric or self.n_columns <= 2
         self.kept: list[Column] = []
         if self.lone:
@@ -114,10 +113,7 @@ class Events:
         thread = self.log.group.take(rows)
         if rows is not self.rows:
             dates = dates._replace(rank=dates.rank.take(np.searchsorted(self.rows, rows)))
-        # Both moments need the periods, and usually of the rows in the same order.
-        if self._periods is None or self._periods[0] is not rows:
-            self._periods = rows, periods(dates, thread, pool)
-        return [Curve(dates, thread, strata, cells, pool), *self._periods[1]]
+        return [Curve(dates, thread, strata, cells, pool), *periods(dates, thread, pool)]
 
 
 def residual(

@@ -7,8 +7,9 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from pandas.api.types import infer_dtype
 
+from skherd._base.arrays import ratio
 from skherd._base.checks import check_option, warn
-from skherd._base.groups import is_constant_within, is_sorted, one_row_each, ratio
+from skherd._base.groups import is_constant_within, is_sorted, one_row_each
 from skherd._base.typing import Array
 from skherd._tables.clusters import Clusters
 from skherd._tables.labels import Labels, locate, plain_array, read_labels

@@ -8,8 +8,8 @@ from scipy import sparse
 from scipy.optimize import approx_fprime, brentq, minimize_scalar
 from scipy.special import expit, logit, ndtri
 
+from skherd._base.arrays import ratio
 from skherd._base.checks import FitFailed
-from skherd._base.groups import ratio
 from skherd._base.summary import t_columns
 from skherd._base.threads import single_threaded_blas
 from skherd._base.typing import Array

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import chdtrc, ndtri, stdtr
 
-from skherd._base.groups import dot, ratio
+from skherd._base.arrays import dot, ratio
 from skherd._base.typing import Array
 from skherd.herding.pooling import Tally
 

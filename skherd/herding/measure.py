@@ -6,8 +6,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from skherd._base.arrays import dot, ratio, sum_by
 from skherd._base.checks import check_number, check_option
-from skherd._base.groups import dot, ratio, stable_order, sum_by
+from skherd._base.groups import stable_order
 from skherd._base.parts import Parts
 from skherd._base.summary import summary_table
 from skherd._base.threads import single_threaded_blas

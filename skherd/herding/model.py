@@ -24,15 +24,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from skherd._base.arrays import blocks, ratio, summing_matrix
 from skherd._base.groups import (
-    blocks,
     compact,
     distinct_rows,
     is_constant_within,
     one_row_each,
-    ratio,
     stable_order,
-    summing_matrix,
 )
 from skherd._base.parts import add
 from skherd._base.typing import Array, Rows

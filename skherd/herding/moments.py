@@ -16,15 +16,8 @@ from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 
-from skherd._base.groups import (
-    dot,
-    is_sorted,
-    ratio,
-    run_starts,
-    stable_order,
-    start_of_run,
-    sum_by,
-)
+from skherd._base.arrays import dot, ratio, sum_by
+from skherd._base.groups import is_sorted, run_starts, stable_order, start_of_run
 from skherd._base.typing import Array
 from skherd.herding.counts import Visible
 from skherd.herding.events import Column, Events, baseline_taste, residual

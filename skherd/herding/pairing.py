@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 from scipy.optimize import linear_sum_assignment
 
-from skherd._base.groups import blocks, is_sorted, ratio
+from skherd._base.arrays import blocks, ratio
+from skherd._base.groups import is_sorted
 from skherd._base.typing import Array
 from skherd._tables.labels import Labels
 from skherd._tables.numbers import read_counts

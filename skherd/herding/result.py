@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from skherd._base.groups import blocks
+from skherd._base.arrays import blocks
 from skherd._base.typing import Array
 from skherd._tables.numbers import read_counts
 from skherd._tables.table import Table

@@ -9,7 +9,8 @@ import numpy as np
 from scipy import sparse
 from scipy.optimize import nnls
 
-from skherd._base.groups import distinct_rows, dot, is_sorted, ratio, run_starts
+from skherd._base.arrays import dot, ratio
+from skherd._base.groups import distinct_rows, is_sorted, run_starts
 from skherd._base.typing import Array
 from skherd.herding.pooling import Pool
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from skherd._base.groups import ratio
+from skherd._base.arrays import ratio
 from skherd._base.typing import Array
 from skherd.herding.model import probability
 

@@ -6,7 +6,8 @@ import numpy as np
 from scipy import optimize
 from scipy.optimize import minimize_scalar
 
-from skherd._base.groups import distinct_rows, ratio, run_starts, start_of_run, summing_matrix
+from skherd._base.arrays import ratio, summing_matrix
+from skherd._base.groups import distinct_rows, run_starts, start_of_run
 from skherd._base.typing import Array
 from skherd.herding.covariates import RateDesign, RateTerm, chi_squared, chosen_cells
 from skherd.herding.model import HerdingLikelihood, Parameters, States, softmax

@@ -18,8 +18,9 @@ from scipy import sparse
 from scipy.fft import irfft, next_fast_len, rfft
 from scipy.special import digamma, gammaln
 
+from skherd._base.arrays import ratio, summing_matrix
 from skherd._base.checks import FitFailed
-from skherd._base.groups import distinct_rows, ratio, stable_order, summing_matrix, unsort
+from skherd._base.groups import distinct_rows, stable_order, unsort
 from skherd._base.typing import Array
 from skherd._core.newton import Point, maximise
 
@@ -186,7 +187,7 @@ def _from_zero(steps: Array) -> Array:
 
 def _scaled_exp(logs: Array) -> tuple[Array, Array]:
     """Return columns that sum to one, and the logarithm of what each was divided by."""
-    top = logs.max(axis=0)
+    top = logs.max(axis=0)  # SciPy's logsumexp would add a third to the fit's time
     values = np.exp(logs - top)
     total = values.sum(axis=0)
     return values / total, top + np.log(total)

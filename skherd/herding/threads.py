@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from skherd._base.arrays import ratio
 from skherd._base.checks import warn
-from skherd._base.groups import ratio
 from skherd._base.parts import Parts
 from skherd._base.typing import Array, TableLike
 from skherd._tables.labels import Labels, locate, read_combinations, read_labels

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from skherd._base.groups import dot, ratio
+from skherd._base.arrays import dot, ratio
 from skherd._base.typing import Array
 from skherd.herding.counts import Log, find_visible
 from skherd.herding.pooling import Pool

@@ -5,8 +5,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
+from skherd._base.arrays import ratio, summing_matrix
 from skherd._base.checks import check_limit
-from skherd._base.groups import distinct_rows, one_row_each, ratio, summing_matrix
+from skherd._base.groups import distinct_rows, one_row_each
 from skherd._base.typing import Array
 
 _MAX_MISSED = 500_000

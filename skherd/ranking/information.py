@@ -13,7 +13,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import SuperLU, splu
 
-from skherd._base.groups import summing_matrix
+from skherd._base.arrays import summing_matrix
 from skherd._base.typing import Array
 
 

@@ -9,7 +9,8 @@ It is fitted by iterative proportional fitting: each factor in turn is set to ma
 
 import numpy as np
 
-from skherd._base.groups import one_row_each, ratio
+from skherd._base.arrays import ratio
+from skherd._base.groups import one_row_each
 from skherd._base.typing import Array
 from skherd.ranking.cells import PostBins, combine
 

@@ -9,7 +9,8 @@ import numpy as np
 from scipy import sparse
 from scipy.special import expit, logit
 
-from skherd._base.groups import one_row_each, ratio, summing_matrix
+from skherd._base.arrays import ratio, summing_matrix
+from skherd._base.groups import one_row_each
 from skherd._base.typing import Array
 from skherd.ranking.cells import PostBins, combine
 from skherd.ranking.model import AUDIENCE, MixedLogit

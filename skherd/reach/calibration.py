@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from skherd._base.groups import blocks, ratio
+from skherd._base.arrays import blocks, ratio
 from skherd._base.parts import Parts
 from skherd._base.typing import Array
 from skherd._core.newton import KnownStep, Point, maximise

@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from skherd._base.groups import ratio, summing_matrix
+from skherd._base.arrays import ratio, summing_matrix
 from skherd._base.parts import add
 from skherd._base.typing import Array, Rows
 from skherd._core.expansion import whole_clusters

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from skherd._base.groups import ratio
+from skherd._base.arrays import ratio
 from skherd._base.typing import Array
 from skherd.reach.bins import Bin
 from skherd.reach.solver import BinRegression, Moments, PageResponse, solve_moments

@@ -12,7 +12,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from skherd._base.groups import blocks, compact, distinct_rows, summing_matrix
+from skherd._base.arrays import blocks, summing_matrix
+from skherd._base.groups import compact, distinct_rows
 from skherd._base.threads import map_threads
 from skherd._base.typing import Array, Matrix
 from skherd.reach.inputs import FirstStageColumns

@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from skherd._base.groups import blocks, one_row_each
+from skherd._base.arrays import blocks
+from skherd._base.groups import one_row_each
 from skherd._base.parts import Parts
 from skherd._base.threads import map_threads
 from skherd._base.typing import Array

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from skherd._base.arrays import blocks
 from skherd._base.checks import warn
-from skherd._base.groups import blocks
 from skherd._base.summary import Estimates, term_index
 from skherd._base.threads import map_threads, threads_for
 from skherd._base.typing import Array

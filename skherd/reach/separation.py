@@ -11,8 +11,8 @@ import numpy as np
 from scipy import sparse
 from scipy.optimize import linprog
 
+from skherd._base.arrays import ratio
 from skherd._base.checks import FitFailed
-from skherd._base.groups import ratio
 from skherd._base.typing import Array, Matrix
 from skherd.reach.counts import fit_counts, null_deviance
 from skherd.reach.panel import as_dense

@@ -70,6 +70,7 @@ def gcv_score(deviance: Array | float, edf: Array | float, n_rows: float) -> Arr
 
 def _minimise(gcv: Callable[[Array], Array], low: float, high: float) -> float:
     """Search a grid, then a finer one, then take a parabola's vertex. Ties go to the smoothest."""
+    # GCV may have several minima, and a whole grid costs about one step of minimize_scalar.
     grid = np.arange(high + 16, low - 12, -0.5)
     grid = grid[np.argmin(gcv(grid))] - _FINE_STEP * np.arange(-32, 33)
     scores = gcv(grid)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from skherd._base.groups import dot, ratio, weighted_gram
+from skherd._base.arrays import dot, ratio, weighted_gram
 from skherd._base.parts import Parts
 from skherd._base.typing import Array
 from skherd.reach.panel import Panel

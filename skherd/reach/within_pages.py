@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from skherd._base.groups import blocks, ratio, summing_matrix, weighted_gram
+from skherd._base.arrays import blocks, ratio, summing_matrix, weighted_gram
 from skherd._base.parts import Parts
 from skherd._base.typing import Array, Rows
 from skherd._tables.terms import dependent_columns

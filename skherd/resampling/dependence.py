@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from skherd._base.groups import ratio
+from skherd._base.arrays import ratio
 from skherd._base.typing import Array
 from skherd.resampling.estimator import Plan
 
