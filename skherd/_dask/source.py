@@ -9,6 +9,7 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 
+from skherd._base.parts import Result
 from skherd._base.typing import Positions
 from skherd._dask.frames import rows_where, side_by_side, with_categories
 from skherd._dask.groups import UNJOINED, whole_groups
@@ -74,13 +75,13 @@ class DaskSource(Source):
             known = self.splits[tuple(together)] = names, parts
         return known[1].map(self._reader())
 
-    def partitions(self) -> DaskParts[Sample | None]:
-        """Return all columns, split as they are, without a pass. An empty partition is ``None``."""
+    def sum_partitions(self, function: Callable[[Sample], Result]) -> Result | None:
+        """Add up something of each partition that has rows, with all columns and no shuffle."""
         # Dask may join the files of y and not those of X, which would no longer line up.
         with dask.config.set(UNJOINED):
             read, frame = self._reader(), self._frame(self.header.names)
             parts = DaskParts[pd.DataFrame](frame.to_delayed(), self.workspace)
-        return parts.map(lambda rows: read(rows) if len(rows) else None)
+        return parts.sum(lambda rows: function(read(rows)) if len(rows) else None)
 
     def with_outcomes(self, positions: list[int]) -> Source:
         """Return the same rows, with some of their columns as y. It shares all that was found."""

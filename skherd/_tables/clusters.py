@@ -43,8 +43,8 @@ class Clusters(NamedTuple):
 
     @classmethod
     def of_rows(cls, n_rows: int, weights: Array | None) -> "Clusters":
-        """Make each row a cluster."""
-        copies = row_copies(np.ones(n_rows) if weights is None else weights)
+        """Make each row a cluster, repeated by its weight. A fraction of a row is still one."""
+        copies = np.ones(n_rows) if weights is None else np.maximum(weights, 1)
         return cls(np.arange(n_rows), copies, "row")
 
     @property
@@ -80,11 +80,6 @@ class Clusters(NamedTuple):
         codes = self.codes.take(rows)
         is_several = np.ptp(codes) > 0 or self.copies[codes[0]] > 1
         return 1 + int(is_several and (self.crossed is None or np.ptp(self.crossed[rows]) > 0))
-
-
-def row_copies(weights: Array) -> Array:
-    """Count the independent rows that each weight stands for: a fraction of a row is still one."""
-    return np.maximum(weights, 1)
 
 
 def find_unnamed_posts(

@@ -9,6 +9,7 @@ from sklearn.exceptions import DataConversionWarning
 
 from skherd._base.checks import warn
 from skherd._base.typing import Array, TableLike
+from skherd._tables.clusters import Clusters
 from skherd._tables.labels import read_labels
 from skherd._tables.numbers import read_counts, read_tallies
 from skherd._tables.table import Table, as_column, check_length, check_same_order, refuse_lazy
@@ -21,7 +22,7 @@ class Sample(NamedTuple):
     y: list[pd.Series]
     is_flat: bool
     weights: Array | None
-    groups: Array | None
+    groups: Clusters | None
 
     def counts(self) -> dict[Hashable, Array]:
         """Read each column of y as counts."""
@@ -63,7 +64,8 @@ def read_sample(
         check_length("y", outcomes.n_rows, table.n_rows)
         columns = [outcomes.take(rows).column(i) for i in range(len(outcomes.names))]
     codes = None if groups is None else read_labels(with_weight(groups, "groups")).codes
-    return Sample(table.take(rows), columns, is_flat, weights, codes)
+    clusters = None if codes is None else Clusters.of(codes, "cluster")
+    return Sample(table.take(rows), columns, is_flat, weights, clusters)
 
 
 def _read_weights(sample_weight: object, n_rows: int) -> tuple[Array | None, Array | None]:

@@ -7,9 +7,8 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
 from sklearn.frozen import FrozenEstimator
-from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from skherd._base.checks import check_level, check_number, check_option
@@ -32,7 +31,7 @@ from skherd.reach.regressor import EdgeRankRegressor
 from skherd.resampling.estimator import Estimator, Plan
 
 
-class SelectionCorrectedEngagement(RegressorMixin, Estimator[Resampler]):
+class SelectionCorrectedEngagement(MultiOutputMixin, RegressorMixin, Estimator[Resampler]):
     """Estimate what content earns, allowing for whom the feed showed it to.
 
     A row is one post, or one post on one day. ``y`` has its total engagement, with a column for
@@ -339,14 +338,10 @@ class SelectionCorrectedEngagement(RegressorMixin, Estimator[Resampler]):
         bins = [term_name(names[i]) for i in layout.impressions]
         return tables.bin_rates(self.result_, ["all"] if layout.exposure == "pooled" else bins)
 
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.target_tags.multi_output = tags.target_tags.positive_only = True
-        tags.input_tags.sparse = True
-        return tags
-
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state if "within_page" in state else from_format_1(state))
+        if "first_stage_" in state:  # which may have been saved frozen
+            self.first_stage_ = unwrap(state["first_stage_"])
 
     def _fit(self, source: Source) -> Resampler:
         check_option("exposure", self.exposure, ["auto", "observed", "predicted", "pooled"])
@@ -396,8 +391,7 @@ class SelectionCorrectedEngagement(RegressorMixin, Estimator[Resampler]):
         specs, layout = self.get_params(deep=False), self.result_.layout
         specs |= {"reference": self.reference_, "exposure": "pooled"}
         if layout.exposure == "predicted":
-            stage = FrozenEstimator(unwrap(self.first_stage_))
-            specs |= {"first_stage": stage, "exposure": "predicted"}
+            specs |= {"first_stage": FrozenEstimator(self.first_stage_), "exposure": "predicted"}
         pooled, rows = fit_engagement(source, specs, pool=True)
         if (names := pooled.fit.layout.outcomes) != layout.outcomes:
             raise ValueError(f"y is {names}, but fit saw {layout.outcomes}. Pass the same.")

@@ -5,12 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 from sklearn.base import clone
+from sklearn.frozen import FrozenEstimator
 
 from skherd._base.parts import Parts
 from skherd._base.typing import Array
 from skherd._core.objective import Part
 from skherd._core.ridge import count_terms
-from skherd._tables.clusters import Clusters, row_copies
+from skherd._tables.clusters import Clusters
 from skherd._tables.fitting import check_columns
 from skherd._tables.labels import read_labels
 from skherd._tables.source import Source
@@ -21,14 +22,14 @@ from skherd.engagement.inputs import Roles, Specs, find_roles, read_clusters, un
 from skherd.engagement.luck import Luck
 from skherd.engagement.outcome import Fitted, Start
 from skherd.engagement.prediction import Forecaster, expected_impressions
-from skherd.engagement.problem import EngagementProblem, Resampler
+from skherd.engagement.problem import EngagementProblem, Resampler, Settings
 from skherd.engagement.reach_effect import LogRatio, ReachProblem
 from skherd.engagement.result import EngagementFit, Layout
 from skherd.engagement.rows import EncodedRows, Exposure, read_impressions, with_mix
 from skherd.engagement.terms import Designs, OutcomeRows, Terms, read_terms
 from skherd.engagement.text import Texts
 from skherd.reach.inputs import read_columns
-from skherd.reach.regressor import EdgeRankRegressor, fit_source
+from skherd.reach.regressor import fit_source
 
 _LUCK_ROWS = 10_000
 
@@ -36,10 +37,9 @@ _LUCK_ROWS = 10_000
 def fit_engagement(source: Source, specs: Specs, pool: bool) -> tuple[Forecaster, Resampler]:
     """Fit both stages, given the estimator's parameters. ``pool`` puts all bins in one."""
     exposure, n_jobs = specs["exposure"], specs["n_jobs"]
-    stage = clone(specs["first_stage"], safe=False)
+    stage = unwrap(clone(specs["first_stage"], safe=False))
     has_stage = exposure == "predicted" or (exposure == "auto" and stage is not None)
-    roles = find_roles(source.header, unwrap(stage), specs, has_stage)
-    stage = stage if has_stage else None
+    roles, stage = find_roles(source.header, stage, specs, has_stage), stage if has_stage else None
     if roles.text:
         source.require_memory("text=", "Code the text into columns of content")
     if len(roles.cluster) > 1:
@@ -62,7 +62,7 @@ def fit_engagement(source: Source, specs: Specs, pool: bool) -> tuple[Forecaster
 
     # Fit the first stage, unless it is frozen.
     first_problem, expected = None, None
-    if isinstance(stage, EdgeRankRegressor):
+    if stage is not None and not isinstance(specs["first_stage"], FrozenEstimator):
         check_columns(stage, source.header.data)
         shown = source.with_outcomes(roles.impressions)
         first_problem, expected = fit_source(stage, shown, n_jobs, (first, first_clusters))
@@ -84,6 +84,7 @@ def fit_engagement(source: Source, specs: Specs, pool: bool) -> tuple[Forecaster
         sample.is_flat,
     )
     added = [None if i in roles.controls else role for i, _, role in layout.controls]
+    alpha = specs["alpha"] or ("auto" if texts else 0)
     problem = EngagementProblem(
         *with_mix(parts.map(encoder.encode).keep()),
         source.n_rows,
@@ -92,7 +93,7 @@ def fit_engagement(source: Source, specs: Specs, pool: bool) -> tuple[Forecaster
         terms.content.names(table, vectorizer),
         added.index("page") if "page" in added else None,
         reach and ReachProblem(reach, describe_controls(terms.first_stage, roles.first)),
-        [specs["dispersion"], specs["bin_alpha"], specs["alpha"] or ("auto" if texts else 0)],
+        Settings(specs["dispersion"], specs["bin_alpha"], alpha),
     )
     warn_of_excess(problem.rows)
     result, outcomes = problem.fit(not clusters.why_no_errors, n_jobs)
@@ -177,7 +178,7 @@ def _with_luck(
     def count_posts(part: EncodedRows) -> float:
         if part.post is not None:
             return part.post.max() + 1
-        return len(part.exposure.total) if part.weights is None else row_copies(part.weights).sum()
+        return Clusters.of_rows(len(part.exposure.total), part.weights).copies.sum()
 
     found = np.hstack(parts.collect(compare, problem.rows, *(own.rates for own in fits)))
     n_posts, outcomes = problem.rows.sum(count_posts), []

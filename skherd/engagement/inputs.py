@@ -100,7 +100,7 @@ def read_clusters(
     """Return the clusters of the first stage and of the second."""
     default = first.clusters(sample)
     if sample.groups is not None:
-        return default, Clusters.of(sample.groups, "cluster")
+        return default, sample.groups
     if not roles.cluster:
         return default, default if texts is None else texts.join(default)
     first_way, *crossed = (Clusters.of_column(sample.table, i, "cluster") for i in roles.cluster)

@@ -6,8 +6,9 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+from sklearn.exceptions import ConvergenceWarning
 
-from skherd._base.checks import FitFailed
+from skherd._base.checks import FitFailed, warn
 from skherd._base.parts import Parts
 from skherd._base.summary import Estimates
 from skherd._base.typing import Array
@@ -27,6 +28,7 @@ from skherd.engagement.solver import (
     Tuning,
 )
 
+_NOT_CONVERGED = "The fit of {} did not converge. Raise bin_alpha, or merge rare bins."
 _WEAK_PRIOR = 2.5  # the standard deviation that keeps predictions of an infinite effect finite
 
 
@@ -39,7 +41,6 @@ class Fitted(NamedTuple):
     coef: Array
     rates: Parts[Array]
     totals: Totals
-    converged: bool
 
 
 class Start(NamedTuple):
@@ -84,8 +85,16 @@ class OutcomeProblem:
             flat = replace(self.whole, penalty=likelihood.penalty)
             system = flat.linearise(totals.flat_start(flat.design))[1]
             refuse_collinear(terms, ~is_split, system, self.pages and self.pages.control)
+            marked = [terms[j] for j in np.flatnonzero(is_lost)]
+            warn(
+                f"The effect of {marked!r:.300} on {self.name!r} has no finite estimate: the rows "
+                "with or without it are missing, or have no engagement, or nothing else. It is "
+                "marked as infinite or NaN. Merge rare levels, or set alpha above zero."
+            )
+        if not converged:
+            warn(_NOT_CONVERGED.format([self.name]), ConvergenceWarning)
         fit = self._describe(solution, likelihood, is_lost)
-        return Fitted(fit, likelihood, near, coef, point.means, totals, converged)
+        return Fitted(fit, likelihood, near, coef, point.means, totals)
 
     def refit(self, start: Start, draws: Array | None) -> OutcomeFit:
         """Fit a replicate, which counts each cluster ``draws`` times."""
@@ -95,7 +104,7 @@ class OutcomeProblem:
             coef, borrowed = near.step(LONGEST_FIRST_STEP), near.system
         solution = self.solver.refine(self.likelihood, coef, REPLICATE_TOLERANCE, borrowed)
         if not solution.optimum.converged:
-            raise FitFailed(not_converged([self.name]))
+            raise FitFailed(_NOT_CONVERGED.format([self.name]))
         likelihood, system = _unseparated(solution, self.totals), solution.optimum.system
         if likelihood is not solution.likelihood:
             system = likelihood.linearise(solution.optimum.coef)[1]
@@ -116,11 +125,6 @@ class OutcomeProblem:
             predictor = self.pages.shrink(predictor, whole, optimum.point.means)
         settings = likelihood.dispersion, likelihood.penalty.spread, likelihood.penalty.ridge.max()
         return OutcomeFit(predictor, Estimates.without_errors(effects), *settings)
-
-
-def not_converged(outcomes: list[Hashable]) -> str:
-    """Say that some outcomes' fits did not converge."""
-    return f"The fit of {outcomes} did not converge. Raise bin_alpha, or merge rare bins."
 
 
 def _without_levels(marks: list[Array], part: EngagementPart) -> EngagementPart:

@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 from sklearn.base import BaseEstimator
-from sklearn.frozen import FrozenEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from skherd._base.typing import Array
@@ -13,7 +12,6 @@ from skherd._tables.labels import match_labels
 from skherd._tables.table import Table
 from skherd.engagement.content import Content, match_content
 from skherd.engagement.controls import Controls, match_controls
-from skherd.engagement.inputs import unwrap
 from skherd.engagement.model import mixed_rate
 from skherd.engagement.result import EngagementFit, Predictor
 from skherd.engagement.rows import Exposure, read_impressions
@@ -37,13 +35,13 @@ class Forecaster(NamedTuple):
     """A fit, with the estimators that it predicts through."""
 
     fit: EngagementFit
-    first_stage: EdgeRankRegressor | FrozenEstimator | None
+    first_stage: EdgeRankRegressor | None
     vectorizer: BaseEstimator | None
     n_jobs: int | None
 
     def needed(self, names: list[Hashable], *, rates_only: bool = False) -> set[int]:
         """List the positions, among the fitted column ``names``, that a prediction reads."""
-        layout, stage = self.fit.layout, unwrap(self.first_stage)
+        layout, stage = self.fit.layout, self.first_stage
         if stage is not None:
             own = stage.result_.layout.roles.positions()
             if hasattr(stage, "feature_names_in_"):  # a frozen stage may have seen another table
@@ -91,7 +89,7 @@ class Forecaster(NamedTuple):
 
     def _unknown_reach(self, table: Table) -> Array:
         """Return the variance of log reach that comes of not knowing each row's page."""
-        stage = unwrap(self.first_stage)
+        stage = self.first_stage
         if stage is None or (page := roles_of(stage, table).page) is None:
             return np.zeros(table.n_rows)
         is_new = match_labels(table.column(page), stage.result_.layout.pages, allow_new=True) < 0
@@ -99,11 +97,9 @@ class Forecaster(NamedTuple):
 
 
 def expected_impressions(
-    first_stage: EdgeRankRegressor | FrozenEstimator, n_bins: int, n_jobs: int | None, table: Table
+    stage: EdgeRankRegressor, n_bins: int, n_jobs: int | None, table: Table
 ) -> Array:
     """Return a fitted first stage's ``(n_bins, n_rows)`` impressions."""
-    stage = unwrap(first_stage)
-    assert stage is not None
     check_is_fitted(stage)
     if len(stage.gcv_) != n_bins:
         raise ValueError(

@@ -1,14 +1,12 @@
 """Fitting all outcomes on encoded rows, with the original weights or with a replicate's."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable
 from dataclasses import replace
 from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
-from sklearn.exceptions import ConvergenceWarning
 
-from skherd._base.checks import warn
 from skherd._base.groups import one_row_each
 from skherd._base.parts import Parts
 from skherd._base.typing import Array
@@ -19,7 +17,7 @@ from skherd._core.system import Penalty
 from skherd._tables.clusters import Clusters
 from skherd.engagement.inference import add_errors
 from skherd.engagement.model import Likelihood
-from skherd.engagement.outcome import Fitted, OutcomeProblem, Start, not_converged
+from skherd.engagement.outcome import Fitted, OutcomeProblem, Start
 from skherd.engagement.pages import Pages
 from skherd.engagement.reach_effect import ReachProblem
 from skherd.engagement.result import EngagementFit, Layout
@@ -28,14 +26,17 @@ from skherd.engagement.solver import Tuning
 from skherd.reach.problem import FirstStageProblem
 from skherd.reach.regressor import EdgeRankRegressor, refit
 
-_FIRST_GUESSES = 0.0, 0.0, 100.0  # of the settings that are "auto"
+
+class Settings(NamedTuple):
+    """The estimator's parameters of the same names. The defaults are where "auto" starts."""
+
+    dispersion: float | str = 0.0
+    bin_alpha: float | str = 0.0
+    alpha: float | str = 100.0
 
 
 class EngagementProblem(NamedTuple):
-    """The encoded rows. ``page`` is the control that ``within_page`` added.
-
-    The ``settings`` are the estimator's dispersion, bin_alpha and alpha.
-    """
+    """The encoded rows and the settings. ``page`` is the control that ``within_page`` added."""
 
     rows: Parts[EncodedRows]
     mix: Array
@@ -45,21 +46,20 @@ class EngagementProblem(NamedTuple):
     terms: list[str]
     page: int | None
     reach: ReachProblem | None
-    settings: list[float | str]
+    settings: Settings
 
     def fit(self, with_errors: bool, n_jobs: int | None) -> tuple[EngagementFit, list[Fitted]]:
         """Fit each outcome, and the effects on reach. Also return the outcomes' solutions."""
-        auto_dispersion, auto_bins, auto_ridge = is_auto = [own == "auto" for own in self.settings]
-        first = [_FIRST_GUESSES[i] if is_auto[i] else own for i, own in enumerate(self.settings)]
+        auto_dispersion, auto_bins, auto_ridge = (value == "auto" for value in self.settings)
+        first = Settings(**{k: v for k, v in self.settings._asdict().items() if v != "auto"})
         likelihoods = {name: self._likelihood(name, first, n_jobs) for name in self.layout.outcomes}
         content = self.layout.content
-        ridge = float(first[-1]) * content.is_shrunk
+        ridge = float(first.alpha) * content.is_shrunk
         cells = Cells.of(likelihoods[self.layout.outcomes[0]]) if ridge.any() else None
         has_bins = self.design.n_intercepts > 1
         tuning = Tuning(auto_dispersion, auto_bins and has_bins, cells if auto_ridge else None)
         outcomes = (self._outcome(name, own, tuning) for name, own in likelihoods.items())
         fitted = [outcome.fit(self.terms, content.is_split) for outcome in outcomes]
-        self._warn_of_failures(fitted)
 
         reach, on_reach = None, None
         if self.reach is not None:
@@ -72,19 +72,18 @@ class EngagementProblem(NamedTuple):
 
     def refit(self, fit: EngagementFit, starts: list[Start], draws: Array) -> EngagementFit:
         """Fit a replicate's rows. The penalties stay as they were chosen."""
-        tuning = Tuning(dispersion=self.settings[0] == "auto")
+        tuning = Tuning(dispersion=self.settings.dispersion == "auto")
         outcomes, reach = [], None
         for name, own, start in zip(self.layout.outcomes, fit.outcomes, starts, strict=True):
-            likelihood = self._likelihood(name, (own.dispersion, own.bin_alpha, own.alpha), None)
+            chosen = Settings(own.dispersion, own.bin_alpha, own.alpha)
+            likelihood = self._likelihood(name, chosen, None)
             outcomes.append(self._outcome(name, likelihood, tuning).refit(start, draws))
         if self.reach is not None and fit.reach is not None:
             ridge = fit.reach.alpha * self.layout.content.is_shrunk
             reach, _ = self.reach.fit(self.rows.map(attrgetter("reach")), ridge, None)
         return fit._replace(outcomes=outcomes, reach=reach, mix=self.mix)
 
-    def _likelihood(
-        self, name: Hashable, settings: Iterable[float | str], n_jobs: int | None
-    ) -> Likelihood:
+    def _likelihood(self, name: Hashable, settings: Settings, n_jobs: int | None) -> Likelihood:
         dispersion, bin_alpha, alpha = map(float, settings)
         parts = self.rows.map(lambda own: own.as_part(name, dispersion, n_jobs))
         penalty = Penalty.of(self.design, alpha * self.layout.content.is_shrunk, bin_alpha)
@@ -100,19 +99,6 @@ class EngagementProblem(NamedTuple):
             return []
         rows = self.rows.whole()
         return [rows.weigh(key) for key in (rows.exposure.total, *rows.counts.values())]
-
-    def _warn_of_failures(self, outcomes: list[Fitted]) -> None:
-        by_name = dict(zip(self.layout.outcomes, outcomes, strict=True))
-        if failed := [name for name, outcome in by_name.items() if not outcome.converged]:
-            warn(not_converged(failed), ConvergenceWarning)
-        for name, outcome in by_name.items():
-            is_lost = ~np.isfinite(outcome.fit.effects.coef)
-            if marked := [self.terms[j] for j in np.flatnonzero(is_lost)]:
-                warn(
-                    f"The effect of {marked!r:.300} on {name!r} has no finite estimate: the rows "
-                    "with or without it are missing, or have no engagement, or nothing else. It "
-                    "is marked as infinite or NaN. Merge rare levels, or set alpha above zero."
-                )
 
 
 class Resampler(NamedTuple):

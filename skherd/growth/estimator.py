@@ -9,7 +9,6 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.base import RegressorMixin
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from skherd._base.arrays import blocks
@@ -211,11 +210,6 @@ class BassRegressor(RegressorMixin, Estimator[GrowthTraining]):
         """
         check_is_fitted(self)
         return self.result_.summary()
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.target_tags.positive_only = tags.input_tags.sparse = True
-        return tags
 
     def __getstate__(self) -> dict[str, Any]:
         state = super().__getstate__()  # opening it makes the tables anew

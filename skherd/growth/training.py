@@ -50,7 +50,7 @@ def read_training(sample: Sample, spec: ColumnSpec) -> GrowthTraining:
     observed = Observed(steps, arrivals, sample.all_weights()).take(rows)
     clusters = Clusters.of_rows(len(rows), observed.weights)
     if sample.groups is not None or threads.any():
-        codes = threads if sample.groups is None else sample.groups[rows]
+        codes = threads if sample.groups is None else sample.groups.codes[rows]
         clusters = Clusters.of(pd.factorize(codes, sort=True)[0], "cluster")
     return GrowthTraining(observed, threads, groups[order], clusters, covariates)
 

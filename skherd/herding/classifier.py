@@ -244,7 +244,7 @@ class HerdingClassifier(ClassifierMixin, Estimator[TrainingRows]):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.positive_only = tags.input_tags.sparse = True
+        tags.input_tags.positive_only = True
         return tags
 
     def __getstate__(self) -> dict[str, Any]:

@@ -1,8 +1,9 @@
 """What each event saw, and the likely tastes, as `measure_herding` needs them."""
 
 from collections.abc import Callable, Iterable
+from copy import copy
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from skherd._base.arrays import dot, ratio, sum_by
 from skherd._base.typing import Array
 from skherd.herding.counts import Visible, find_visible
 from skherd.herding.pooling import Pool
-from skherd.herding.shared import MAX_COLUMNS, Curve, Dates, Strata, ThreadCells, periods
+from skherd.herding.shared import MAX_COLUMNS, Curve, Dates, Shared, Strata, ThreadCells, periods
 from skherd.herding.threads import Coding, Threads
 
 _KEPT_COLUMNS = 5  # more are made anew for each use, so that memory follows the events
@@ -53,6 +54,8 @@ class Events:
         self.rows = np.flatnonzero((self.n_seen > 0) & self.is_newcomer)
         self.choice, self.lone = coding.choice(threads), coding.is_numeric or self.n_columns <= 2
         self.kept: list[Column] = []
+        self.pool = Pool()
+        self.dates: Dates | None = None
         if self.lone:
             self.kept = [self._column(self.choice.astype(float, copy=False), coding.origin)]
         elif self.n_columns <= _KEPT_COLUMNS:
@@ -79,58 +82,54 @@ class Events:
             seen = seen - self.own[1].sum(y.take(self.own[0]))
         return Column(y, ratio(seen, self.n_seen), running, origin)
 
-    def wait_for_tastes(self, copying: Array, pool: Pool) -> None:
-        """Go on only once it is known how much the tastes of all threads differ."""
-        columns = () if pool.knows(3) else enumerate(self.columns())
-        pool.wait_for(3, (residual(self, k, column, copying, pool) for k, column in columns))
+    def in_pass(self, pool: Pool, dates: Dates | None = None) -> Self:
+        """Return the same events, with the pool that their sums go through, and their dates."""
+        events = copy(self)
+        events.pool, events.dates = pool, dates
+        return events
 
-    def cells(self, level: Array, rows: Array, pool: Pool) -> ThreadCells:
-        """Cross the threads of some rows with their levels, apart for each condition."""
-        keys = [level] if self.n_conditions == 1 else [self.condition.take(rows), level]
-        return ThreadCells.cross(self.log.group.take(rows), *keys, pool=pool)
-
-    def dates(self, pool: Pool) -> Dates:
+    def find_dates(self) -> Dates:
         """Rank the events that could copy by condition, and then by time."""
         assert self.log.time is not None
-        with pool.step(1):
+        with (pool := self.pool).step(1):
             n_events, rank = pool.total(len(self.rows)), pool.ranks(self.log.time.take(self.rows))
         if self.n_conditions > 1:
             with pool.step(2):
                 rank = pool.ranks(self.condition.take(self.rows) * n_events + rank)
         return Dates(rank, n_events)
 
-    def calendar(
-        self,
-        dates: Dates | None,
-        rows: Array,
-        strata: Strata,
-        cells: ThreadCells | None,
-        pool: Pool,
-    ) -> list[ThreadCells | Curve]:
+    def cells(self, level: Array, rows: Array) -> ThreadCells:
+        """Cross the threads of some rows with their levels, apart for each condition."""
+        keys = [level] if self.n_conditions == 1 else [self.condition.take(rows), level]
+        return ThreadCells.cross(self.log.group.take(rows), *keys, pool=self.pool)
+
+    def calendar(self, rows: Array, strata: Strata, cells: ThreadCells | None) -> list[Shared]:
         """Follow some order of the rows through the calendar, by a curve and by periods."""
-        if dates is None:
+        if (dates := self.dates) is None:
             return []
         thread = self.log.group.take(rows)
         if rows is not self.rows:
             dates = dates._replace(rank=dates.rank.take(np.searchsorted(self.rows, rows)))
-        return [Curve(dates, thread, strata, cells, pool), *periods(dates, thread, pool)]
+        return [Curve(dates, thread, strata, cells, self.pool), *periods(dates, thread, self.pool)]
 
+    def residual(self, k: int, column: Column, copying: Array) -> tuple[Array, Array]:
+        """Return each event's ``u = y - copying * seen``, and its thread's likely taste."""
+        own_share = np.where(self.n_seen > 0, 1 - copying, 1) * self.is_newcomer
+        u = column.y - copying * column.seen
+        with self.pool.step(2, topic=k):
+            return u, _likely_taste(u, own_share, self.log.group, lambda sums: sums, self.pool)
 
-def residual(
-    events: Events, k: int, column: Column, copying: Array, pool: Pool
-) -> tuple[Array, Array]:
-    """Return each event's ``u = y - copying * seen``, and its thread's likely taste."""
-    own_share = np.where(events.n_seen > 0, 1 - copying, 1) * events.is_newcomer
-    u = column.y - copying * column.seen
-    with pool.step(2, topic=k):
-        return u, _likely_taste(u, own_share, events.log.group, lambda sums: sums, pool)
+    def wait_for_tastes(self, copying: Array) -> None:
+        """Go on only once it is known how much the tastes of all threads differ."""
+        columns = () if self.pool.knows(3) else enumerate(self.columns())
+        self.pool.wait_for(3, (self.residual(k, column, copying) for k, column in columns))
 
-
-def baseline_taste(events: Events, k: int, column: Column, pool: Pool) -> Array:
-    """Return the likely taste of each event's baseline, for column ``k``."""
-    level, keys = pool.levels(events.baseline)
-    with pool.step(1, topic=k):
-        return _likely_taste(column.y, np.ones(len(level)), level, partial(pool.by_key, keys), pool)
+    def baseline_taste(self, k: int, column: Column) -> Array:
+        """Return the likely taste of each event's baseline, for column ``k``."""
+        level, keys = self.pool.levels(self.baseline)
+        pooled = partial(self.pool.by_key, keys)
+        with self.pool.step(1, topic=k):
+            return _likely_taste(column.y, np.ones(len(level)), level, pooled, self.pool)
 
 
 def _likely_taste(

@@ -100,7 +100,7 @@ class TrainingRows(NamedTuple):
     states: States
     state_of_row: Array
     weights: Array | None
-    groups: Array | None
+    groups: Clusters | None
     design: RateDesign
     counts: list[int]
     covariates: list[int]
@@ -125,7 +125,7 @@ class TrainingRows(NamedTuple):
     def clusters(self) -> Clusters:
         """Return what the bootstrap draws: the groups, or levels if there are enough, or rows."""
         if self.groups is not None:
-            return Clusters.of(self.groups, "cluster")
+            return self.groups
         if self.design.taste is not None and self.design.n_levels >= MIN_CLUSTERS:
             return Clusters.of(self.levels, "level")
         return Clusters.of_rows(len(self.state_of_row), self.weights)

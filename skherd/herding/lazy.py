@@ -30,9 +30,7 @@ from skherd.herding.logs import check_class_count, join_levels
 from skherd.herding.threads import LogArguments, Threads, read_threads
 
 MAX_DISTINCT = 10_000_000
-_CHOICE, _OWN, _TOTAL, _WEIGHT = (
-    f"skherd: {name}" for name in ("choice", "own", "total", "weight")
-)
+_CHOICE, _OWN, _TOTAL, _WEIGHT = "skherd: y", "skherd: own", "skherd: total", "skherd: weight"
 
 
 def require_group(has_group: bool) -> None:
@@ -92,7 +90,7 @@ def rows_of_groups(frame: dd.DataFrame, position: int, groups: pd.Series) -> Tab
 
 
 @dataclass(frozen=True)
-class _DistinctRows:
+class _Distinct:
     """Rows that differ in choice, own count, total or covariates, with their weights.
 
     ``counted`` keeps no rows of its own. Adding merges the rows.
@@ -101,11 +99,11 @@ class _DistinctRows:
     rows: pd.DataFrame
     counted: CountedChoices
 
-    def __add__(self, other: "_DistinctRows") -> "_DistinctRows":
+    def __add__(self, other: "_Distinct") -> "_Distinct":
         ours, theirs = self.counted, other.counted
         unclaimed, n_rows = ours.unclaimed + theirs.unclaimed, ours.n_rows + theirs.n_rows
         rows = _merge(pd.concat([self.rows, other.rows]))
-        return _DistinctRows(rows, ours._replace(unclaimed=unclaimed, n_rows=n_rows))
+        return _Distinct(rows, ours._replace(unclaimed=unclaimed, n_rows=n_rows))
 
 
 def distinct_events(
@@ -120,7 +118,7 @@ def distinct_events(
     is_named = all(isinstance(n, str) for i, n in enumerate(names) if i not in covariates)
     if classes is None and not is_named:
         raise ValueError("The count columns are not named after classes. Pass classes=.")
-    if (found := source.partitions().sum(partial(_read_distinct, covariates, classes))) is None:
+    if (found := source.sum_partitions(partial(_read_distinct, covariates, classes))) is None:
         raise ValueError("The table has no rows that have weight. Check the filter that made it.")
     rows = with_categories(found.rows, source.X)
     choice, own, totals, weights = (rows[c].to_numpy() for c in (_CHOICE, _OWN, _TOTAL, _WEIGHT))
@@ -128,17 +126,13 @@ def distinct_events(
     return counted, Sample(Table(rows, names), [], True, weights, None)
 
 
-def _read_distinct(
-    covariates: list[int], classes: ArrayLike | None, sample: Sample | None
-) -> _DistinctRows | None:
-    if sample is None:
-        return None
+def _read_distinct(covariates: list[int], classes: ArrayLike | None, sample: Sample) -> _Distinct:
     counted, table = read_counted(sample, covariates, classes, is_part=True), sample.table
     columns = {_CHOICE: counted.choice, _OWN: counted.own, _TOTAL: counted.totals}
     columns |= {table.names[i]: table.column(i).array for i in covariates}
     rows = _merge(pd.DataFrame(columns | {_WEIGHT: sample.all_weights()}, copy=False))
     none = np.zeros(0)
-    return _DistinctRows(rows, counted._replace(choice=none, own=none, totals=none))
+    return _Distinct(rows, counted._replace(choice=none, own=none, totals=none))
 
 
 def _merge(rows: pd.DataFrame) -> pd.DataFrame:

@@ -1,7 +1,5 @@
 """How much people copy: a lower and an upper answer."""
 
-from functools import partial
-
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
@@ -13,12 +11,12 @@ from skherd._base.parts import Parts
 from skherd._base.summary import summary_table
 from skherd._base.threads import single_threaded_blas
 from skherd._base.typing import Array
-from skherd.herding.events import Events, baseline_taste
+from skherd.herding.events import Events
 from skherd.herding.inversion import Evidence, MomentSums
 from skherd.herding.moments import AcrossThreads, MomentTerms, WithinThreads
 from skherd.herding.pooling import Pool, Tally, map_pooled
 from skherd.herding.shared import Dates
-from skherd.herding.threads import Coding, LogArguments, Threads, open_threads, warn_of_lone_events
+from skherd.herding.threads import Coding, LogArguments, open_threads, warn_of_lone_events
 
 TERMS = ["at_least", "at_most"]
 _UNKNOWN = [np.nan] * 5
@@ -97,7 +95,7 @@ def measure_herding(
     given = LogArguments(choices, group, time, 0 if baseline is None else baseline, person, by)
     with open_threads(given, numeric) as threads:
         coding = Coding.of(threads, numeric)
-        events = threads.map(partial(_find_events, coding=coding, window=window))
+        events = threads.map(lambda own: Events(own, coding, window) if len(own.baseline) else None)
         n_levels, has_time = len(coding.conditions), time is not None
         dates: Parts[Dates | None] = threads.map(lambda _: None)
         if has_time:
@@ -122,42 +120,34 @@ def measure_herding(
     return summary_table(np.array(table), index)
 
 
-def _find_events(threads: Threads, coding: Coding, window: int | None) -> Events | None:
-    return Events(threads, coding, window) if len(threads.log.choice) else None
-
-
 def _find_dates(pool: Pool, events: Events | None) -> Dates | None:
-    return events.dates(pool) if events is not None and len(events.rows) else None
+    return events.in_pass(pool).find_dates() if events and len(events.rows) else None
 
 
 def _within(pool: Pool, events: Events | None, dates: Dates | None) -> list[MomentSums] | None:
-    if events is None:
-        return None
-    if len(events.rows):
-        return _add_up(WithinThreads(events, dates, pool).terms(), events, pool, [])
-    # Threads in which nobody could copy still tell how much tastes differ.
-    events.wait_for_tastes(np.zeros(1), pool)
+    events = events and events.in_pass(pool, dates)
+    if events and len(events.rows):
+        return _add_up(WithinThreads(events).terms(), events, [])
+    if events:  # threads in which nobody could copy still tell how much tastes differ
+        events.wait_for_tastes(np.zeros(1))
     return None
 
 
 def _across(pool: Pool, events: Events | None, dates: Dates | None) -> list[MomentSums] | None:
-    if events is None:
-        return None
-    if len(events.rows):
-        return _add_up(AcrossThreads(events, dates, pool).terms(), events, pool, [events.baseline])
-    if events.log.time is not None:
+    events = events and events.in_pass(pool, dates)
+    if events and len(events.rows):
+        return _add_up(AcrossThreads(events).terms(), events, [events.baseline])
+    if events and events.log.time is not None:
         for k, column in enumerate(events.columns()):
-            baseline_taste(events, k, column, pool)
+            events.baseline_taste(k, column)
     return None
 
 
-def _add_up(
-    terms: MomentTerms, events: Events, pool: Pool, nested: list[Array]
-) -> list[MomentSums]:
+def _add_up(terms: MomentTerms, events: Events, nested: list[Array]) -> list[MomentSums]:
     """Return each condition's sums."""
     rows, strata = terms.rows, terms.strata
     crossed = [] if events.person is None else [events.person]
-    clusters = [pool.levels(keys.take(rows)) for keys in [*nested, *crossed]]
+    clusters = [events.pool.levels(keys.take(rows)) for keys in [*nested, *crossed]]
     thread, values = events.log.group.take(rows), (terms.outcome, terms.seen, terms.leverage)
     # A stratum's mean takes up one of its degrees of freedom.
     inflation = ratio(strata.size, strata.size - 1).take(strata.of_event)

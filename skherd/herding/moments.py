@@ -20,9 +20,9 @@ from skherd._base.arrays import dot, ratio, sum_by
 from skherd._base.groups import is_sorted, run_starts, stable_order, start_of_run
 from skherd._base.typing import Array
 from skherd.herding.counts import Visible
-from skherd.herding.events import Column, Events, baseline_taste, residual
+from skherd.herding.events import Column, Events
 from skherd.herding.pooling import Pool
-from skherd.herding.shared import Dates, SharedShifts, Strata, ThreadCells, position_bins
+from skherd.herding.shared import SharedShifts, Strata, ThreadCells, position_bins
 
 # These two set only how precise the estimate is.
 _PRIOR_EVENTS = 5
@@ -60,8 +60,8 @@ class WithinThreads:
 
     N_STEPS = 7
 
-    def __init__(self, events: Events, dates: Dates | None, pool: Pool) -> None:
-        self.events, self.dates, self.pool, log = events, dates, pool, events.log
+    def __init__(self, events: Events) -> None:
+        self.events, self.pool, log = events, events.pool, events.log
         rows, keys = events.rows, [c for c in (events.baseline, events.condition) if c.any()]
         alone = Pool()  # each stratum lies within a thread
         strata = Strata.of(*(c.take(rows) for c in (log.group, *keys)), pool=alone)
@@ -79,7 +79,7 @@ class WithinThreads:
         # s differs from its later values only as far as later events displace those that it saw.
         self.weight = n_later / (n_later + 2 * events.n_seen.take(rows))
         self.shrinkage = _PRIOR_EVENTS / (_PRIOR_EVENTS + position)
-        self.positions = events.cells(position_bins(position), rows, pool)
+        self.positions = events.cells(position_bins(position), rows)
 
     def instrument(self, column: Column) -> Array:
         """Return h, from z: how far what an event saw lies from the best guess at the taste."""
@@ -118,16 +118,16 @@ class WithinThreads:
     ) -> Array:
         """Return what shifts add to the moment, by a Newton step, or by two if they are clear."""
         events, rows, pool, strata = self.events, self.rows, self.pool, self.strata
-        events.wait_for_tastes(copying, pool)
+        events.wait_for_tastes(copying)
         with pool.step(3):
-            factors = [self.positions, *events.calendar(self.dates, rows, strata, None, pool)]
+            factors = [self.positions, *events.calendar(rows, strata, None)]
         if events.person is not None:
-            factors.append(events.cells(events.person.take(rows), rows, pool))
+            factors.append(events.cells(events.person.take(rows), rows))
         first, second = (SharedShifts(factors, strata, pool, lone=events.lone) for _ in range(2))
 
         def classes() -> Iterator[tuple[Array, Array, Array]]:
             for k, (column, h) in enumerate(columns()):
-                u, p = residual(events, k, column, copying, pool)
+                u, p = events.residual(k, column, copying)
                 yield h, strata.centre(u.take(rows)), p.take(rows)
 
         for k, (h, u, p) in enumerate(classes()):
@@ -169,20 +169,20 @@ class AcrossThreads:
     the estimate above the mean weight where that grows with N, as in the global model.
     """
 
-    def __init__(self, events: Events, dates: Dates | None, pool: Pool) -> None:
-        self.events, self.dates, self.pool = events, dates, pool
+    def __init__(self, events: Events) -> None:
+        self.events, self.pool = events, events.pool
         self.rows = rows = events.rows
         place, self.n_seen = position_bins(events.position.take(rows)), events.n_seen.take(rows)
         thread = events.log.group.take(rows)
         keys = events.baseline.take(rows), events.condition.take(rows)
-        with pool.step(1):
-            self.strata = strata = Strata.of(*keys, place, pool=pool)
+        with self.pool.step(1):
+            self.strata = strata = Strata.of(*keys, place, pool=self.pool)
             self.cells = cells = ThreadCells(thread, strata.of_event, strata.pooled)
             weight = cells.sum(self.n_seen)
             self.total = cells.by_level(weight).take(cells.level)
         self.others_share = cells.spread((self.total - weight) / self.total)
         person = events.person
-        self.persons = None if person is None else events.cells(person.take(rows), rows, pool)
+        self.persons = None if person is None else events.cells(person.take(rows), rows)
 
     @staticmethod
     def n_steps(has_time: bool, has_person: bool) -> int:
@@ -215,7 +215,7 @@ class AcrossThreads:
         """
         events, rows, strata, pool = self.events, self.rows, self.strata, self.pool
         with pool.step(1):
-            factors = events.calendar(self.dates, rows, strata, self.cells, pool)
+            factors = events.calendar(rows, strata, self.cells)
         terms, echo = MomentTerms(rows, strata), np.zeros((2, len(rows)))
         of_y, of_s = (SharedShifts(factors, strata, pool, lone=events.lone) for _ in "ys")
         for k, column in enumerate(events.columns()):
@@ -224,7 +224,7 @@ class AcrossThreads:
                 y, seen = terms.add(h, column)
             if not factors:
                 continue
-            taste = baseline_taste(events, k, column, pool).take(rows)
+            taste = events.baseline_taste(k, column).take(rows)
             if not pool.knows(2):
                 continue
             taste = of_y.taste(taste)

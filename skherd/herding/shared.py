@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 from operator import iadd
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from scipy import sparse
@@ -173,6 +173,9 @@ class Curve:
         return self.basis @ coef.ravel()
 
 
+Shared: TypeAlias = ThreadCells | Curve  # something that threads share, which proposes shifts
+
+
 def periods(dates: Dates, thread: Array, pool: Pool) -> list[ThreadCells]:
     """Cut the calendar into long periods and into short ones."""
     sizes = [int(np.sqrt(dates.n_events)) + 2 * _SHORT_PERIOD, _SHORT_PERIOD]
@@ -192,7 +195,7 @@ class SharedShifts:
     """
 
     def __init__(
-        self, factors: Sequence[ThreadCells | Curve], strata: Strata, pool: Pool, *, lone: bool
+        self, factors: Sequence[Shared], strata: Strata, pool: Pool, *, lone: bool
     ) -> None:
         self.factors, self.strata, self.pool, self.lone = factors, strata, pool, lone
         self.sums: dict[str, Array] = {}

@@ -225,8 +225,7 @@ class EarlierChoices(OneToOneFeatureMixin, TransformerMixin, SavedPlainly):
     def _fit(self, X: TableLike) -> tuple[Table, LabelledLog]:
         with fitting(self):
             table = Table(X)
-            self._find_columns(table, X)
-            column = table.column(self.columns_.choice)
+            column = self._find_columns(table, X)
             choices = read_choices(column)
             self.classes_ = choices.levels if self.classes is None else read_classes(self.classes)
             self._check_output(column)
@@ -242,10 +241,8 @@ class EarlierChoices(OneToOneFeatureMixin, TransformerMixin, SavedPlainly):
         from skherd.herding.lazy import find_classes, require_group
 
         with fitting(self):
-            header = header_of(X)
-            self._find_columns(header, X)
+            column = self._find_columns(header_of(X), X)
             require_group(bool(self.columns_.group))
-            column = header.column(self.columns_.choice)
             given = self.classes
             self.classes_ = find_classes(X[column.name]) if given is None else read_classes(given)
             self._check_output(column)
@@ -277,12 +274,14 @@ class EarlierChoices(OneToOneFeatureMixin, TransformerMixin, SavedPlainly):
         output = self.get_feature_names_out().tolist()
         return count_by_thread(count, X, history, self.columns_, output)
 
-    def _find_columns(self, table: Table, X: TableLike) -> None:
+    def _find_columns(self, table: Table, X: TableLike) -> pd.Series:
+        """Find the roles, and return the column of choices."""
         check_number("window", self.window, minimum=1, integer=True, other=[None])
         check_columns(self, X)
         if self.choice is None:
             raise ValueError("choice must name the column of choices, not None.")
         self.columns_ = LogColumns(*table.select_roles(LogColumns, self.get_params()))
+        return table.column(self.columns_.choice)
 
     def _with_history(
         self, table: Table, earlier: Table | None, encode: Callable[[pd.Series], Labels]

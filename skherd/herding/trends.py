@@ -18,6 +18,7 @@ from skherd.herding.pooling import Pool
 from skherd.herding.shared import (
     Curve,
     Dates,
+    Shared,
     SharedShifts,
     Strata,
     ThreadCells,
@@ -61,7 +62,7 @@ class Outcome:
 
 
 def fit_trends(
-    outcomes: list[Outcome], factors: list[ThreadCells | Curve], baselines: Strata, *, lone: bool
+    outcomes: list[Outcome], factors: list[Shared], baselines: Strata, *, lone: bool
 ) -> bool:
     """Move the classes, or a ``lone`` number, by Newton steps. Tell whether any trend was found."""
 
@@ -102,7 +103,7 @@ def fit_trends(
     return True
 
 
-def find_factors(log: Log, baselines: Strata) -> Iterator[ThreadCells | Curve]:
+def find_factors(log: Log, baselines: Strata) -> Iterator[Shared]:
     """Yield each event's position, its stage of the thread, its age, its date and its person."""
     earlier, thread, n_events, pool = find_visible(log, None), log.group, len(log.group), Pool()
     cells, position = ThreadCells.cross(thread, baselines.of_event, pool=pool), earlier.size

@@ -41,7 +41,8 @@ def fit_first_stage(
         source.require_memory("A count family, or pyGAM,", "Use the default family and solver")
     labels = roles.page, roles.post_type, roles.post_age
     sample = source.outline(labels, roles.covariates, [*roles.audience, roles.post])
-    columns, clusters = read or _read(sample, roles)
+    columns = read[0] if read else read_columns(sample.table, roles, sample.weights)
+    clusters = read[1] if read else sample.groups or columns.clusters(sample)
     names, layout = [column.name for column in sample.y], columns.layout
     if len(roles.audience) not in (0, 1, len(names)):
         raise ValueError(
@@ -87,13 +88,6 @@ def fit_first_stage(
     why = problem.clusters.why_no_errors
     fit = FirstStageFit(final.layout, terms, names, fitted.bins, sample.is_flat, why, is_unbounded)
     return problem, fitted, fit
-
-
-def _read(sample: Sample, roles: FirstStageRoles) -> Read:
-    columns = read_columns(sample.table, roles, sample.weights)
-    if sample.groups is None:
-        return columns, columns.clusters(sample)
-    return columns, Clusters.of(sample.groups, "cluster")
 
 
 def _levels(term: int, part: _Encoded) -> LevelRows:

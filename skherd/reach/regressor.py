@@ -6,9 +6,8 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
-from sklearn.base import RegressorMixin
+from sklearn.base import MultiOutputMixin, RegressorMixin
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from skherd._base.checks import FitFailed, check_number, check_option, warn
@@ -25,11 +24,10 @@ from skherd.reach.inputs import FirstStageRoles, find_roles, match_columns
 from skherd.reach.model import FAMILIES
 from skherd.reach.problem import FirstStageProblem
 from skherd.reach.result import FirstStageFit, from_format_1
-from skherd.reach.within_pages import WithinPages
 from skherd.resampling.estimator import Estimator, Plan
 
 
-class EdgeRankRegressor(RegressorMixin, Estimator[FirstStageProblem]):
+class EdgeRankRegressor(MultiOutputMixin, RegressorMixin, Estimator[FirstStageProblem]):
     """Predict a post's impressions in each demographic bin, from what the feed acts on.
 
     A row is one post on one day. ``y`` has its impressions, with a column for each bin, and each
@@ -207,12 +205,6 @@ class EdgeRankRegressor(RegressorMixin, Estimator[FirstStageProblem]):
             )
         return effects.table(result.index)
 
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.target_tags.multi_output = tags.target_tags.positive_only = True
-        tags.input_tags.sparse = True
-        return tags
-
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(from_format_1(state) if "_state_" in state else state)
 
@@ -285,7 +277,12 @@ def fit_source(
     stage._store(result)
     stage.clustered_by_ = problem.clusters.kind
     stage.n_clusters_ = problem.rows.sum(lambda part: part.clusters.n_clusters)
-    _warn_of_failures(result, fitted.data, stage.page)
+    if why := result.why_not_converged():
+        warn(why, ConvergenceWarning)
+    for j, others in fitted.data.dependent.items():
+        absorbed = stage.page if len(result.layout.pages) > 1 else None
+        why = describe_dependence(result.terms[j], [result.terms[i] for i in others], absorbed)
+        warn(f"{why}, so its effect on reach is unknown. Drop it.")
     return problem, fitted.expected if fitted.expected.size else None
 
 
@@ -317,12 +314,3 @@ def _settings(stage: EdgeRankRegressor) -> BinSettings:
     smoothing = None if isinstance(stage.smoothing, str) else float(stage.smoothing)
     use_pygam = stage.monotonic or stage.solver == "pygam"
     return BinSettings(stage.family, stage.n_knots, smoothing, stage.monotonic, use_pygam)
-
-
-def _warn_of_failures(result: FirstStageFit, data: WithinPages, page: ColumnSpec) -> None:
-    if why := result.why_not_converged():
-        warn(why, ConvergenceWarning)
-    for j, others in data.dependent.items():
-        absorbed = page if data.panel.n_pages > 1 else None
-        why = describe_dependence(result.terms[j], [result.terms[i] for i in others], absorbed)
-        warn(f"{why}, so its effect on reach is unknown. Drop it.")

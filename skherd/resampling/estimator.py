@@ -8,6 +8,8 @@ from typing import Any, Generic, NamedTuple, Self, TypeAlias, TypeVar
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
+from sklearn.base import RegressorMixin
+from sklearn.utils import Tags
 
 from skherd._base.saving import SavedPlainly
 from skherd._base.typing import Array, TableLike
@@ -60,6 +62,12 @@ class Estimator(SavedPlainly, ABC, Generic[Encoded]):
         """
         self._fit_table(X, y, sample_weight, None)
         return self
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        tags.target_tags.positive_only = isinstance(self, RegressorMixin)  # all predict counts
+        return tags
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
