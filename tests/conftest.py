@@ -1,5 +1,6 @@
 import os
 
+import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -64,3 +65,14 @@ def case(request, feed, log):
     if request.param == "reach":
         return reach_model(feed), feed.frame, feed.frame[feed.impressions]
     return engagement_model(feed), feed.frame, feed.frame[["likes", "comments"]]
+
+
+@pytest.fixture
+def shake(monkeypatch):
+    """Give a function that makes NumPy's exponential err by some percent, so no search can settle."""
+    exp, rng = np.exp, np.random.default_rng(0)
+
+    def shaky(x, **options):
+        return exp(x + rng.normal(0, 0.03, np.shape(x)), **options)
+
+    return lambda: monkeypatch.setattr(np, "exp", shaky)

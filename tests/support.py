@@ -21,6 +21,13 @@ def counted(log, **params):
     return EarlierChoices("choice", group="thread", time="time", **params).fit_transform(log)
 
 
+def stop_pygam_early(monkeypatch):
+    import pygam
+
+    gam = pygam.LinearGAM
+    monkeypatch.setattr(pygam, "LinearGAM", lambda *a, **k: gam(*a, **k | {"max_iter": 1}))
+
+
 def rms(values):
     return float(np.sqrt(np.mean(np.square(values))))
 

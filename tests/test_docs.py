@@ -81,7 +81,7 @@ def test_docstrings_list_the_parameters_of_their_signatures(name):
     item = PUBLIC[name]
     methods = [
         getattr(item, key)
-        for key in vars(item)
+        for key in {*vars(item), *{"fit"}.intersection(dir(item))}
         if not key.startswith(("_", "set_")) and callable(getattr(item, key))
     ]
     for function in [item, *methods]:

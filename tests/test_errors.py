@@ -282,16 +282,15 @@ def test_what_cannot_be_bootstrapped(feed):
         bootstrap(LinearRegression(), frame, frame["likes"])
 
 
-def test_a_fit_that_did_not_converge(case, monkeypatch):
+def test_a_fit_that_did_not_converge(case, shake, monkeypatch):
     model, X, y = case
     if isinstance(model, HerdingClassifier):
         minimize, one_step = scipy.optimize.minimize, {"options": {"maxiter": 1}}
         monkeypatch.setattr("scipy.optimize.minimize", lambda *a, **k: minimize(*a, **k | one_step))
     else:
-        for module in ["reach.counts", "_core.newton"]:
-            monkeypatch.setattr(f"skherd.{module}.MAX_ITERATIONS", 1)
-    if isinstance(model, EdgeRankRegressor):
-        model.set_params(family="poisson")
+        is_first_stage = isinstance(model, EdgeRankRegressor)
+        model.set_params(**{"family": "poisson"} if is_first_stage else {"exposure": "observed"})
+        shake()
     with pytest.warns(ConvergenceWarning, match=r"fit of \['\w+'.* did not converge\. \w+"):
         model.fit(X, y)
 
@@ -412,3 +411,11 @@ def test_a_failed_fit_leaves_nothing_fitted(case):
     with pytest.raises(NotFittedError):
         check_is_fitted(model)
     assert set(vars(model)) <= set(params)
+
+
+def test_a_warning_from_deep_in_a_fit_names_the_callers_line(feed):
+    frame = feed.frame.assign(even=feed.frame["page"] % 2)
+    model = engagement_model(feed).set_params(first_stage__covariates="even")
+    with pytest.warns(UserWarning, match="'even' is constant within each 'page'") as caught:
+        model.fit(frame, frame["likes"])
+    assert [warning.filename for warning in caught] == [__file__]

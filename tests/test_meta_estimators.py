@@ -137,6 +137,7 @@ def test_a_frozen_first_stage_is_used_as_it_is(feed):
         frame[:900], frame["likes"][:900]
     )
     assert_allclose(search.best_estimator_.first_stage_.gcv_, stage.gcv_)
+    assert model.fit(frame, frame["likes"]).first_stage_ is stage  # which the plots can take
 
 
 def test_a_frozen_first_stages_positions_follow_their_names(feed):

@@ -75,3 +75,8 @@ def test_what_needs_its_rows_in_memory_says_so_at_once(table):
 def test_sums_keep_their_shape():
     total = add((1, None, [np.array([True, False])]), (2, None, [np.array([True, False])]))
     assert (total[:2], total[2][0].tolist()) == ((3, None), [True, False])
+
+
+def test_a_part_need_not_give_to_every_sum():
+    assert add(None, {"a": 1}, {"a": 2, "b": (3, None)}, {"b": (4, 5)}) == {"a": 3, "b": (7, 5)}
+    assert add(None, None) is None

@@ -14,7 +14,7 @@ from scipy.optimize import lsq_linear
 
 from skherd._base.typing import Array
 
-MAX_ITERATIONS = 300
+_MAX_ITERATIONS = 300
 _LARGEST_STEP = 3.0  # all distances are on the scale of the linear predictor
 _STALE_DISTANCE = 0.5
 _MAX_UPDATES = 10
@@ -85,7 +85,7 @@ def maximise(
     system, anchor = borrowed or point.system, coef
     assert system is not None
     updates: list[tuple[Array, Array]] = []
-    for _ in range(MAX_ITERATIONS):
+    for _ in range(_MAX_ITERATIONS):
         solve = partial(_updated_step, system, updates)
         direction = solve(point.gradient)
         if bounds is not None:

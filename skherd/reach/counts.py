@@ -17,7 +17,7 @@ from skherd._core.newton import KnownStep, Point, maximise
 from skherd.reach.solver import BinRegression, BinSolution, BinSolver, solve
 from skherd.reach.within_pages import BinRows, UnitBasis, WithinPages
 
-MAX_ITERATIONS = 200
+_MAX_ITERATIONS = 200
 _SEARCHING_ITERATIONS = 30  # choosing the smoothing anew for ever can cycle
 # A step under 1 on the log scale is safe, and so ends a turn without a line search. Steps count
 # a tenth of their length, because beside a viral post other rows' links must move far.
@@ -119,7 +119,7 @@ def fit_counts(
     data, basis, y = rows
     counts, n, no_spline = BinCounts(y, data), len(y), np.zeros(basis.within.shape[1])
     at, sizes = np.append(np.log(y + 0.1), no_spline), np.append(_SIZE * (y > 0), no_spline)
-    for iteration in range(MAX_ITERATIONS):
+    for iteration in range(_MAX_ITERATIONS):
         likelihood = CountLikelihood(counts, solver, basis, theta, smoothing)
         # The start is no fit of the model, so the first step cannot be compared with it.
         near = _NEAR if iteration else np.inf

@@ -15,9 +15,8 @@ from skherd.reach.solver import BinSolution, solve
 from skherd.reach.spline import Smooth, SplineCurve
 from skherd.reach.within_pages import BinRows
 
-MAX_ENTRIES = 5 * 10**7
-MAX_COEFFICIENTS = 2000
-MAX_ITERATIONS = 100
+_MAX_ENTRIES = 5 * 10**7
+_MAX_COEFFICIENTS = 2000
 _TOTAL_WEIGHT = 400.0
 
 # pyGAM's prints are caught by swapping stdout, which all threads share.
@@ -27,9 +26,11 @@ _stdout_lock = threading.Lock()
 def check_size(n_rows: int, n_coefficients: int) -> None:
     """Refuse a job whose dense design pyGAM could not hold."""
     cure = "Use solver='auto' without monotonic, or fewer pages."
-    check_limit(n_coefficients, MAX_COEFFICIENTS, "coefficients for pyGAM, one for each page", cure)
+    check_limit(
+        n_coefficients, _MAX_COEFFICIENTS, "coefficients for pyGAM, one for each page", cure
+    )
     what = f"entries in pyGAM's matrix of {n_rows:,} rows by {n_coefficients:,} coefficients"
-    check_limit(n_rows * n_coefficients, MAX_ENTRIES, what, cure)
+    check_limit(n_rows * n_coefficients, _MAX_ENTRIES, what, cure)
 
 
 def p_spline(audience: Array, n_knots: int) -> Smooth:
@@ -81,7 +82,7 @@ def solve_with_pygam(
     )
     others = [pygam.f(1, penalties=None) if len(pages) > 1 else pygam.l(1, penalties=None)]
     others += [pygam.l(j, penalties=None) for j in range(2, X.shape[1])]
-    gam = pygam.LinearGAM(reduce(add, others, smooth), fit_intercept=False, max_iter=MAX_ITERATIONS)
+    gam = pygam.LinearGAM(reduce(add, others, smooth), fit_intercept=False)
     with (
         _stdout_lock,
         contextlib.redirect_stdout(io.StringIO()),

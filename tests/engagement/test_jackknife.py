@@ -50,6 +50,16 @@ def test_errors_equal_leaving_out_each_cluster_with_dummies(cluster, controls):
     assert_allclose(model.fit(frame, frame["likes"]).summary()["std_err"], expected, rtol=1e-4)
 
 
+def test_large_clusters_may_each_hold_several_levels_of_a_wide_control():
+    feed = make_feed(60, 2000, max_age=2, n_bins=1, post_shock=0.4, size_spread=0.5, random_state=0)
+    frame = feed.frame.assign(owner=feed.frame["page"] % 12)
+    model = SelectionCorrectedEngagement(
+        impressions="shown_0", content=feed.content, controls="page", cluster="owner"
+    )
+    expected = one_step_jackknife(frame, feed.content, ["page"], frame["owner"].to_numpy())
+    assert_allclose(model.fit(frame, frame["likes"]).summary()["std_err"], expected, rtol=1e-4)
+
+
 @pytest.mark.parametrize("dispersion", [0.0, 0.1])
 def test_with_several_bins_errors_are_close_to_refitting_without_each_page(dispersion):
     feed = make_feed(50, 1500, max_age=2, n_bins=3, size_spread=0.5, post_shock=0.3, random_state=0)

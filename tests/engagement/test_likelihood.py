@@ -174,9 +174,10 @@ def test_a_control_with_fractions_is_a_slope(feed):
 
 
 @pytest.mark.parametrize("params", [{}, PUBLISHED], ids=["default", "published"])
-def test_many_rows_on_threads_equal_few_rows_with_weights(params):
+@pytest.mark.parametrize("n_pages", [30, 60], ids=["dense pages", "absorbed pages"])
+def test_many_rows_on_threads_equal_few_rows_with_weights(params, n_pages):
     # From 200,000 rows on, a fit starts from a subsample and stops sooner.
-    feed = make_feed(30, 1000, n_bins=3, post_shock=0.3, random_state=0)
+    feed = make_feed(n_pages, 1000, n_bins=3, post_shock=0.3, random_state=0)
     few, model = feed.frame, engagement_model(feed, **params).set_params(first_stage__n_knots=2)
     many = few.loc[few.index.repeat(40)]
     assert len(many) > 200_000

@@ -11,16 +11,15 @@ from scipy.stats import nbinom
 from sklearn.exceptions import ConvergenceWarning
 
 from skherd import bootstrap
-from skherd._core import newton
 from skherd._tables.table import Table
 from skherd.datasets import make_feed
-from skherd.reach import counts, pygam_solver
+from skherd.reach import counts
 from skherd.reach.inputs import find_roles, read_columns
 from skherd.reach.panel import build_panel
 from skherd.reach.solver import solve
 from skherd.reach.spline import natural_spline
 from skherd.reach.within_pages import UnitBasis, WithinPages
-from tests.support import reach_model
+from tests.support import reach_model, stop_pygam_early
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*rests on one cluster")
 
@@ -77,17 +76,13 @@ def test_gradients_agree_with_finite_differences(theta):
         assert rise / 2 == pytest.approx(objective(at, True).gradient @ step, rel=1e-4)
 
 
-@pytest.mark.parametrize(
-    ("module", "params"),
-    [
-        (newton, {}),
-        (counts, {"family": "negative_binomial"}),
-        (pygam_solver, {"monotonic": True}),
-    ],
-)
-def test_a_fit_that_stops_early_warns_and_its_replicates_fail(module, params, monkeypatch):
-    monkeypatch.setattr(module, "MAX_ITERATIONS", 1)
+@pytest.mark.parametrize("params", [{}, {"family": "negative_binomial"}, {"monotonic": True}])
+def test_a_fit_that_does_not_settle_warns_and_its_replicates_fail(params, shake, monkeypatch):
     feed, shown = viral_feed(1)
+    if "monotonic" in params:
+        stop_pygam_early(monkeypatch)
+    else:
+        shake()
     with (
         pytest.warns(ConvergenceWarning, match="did not converge"),
         pytest.raises(ValueError, match=r"3 of 3 replicates failed.*did not converge"),

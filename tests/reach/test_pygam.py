@@ -13,8 +13,7 @@ from sklearn.model_selection import GridSearchCV
 
 from skherd import EdgeRankRegressor, bootstrap
 from skherd.datasets import make_feed
-from skherd.reach import pygam_solver
-from tests.support import reach_model, rms
+from tests.support import reach_model, rms, stop_pygam_early
 
 
 @pytest.fixture(scope="module")
@@ -81,7 +80,7 @@ def test_it_clones_pickles_weights_searches_and_resamples(dip):
 
 
 def test_it_warns_when_it_has_not_converged_and_prints_nothing(dip, monkeypatch, capsys):
-    monkeypatch.setattr(pygam_solver, "MAX_ITERATIONS", 1)
+    stop_pygam_early(monkeypatch)
     with pytest.warns(ConvergenceWarning, match="did not converge.*fewer knots"):
         EdgeRankRegressor(audience="fans", monotonic=True).fit(*dip)
     assert capsys.readouterr().out == ""
