@@ -1,7 +1,7 @@
 """scikit-learn estimators for herding and feed selection in social-media data."""
 
 from skherd.engagement.estimator import SelectionCorrectedEngagement
-from skherd.exports.tables import pivot_bins, tidy_export
+from skherd.exports.tidy import pivot_bins, tidy_export
 from skherd.growth.counting import count_arrivals
 from skherd.growth.estimator import BassRegressor
 from skherd.herding.classifier import HerdingClassifier

@@ -11,7 +11,7 @@ import numpy as np
 
 from skherd._base.typing import Seed
 
-_BETWEEN = ("skherd", "sklearn", "contextlib")  # which stand between a caller and a warning
+_NO_CALLERS = ("skherd", "sklearn", "joblib", "contextlib")
 
 
 class FitFailed(ValueError):
@@ -21,7 +21,7 @@ class FitFailed(ValueError):
 def warn(message: str, category: type[Warning] = UserWarning) -> None:
     """Warn at the caller's own line, from any depth."""
     modules = (frame.f_globals.get("__name__", "") for frame, _ in walk_stack(currentframe()))
-    outside = (level for level, name in enumerate(modules, 1) if name.split(".")[0] not in _BETWEEN)
+    outside = (i for i, name in enumerate(modules, 1) if name.split(".")[0] not in _NO_CALLERS)
     warnings.warn(message, category, stacklevel=next(outside, 2))
 
 

@@ -41,7 +41,8 @@ class DaskSource(Source):
     def __init__(self, X: dd.DataFrame, y: object, weights: object, workspace: Workspace) -> None:
         if not (isinstance(y, dd.DataFrame | dd.Series) and isinstance(weights, dd.Series | None)):
             raise ValueError(
-                "X is on Dask, so y must be too, as must any weights. Take all from one Dask frame."
+                "X is on Dask, so y must be too, as must any weights. Take all from one Dask "
+                "frame, or call .compute() on X."
             )
         self.X, self.workspace, self.n_rows = X, workspace, 0
         self.header = header_of(X)

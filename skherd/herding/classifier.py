@@ -299,7 +299,9 @@ class HerdingClassifier(ClassifierMixin, Estimator[TrainingRows]):
         return self._intervals_
 
     def _plan(self, rows: TrainingRows) -> Plan:
-        return Plan(partial(self._refit, rows), rows.weights, rows.clusters(), bounds=(0, 1))
+        blank = copy(self)
+        del blank.result_, blank._intervals_  # sending those to a worker would work them out
+        return Plan(partial(blank._refit, rows), rows.weights, rows.clusters(), bounds=(0, 1))
 
     def _refit(self, rows: TrainingRows, weights: Array) -> Self:
         fitted = copy(self)

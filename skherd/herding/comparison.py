@@ -1,7 +1,6 @@
 """The herding models side by side."""
 
-from functools import partial
-from typing import Any
+from typing import cast
 
 import numpy as np
 import pandas as pd
@@ -18,7 +17,7 @@ from skherd.herding.covariates import RateDesign, build_design
 from skherd.herding.model import MODELS, States, collapse, is_one_urn_each
 from skherd.herding.permutation import herding_test
 from skherd.herding.solver import Guess, Search, solve
-from skherd.herding.threads import LogArguments, read_whole_log
+from skherd.herding.threads import LogArguments, read_threads
 
 _TRAINING_SHARE = 0.8
 
@@ -72,12 +71,13 @@ def compare_herding_models(
         of each thread's last fifth, from a fit to the rest) and the test's ``p_value``, which is
         the same in each row.
     """
-    roles: dict[str, Any] = {"group": group, "time": time, "baseline": baseline, "person": person}
-    run_test = partial(herding_test, choices, window=window, **roles)
-    test = run_test(n_resamples=n_resamples, n_jobs=n_jobs, random_state=random_state)
+    read = read_threads(LogArguments(choices, group, time, baseline, person), numeric=False)
+    log, classes = read.log, read.classes
+    level, levels = compact(read.baseline, read.baseline.max() + 1)
+    roles = {"group": log.group, "time": log.time, "baseline": level, "person": log.person}
+    options = {"n_resamples": n_resamples, "n_jobs": n_jobs, "random_state": random_state}
+    test = herding_test(log.choice, window=window, **cast(dict, roles | options))
 
-    log, classes, _, baselines, *_ = read_whole_log(LogArguments(choices, **roles), numeric=False)
-    level, levels = compact(baselines, baselines.max() + 1)
     own, totals = count_agreeing(log, window)
     terms = [Term("baseline", level, levels)] if len(levels) > 1 else []
     design, pattern = build_design(terms, log.choice, None, len(classes))

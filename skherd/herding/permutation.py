@@ -9,7 +9,7 @@ from skherd._base.checks import check_number, check_option
 from skherd._base.threads import single_threaded_blas
 from skherd._base.typing import Array, Seed
 from skherd.herding.agreement import Agreement
-from skherd.herding.threads import LogArguments, read_whole_log, warn_of_lone_events
+from skherd.herding.threads import LogArguments, read_threads, warn_of_lone_events
 from skherd.resampling.replicates import run_replicates
 
 # In standard deviations. Agreement finds more kinds of copying, so it gets most of the 5%.
@@ -117,7 +117,7 @@ def herding_test(
     check_option("numeric", numeric, [False, True])
     check_number("window", window, minimum=1, integer=True, other=[None])
     check_number("n_resamples", n_resamples, minimum=1, integer=True)
-    read = read_whole_log(LogArguments(choices, group, time, baseline, person), numeric)
+    read = read_threads(LogArguments(choices, group, time, baseline, person), numeric)
     statistics = Agreement(read, numeric, window)
     if not statistics.n_informed:
         warn_of_lone_events()

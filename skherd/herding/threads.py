@@ -3,7 +3,7 @@
 from collections.abc import Hashable
 from contextlib import AbstractContextManager, nullcontext
 from numbers import Integral
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -24,6 +24,8 @@ from skherd._tables.table import (
 )
 from skherd.herding.counts import Log, find_visible, sort_log
 from skherd.herding.logs import check_choices, join_levels, read_persons
+
+Keys: TypeAlias = dict[str, Array]
 
 
 class LogArguments(NamedTuple):
@@ -53,8 +55,8 @@ class Threads(NamedTuple):
     names: tuple[Hashable, Hashable]
 
 
-def read_threads(given: LogArguments, numeric: bool, keys: dict[str, Array]) -> Threads:
-    """Read a part. ``keys`` replaces the codes of the baselines or the persons.
+def read_threads(given: LogArguments, numeric: bool, keys: Keys | None = None) -> Threads:
+    """Read a whole log or, given ``keys`` to replace its baselines' or persons' codes, a part.
 
     With ``numeric``, the classes are the distinct numbers. No baseline means one for each thread.
     """
@@ -67,6 +69,8 @@ def read_threads(given: LogArguments, numeric: bool, keys: dict[str, Array]) -> 
         codes, classes = pd.factorize(read_numbers(column, blank=np.nan).astype(float), sort=True)
     else:
         codes, classes = read_labels(column, allow_blank=True)
+    if keys is None:
+        check_choices(column.name, classes, n_rows, numeric)
     groups = _read_key(0 if group is None else group, "group", n_rows)
     times = None if time is None else read_times(as_column(time, "time", n_rows))[0]
     persons = None if person is None else read_persons(as_column(person, "person", n_rows)).codes
@@ -84,23 +88,16 @@ def read_threads(given: LogArguments, numeric: bool, keys: dict[str, Array]) -> 
         return values if rows is None else values.take(rows)
 
     conditions = conditions._replace(codes=in_order(conditions.codes))
-    baselines = in_order(keys.get("baseline", baselines))
-    persons = None if persons is None else in_order(keys.get("person", persons))
+    baselines = in_order((keys or {}).get("baseline", baselines))
+    persons = None if persons is None else in_order((keys or {}).get("person", persons))
     names = column.name, None if by is None else by.name
     return Threads(log, classes, conditions, baselines, persons, n_rows, names)
-
-
-def read_whole_log(given: LogArguments, numeric: bool) -> Threads:
-    """Read a log that is in memory, and check its choices."""
-    threads = read_threads(given, numeric, {})
-    check_choices(threads.names[0], threads.classes, threads.n_rows, numeric)
-    return threads
 
 
 def open_threads(given: LogArguments, numeric: bool) -> AbstractContextManager[Parts[Threads]]:
     """Read the columns, for as long as they are needed."""
     if not is_dask(given.choices):
-        return nullcontext(Parts([read_threads(given, numeric, {})]))
+        return nullcontext(Parts([read_threads(given, numeric)]))
     from skherd.herding.lazy import open_dask_threads
 
     return open_dask_threads(given, numeric)

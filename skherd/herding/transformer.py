@@ -21,6 +21,7 @@ from skherd._tables.fitting import check_columns, fitting, read_as_fitted
 from skherd._tables.labels import Labels, locate, read_labels
 from skherd._tables.numbers import read_times, refuse
 from skherd._tables.table import Table, is_dask
+from skherd._tables.terms import term_name
 from skherd.herding.counts import count_earlier
 from skherd.herding.frames import assemble
 from skherd.herding.history import LabelledLog, LogColumns, after_history
@@ -207,7 +208,7 @@ class EarlierChoices(OneToOneFeatureMixin, TransformerMixin, SavedPlainly):
             The classes as text, then the kept columns.
         """
         kept = super().get_feature_names_out(input_features)[self.columns_.keep]
-        return np.array([*map(str, self.classes_.tolist()), *kept], dtype=object)
+        return np.array([*map(str, self.classes_.tolist()), *map(term_name, kept)], dtype=object)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -280,7 +281,7 @@ class EarlierChoices(OneToOneFeatureMixin, TransformerMixin, SavedPlainly):
         check_columns(self, X)
         if self.choice is None:
             raise ValueError("choice must name the column of choices, not None.")
-        self.columns_ = LogColumns(*table.select_roles(LogColumns, self.get_params()))
+        self.columns_ = LogColumns(*table.select_roles(LogColumns, vars(self)))
         return table.column(self.columns_.choice)
 
     def _with_history(

@@ -35,3 +35,17 @@ def test_remembered_events_count_as_in_a_loop(group, seed):
     for fitted_until, start in [(25, 25), (30, 27), (4, 4)]:
         fitted = pickle.loads(pickle.dumps(counter.fit(log[time < fitted_until])))
         assert_array_equal(fitted.transform(log[time >= start]), expected[time >= start])
+
+
+def test_a_subclass_may_fix_the_roles(log):
+    class ByThread(EarlierChoices):
+        def __init__(self, window=None):
+            super().__init__("choice", group="thread", window=window)
+
+    expected = EarlierChoices("choice", group="thread", window=3).fit_transform(log)
+    assert ByThread(3).fit_transform(log).equals(expected)
+
+
+def test_output_names_are_text():
+    fitted = EarlierChoices(0, keep=1).fit([[0, 5], [1, 6]])
+    assert fitted.get_feature_names_out([7, 8]).tolist() == ["0", "1", "x8"]

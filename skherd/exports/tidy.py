@@ -1,4 +1,4 @@
-"""From a raw export to a table: with a row for each post and bin, or for each post."""
+"""From a raw export to a tidy table: with a row for each post and bin, or for each post."""
 
 import narwhals.stable.v2 as nw
 import numpy as np
