@@ -5,6 +5,8 @@ from scipy import sparse
 
 from skherd._base.typing import Array, Rows
 
+BLOCK_ROWS = 8192  # so that the temporaries of a block of terms fit the processor's cache
+
 # Unlike @, np.dot lets other threads run while it reduces long arrays to a small result.
 dot = np.dot
 
@@ -34,7 +36,7 @@ def summing_matrix(codes: Array, size: int, weights: Array | None = None) -> spa
 def weighted_gram(matrix: Array, weights: Array) -> Array:
     """Return ``matrix.T @ diag(weights) @ matrix``, in blocks that suit BLAS for tall matrices."""
     total = np.zeros((matrix.shape[1],) * 2)
-    for rows in blocks(len(matrix), 8192):
+    for rows in blocks(len(matrix), BLOCK_ROWS):
         total += dot(matrix[rows].T * weights[rows], matrix[rows])
     return total
 

@@ -18,6 +18,8 @@ class Parts(Generic[Item]):
     On Dask the function is sent to the workers, so it should not refer to the parts themselves.
     """
 
+    is_lazy = False
+
     def __init__(self, items: Sequence[Item]) -> None:
         self.items: Sequence[Any] = items
 
@@ -46,16 +48,12 @@ class Parts(Generic[Item]):
         [item] = self.items
         return item
 
-    @property
-    def is_lazy(self) -> bool:
-        """Whether the parts are on Dask."""
-        return False
-
 
 def add(*values: Any) -> Any:
     """Add values of one shape, field by field. ``None`` adds nothing, and masks are joined."""
-    first, *others = present = [value for value in values if value is not None] or [None]
-    if not others:
+    present = [value for value in values if value is not None]
+    first = present[0] if present else None
+    if len(present) < 2:
         return first
     if isinstance(first, dict):
         keys = dict.fromkeys(key for value in present for key in value)

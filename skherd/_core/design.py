@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from skherd._base.arrays import at_rows, blocks, summing_matrix
+from skherd._base.arrays import BLOCK_ROWS, at_rows, blocks, summing_matrix
 from skherd._base.checks import check_limit
 from skherd._base.typing import Array, Rows
 from skherd._tables.terms import Term
@@ -39,7 +39,7 @@ class Columns(NamedTuple):
             small.append(column)
             width = max(width, 1 if column.dtype == np.uint8 else 8)
             if len(small) > MANY_TERMS:
-                what = f"bytes or more in {len(small):,} dense terms on {n_rows:,} rows"
+                what = f"bytes in the first {len(small):,} dense terms on {n_rows:,} rows"
                 cure = "Merge rare values, or pass a Dask frame."
                 check_limit(len(small) * n_rows * width, _MAX_BYTES, what, cure)
         if like is not None and like.centres.any():
@@ -154,7 +154,7 @@ class Design(NamedTuple):
         """Return what some effects of the content add to each row."""
         values, centres, _ = self.dense[0]
         effects = effects[np.argsort(self.content)]
-        dense, parts = effects[: len(values)], blocks(values.shape[1], 8192)
+        dense, parts = effects[: len(values)], blocks(values.shape[1], BLOCK_ROWS)
         total = np.concatenate([dense @ values[:, rows] for rows in parts]) + dense @ centres
         if self.wide is not None and self.n_sparse_content:
             total += self.wide[:, : self.n_sparse_content] @ effects[len(values) :]

@@ -10,14 +10,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from skherd._base.arrays import ratio, summing_matrix
+from skherd._base.arrays import BLOCK_ROWS, ratio, summing_matrix
 from skherd._base.checks import check_limit
 from skherd._base.groups import compact, is_constant_within, is_sorted, one_row_each, stable_order
 from skherd._base.parts import Parts
 from skherd._base.threads import map_threads
 from skherd._base.typing import Array, Rows
 from skherd._core.design import MANY_TERMS, Design
-from skherd._core.objective import BLOCK_ROWS, Objective, Part
+from skherd._core.objective import Objective, Part
 from skherd._core.system import Penalty, System
 
 _LARGE_CLUSTER = 50

@@ -13,13 +13,14 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 from scipy import sparse
 
+from skherd._base.arrays import BLOCK_ROWS
 from skherd._base.groups import compact
 from skherd._base.parts import Parts
 from skherd._base.threads import map_threads, sum_threads
 from skherd._base.typing import Array
 from skherd._core.expansion import Expansion, WholeClusters, whole_clusters
 from skherd._core.leave_out import ClusterRows, LeaveOut, Shifts, ShiftSums
-from skherd._core.objective import BLOCK_ROWS, Objective, Part
+from skherd._core.objective import Objective, Part
 from skherd._tables.clusters import Clusters
 
 N_GROUPS = 30

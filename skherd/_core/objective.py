@@ -7,7 +7,7 @@ from typing import Generic, NamedTuple, Protocol, Self, TypeVar
 import numpy as np
 from scipy import sparse
 
-from skherd._base.arrays import blocks, dot, ratio
+from skherd._base.arrays import BLOCK_ROWS, blocks, dot, ratio
 from skherd._base.parts import Parts
 from skherd._base.threads import sum_threads
 from skherd._base.typing import Array, Rows
@@ -16,8 +16,6 @@ from skherd._core.iterative import IterativeSystem
 from skherd._core.newton import Point
 from skherd._core.system import Penalty, System, wide_block
 from skherd._tables.clusters import Clusters
-
-BLOCK_ROWS = 8192  # so that a block's temporaries fit the processor's cache
 
 
 class RowFit(NamedTuple):
@@ -183,7 +181,7 @@ class Objective(Generic[ModelType]):
         if with_system and design.can_be_formed:
             system = System(design, self.penalty, dense, cross, diagonal, block)
         elif with_system:
-            by_row = found.whole()[2]
+            _, _, by_row = found.whole()
             system = IterativeSystem(design, self.penalty, dense, cross, diagonal, None, by_row)
         pull = self.penalty.pull(coef)
         if with_system and found.is_lazy:  # so that using the means does not redo the system

@@ -41,6 +41,8 @@ def open_workspace() -> Iterator[Workspace]:
 class DaskParts(Parts[Item]):
     """Parts that exist only while a task works on them."""
 
+    is_lazy = True
+
     def __init__(self, items: Sequence[Delayed], workspace: Workspace) -> None:
         self.items, self.workspace = items, workspace
 
@@ -76,11 +78,6 @@ class DaskParts(Parts[Item]):
     def whole(self) -> Item:
         """Refuse. A fit should have said so sooner, through `Source.require_memory`."""
         raise TypeError("This needs all rows in memory. Call .compute() on the Dask frame first.")
-
-    @property
-    def is_lazy(self) -> bool:
-        """Whether the parts are on Dask."""
-        return True
 
     def _compute(self, tasks: Sequence[Delayed]) -> list[Any]:
         results = dask.compute(*tasks)

@@ -12,7 +12,7 @@ from skherd._base.typing import Array, TableLike
 from skherd._tables.clusters import Clusters
 from skherd._tables.labels import read_labels
 from skherd._tables.numbers import read_counts, read_tallies
-from skherd._tables.table import Table, as_column, check_length, check_same_order, refuse_lazy
+from skherd._tables.table import Table, as_column, as_table, check_same_order, refuse_lazy
 
 
 class Sample(NamedTuple):
@@ -60,8 +60,7 @@ def read_sample(
     if is_flat := len(shape) < 2:
         columns = [with_weight(y, "y")]
     else:
-        outcomes = Table(y)
-        check_length("y", outcomes.n_rows, table.n_rows)
+        outcomes = as_table(y, "y", table.n_rows)
         columns = [outcomes.take(rows).column(i) for i in range(len(outcomes.names))]
     codes = None if groups is None else read_labels(with_weight(groups, "groups")).codes
     clusters = None if codes is None else Clusters.of(codes, "cluster")

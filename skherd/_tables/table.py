@@ -195,12 +195,18 @@ def as_column(values: object, name: str, n_rows: int | None = None) -> pd.Series
         column = pd.Series(_flatten(values, name) if is_nested else values)
     else:
         column = pd.Series(_flatten(values, name), copy=False)
-    check_length(name, len(column), n_rows)
+    _check_length(name, len(column), n_rows)
     return column if column.name not in (None, "") else pd.Series(column, name=name, copy=False)
 
 
-def check_length(name: str, length: int, n_rows: int | None) -> None:
-    """Refuse an argument whose length is not the table's."""
+def as_table(values: TableLike, name: str, n_rows: int) -> Table:
+    """Read an argument that holds several values per row."""
+    refuse_lazy(values, name)
+    _check_length(name, (table := Table(values)).n_rows, n_rows)
+    return table
+
+
+def _check_length(name: str, length: int, n_rows: int | None) -> None:
     if n_rows is not None and length != n_rows:
         raise ValueError(f"{name} has {length} rows where {n_rows} are needed: one for each row.")
 

@@ -9,6 +9,7 @@ from skherd._base.checks import warn
 from skherd._base.groups import distinct_rows
 from skherd._base.parts import Parts
 from skherd._base.typing import Array
+from skherd._core.system import arbitrary_direction
 from skherd._tables.clusters import Clusters, are_correlated, find_unnamed_posts
 from skherd._tables.labels import read_labels
 from skherd._tables.table import Table
@@ -49,7 +50,7 @@ def why_rows_depend(
     answers = [part for m in models for part in (m.counts, m.counts / m.trials)]
     terms = [term.values for term in content.terms]
     if content.wide is not None:
-        terms.append(content.wide @ np.cos(np.arange(content.wide.shape[1])))
+        terms.append(content.wide @ arbitrary_direction(content.wide.shape[1]))
     return find_unnamed_posts(table, used, terms, answers, list(_residuals(outcomes)))
 
 

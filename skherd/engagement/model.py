@@ -16,9 +16,9 @@ from typing import NamedTuple, Self, TypeAlias
 
 import numpy as np
 
-from skherd._base.arrays import at_rows, blocks
+from skherd._base.arrays import BLOCK_ROWS, at_rows, blocks
 from skherd._base.typing import Array, Rows
-from skherd._core.objective import BLOCK_ROWS, Objective, Part, RowFit
+from skherd._core.objective import Objective, Part, RowFit
 
 NO_TRIALS = 1e-12  # stands for none, since trials are divided by
 _LOG_ODDS_LIMIT = 150.0

@@ -49,17 +49,15 @@ class Terms(NamedTuple):
 
     def designs(self, n_rows: int, n_bins: int, has_reach: bool, like: Designs | None) -> Designs:
         """Lay out the engagement model's terms, and perhaps those of the effects on reach."""
-        content, (design, reach) = self.content, like or (None, None)
-        stacked = Columns.of(content.dense_columns(), n_rows, design and design.dense[0])
-
-        def lay_out(n_intercepts: int, controls: list[Term], like: Design | None) -> Design:
-            sparse, order = content.sparse_part, content.spec.order
-            return build_design(n_intercepts, stacked, sparse, controls, order, like)
-
+        content, (whole, whole_on_reach) = self.content, like or (None, None)
+        stacked = Columns.of(content.dense_columns(), n_rows, whole and whole.dense[0])
+        matrix, order, controls = content.sparse_part, content.spec.order, self.controls
+        design = build_design(n_bins, stacked, matrix, list(controls.values()), order, whole)
+        if not has_reach:
+            return design, None
         place = Term("reach", np.full(n_rows, 0.5), None)  # of a slope that is yet to be filled in
-        on_reach = [*(self.controls | self.first_stage).values(), place]
-        design = lay_out(n_bins, list(self.controls.values()), design)
-        return design, lay_out(1, on_reach, reach) if has_reach else None
+        on_reach = [*(controls | self.first_stage).values(), place]
+        return design, build_design(1, stacked, matrix, on_reach, order, whole_on_reach)
 
 
 def read_terms(

@@ -16,13 +16,6 @@ _ZERO = len(GRID) // 2
 _Z = ndtri(0.975)
 
 
-class Variance(NamedTuple):
-    """An estimate of the moment's variance at each w of the grid."""
-
-    value: Array
-    dof: float
-
-
 class MomentSums(NamedTuple):
     """Sums of the terms (outcome, seen, leverage), which add up over parts of the log.
 
@@ -44,15 +37,15 @@ def _sum_of_squares(products: Array) -> Array:
     return np.maximum(products[0, 0] - 2 * GRID * products[0, 1] + GRID**2 * products[1, 1], 0)
 
 
-def clustered(products: Array, total: Array) -> Variance:
-    """Estimate the variance from how the clusters' sums differ. One cluster gives zero."""
+def clustered(products: Array, total: Array) -> tuple[Array, float]:
+    """Return the variance at each w and its degrees of freedom, from how clusters' sums differ."""
     concentration = products[2, 2] / total[2] ** 2
     if concentration > 1 - 1e-9:
-        return Variance(np.zeros_like(GRID), 1.0)
+        return np.zeros_like(GRID), 1.0  # there is one cluster
     # Each cluster is expected to hold the same share of the total as of the leverage.
     centre = np.column_stack([np.eye(2), -total[:2] / total[2]])
     squares = _sum_of_squares(centre @ products @ centre.T)
-    return Variance(squares / (1 - concentration), max(1 / concentration - 1, 1))
+    return squares / (1 - concentration), max(1 / concentration - 1, 1)
 
 
 @dataclass(frozen=True)
@@ -79,9 +72,9 @@ class Evidence:
         noise = alone**2 * sums.squared_leverage / leverage**2
         nested = [sums.threads, *(dot(tally.sums.T, tally.sums) for tally in sums.nested)]
         for clusterings in [nested, *([dot(tally.sums.T, tally.sums)] for tally in sums.crossed)]:
-            parts = [clustered(products, sums.total) for products in clusterings]
-            excess = np.maximum([part.value - alone for part in parts], 0)
-            dof = np.array([part.dof for part in parts]).take(excess.argmax(axis=0))
+            values, dofs = zip(*(clustered(own, sums.total) for own in clusterings), strict=True)
+            excess = np.maximum(np.array(values) - alone, 0)
+            dof = np.take(dofs, excess.argmax(axis=0))
             variance = variance + excess.max(axis=0)
             noise = noise + excess.max(axis=0) ** 2 / dof
         t = ratio(np.abs(level - GRID * slope), np.sqrt(variance))

@@ -26,7 +26,7 @@ from skherd._tables.source import Source
 from skherd._tables.table import Table, is_dask
 from skherd.herding.history import LogColumns
 from skherd.herding.inputs import CountedChoices, read_counted
-from skherd.herding.logs import check_class_count, join_levels
+from skherd.herding.logs import check_classes, join_levels
 from skherd.herding.threads import LogArguments, Threads, read_threads
 
 MAX_DISTINCT = 10_000_000
@@ -47,7 +47,7 @@ def find_classes(choices: dd.Series) -> Array:
 
     def outline(part: pd.Series) -> tuple[Array, int]:
         levels = read_labels(part, allow_blank=True).levels if len(part) else np.zeros(0)
-        check_class_count(part.name, levels, 1)
+        check_classes(part.name, levels, 1)
         return levels, len(part)
 
     with open_workspace() as workspace:
@@ -56,7 +56,7 @@ def find_classes(choices: dd.Series) -> Array:
     if not sum(sizes):
         raise ValueError("The table has no rows. Check the filter that made it.")
     classes = join_levels(choices.name, list(levels))
-    check_class_count(choices.name, classes, max(sizes), of_rows=sum(sizes))
+    check_classes(choices.name, classes, max(sizes), n_in_all=sum(sizes))
     return classes
 
 
@@ -138,8 +138,8 @@ def _read_distinct(covariates: list[int], classes: ArrayLike | None, sample: Sam
 def _merge(rows: pd.DataFrame) -> pd.DataFrame:
     keys = (pd.factorize(rows[name])[0] + 1 for name in rows.columns.drop([_CHOICE, _WEIGHT]))
     codes, examples = distinct_rows(rows[_CHOICE].to_numpy(np.intp), keys)
-    what = "or more rows on Dask that differ in their counts or covariates"
-    cure = "Round numeric covariates, leave out the thread, use a window, or fit on fewer threads."
+    what = "rows so far on Dask that differ in their counts or covariates"
+    cure = "Round covariates, leave out the thread, use a window, or fit a sample of whole threads."
     check_limit(len(examples), MAX_DISTINCT, what, cure)
     return rows.take(examples).assign(**{_WEIGHT: np.bincount(codes, rows[_WEIGHT])})
 

@@ -18,16 +18,16 @@ _WORKING_COLUMNS = 12
 def read_choices(column: pd.Series) -> Labels:
     """Encode choices, and refuse a column that would make too many classes."""
     choices = read_labels(column, allow_blank=True)
-    check_class_count(column.name, choices.levels, len(column), of_rows=len(column))
+    check_classes(column.name, choices.levels, len(column), n_in_all=len(column))
     return choices
 
 
-def check_class_count(name: Hashable, classes: Array, n_rows: int, of_rows: float = np.inf) -> None:
-    """Refuse more classes than there is room to count for ``n_rows``, or the ids ``of_rows``."""
+def check_classes(name: Hashable, classes: Array, n_held: int, n_in_all: float = np.inf) -> None:
+    """Refuse more classes than ``n_held`` rows leave room for, or about one for each row in all."""
     cure = "If it is free text, code it into options first; otherwise merge its rare values."
-    check_level_count(name, classes, min(MAX_CLASSES, MAX_COUNTS // n_rows), cure)
+    check_level_count(name, classes, min(MAX_CLASSES, MAX_COUNTS // n_held), cure)
     if len(classes) > 100:
-        refuse_ids(name, classes, of_rows)
+        refuse_ids(name, classes, n_in_all)
 
 
 def check_room(n_rows: int, n_classes: int, cure: str) -> None:

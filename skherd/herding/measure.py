@@ -125,19 +125,23 @@ def _find_dates(pool: Pool, events: Events | None) -> Dates | None:
 
 
 def _within(pool: Pool, events: Events | None, dates: Dates | None) -> list[MomentSums] | None:
-    events = events and events.in_pass(pool, dates)
-    if events and len(events.rows):
+    if events is None:
+        return None
+    events = events.in_pass(pool, dates)
+    if len(events.rows):
         return _add_up(WithinThreads(events).terms(), events, [])
-    if events:  # threads in which nobody could copy still tell how much tastes differ
-        events.wait_for_tastes(np.zeros(1))
+    # Threads in which nobody could copy still tell how much tastes differ.
+    events.wait_for_tastes(np.zeros(1))
     return None
 
 
 def _across(pool: Pool, events: Events | None, dates: Dates | None) -> list[MomentSums] | None:
-    events = events and events.in_pass(pool, dates)
-    if events and len(events.rows):
+    if events is None:
+        return None
+    events = events.in_pass(pool, dates)
+    if len(events.rows):
         return _add_up(AcrossThreads(events).terms(), events, [events.baseline])
-    if events and events.log.time is not None:
+    if events.log.time is not None:
         for k, column in enumerate(events.columns()):
             events.baseline_taste(k, column)
     return None

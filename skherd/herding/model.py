@@ -35,13 +35,7 @@ from skherd._base.groups import (
 from skherd._base.parts import add
 from skherd._base.typing import Array, Rows
 from skherd.herding.covariates import RateDesign, chosen_cells
-from skherd.herding.tastes import (
-    ChosenCells,
-    ExactIntegral,
-    LaplaceIntegral,
-    LogIntegral,
-    sort_levels,
-)
+from skherd.herding.tastes import ChosenCells, ExactIntegral, LaplaceIntegral, Marginal, sort_levels
 
 MODELS = ["random", "global", "local"]
 _BLOCK_VALUES = 2**22
@@ -260,7 +254,7 @@ class TasteBlock:
         all_cells = np.add.outer(first, range(self.n_classes))
         return FittedRates(own * c, total, all_cells.ravel(), every.ravel())
 
-    def _integral(self, at: Parameters, c: Array | None) -> tuple[Array, Array, LogIntegral]:
+    def _integral(self, at: Parameters, c: Array | None) -> tuple[Array, Array, Marginal]:
         mean = softmax((self.means @ at.coef).T)
         alpha = at.concentration * mean.take(self.entry)
         strength = max(at.strength, _LEAST_STRENGTH)

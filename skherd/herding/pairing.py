@@ -155,8 +155,8 @@ class Pairing:
 
     def _refuse_mismatch(self) -> NoReturn:
         classes = self.choices.levels if self.given is None else self.given
-        cure = "name them so, or pass an array"
-        cure = "pass classes= in the columns' order" if self.names is None else cure
+        in_order = "pass classes= in the columns' order"
+        cure = in_order if self.names is None else "name them so, or pass an array"
         raise ValueError(
             f"X has {self._describe_columns()}, which do not match the {len(classes)} classes "
             f"{classes.tolist()!r:.200}. Make one per class with EarlierChoices, or {cure}. List "

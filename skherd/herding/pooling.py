@@ -103,15 +103,18 @@ class Pool:
 
     def by_key(self, keys: Array, sums: Array) -> Array:
         """Add up a value of each level."""
-        whole = self.total(own := Tally(keys, sums))
-        return sums if whole is own else whole.sums.take(np.searchsorted(whole.keys, keys), axis=0)
+        if self.known is None:
+            return sums
+        whole = self.total(Tally(keys, sums))
+        return whole.sums.take(np.searchsorted(whole.keys, keys), axis=0)
 
     def ranks(self, values: Array) -> Array:
         """Count the values that are smaller than each."""
         rising = values.take(order := np.argsort(values))
         starts = np.flatnonzero(run_starts(rising))
         keys, counts, smaller = rising.take(starts), np.diff(starts, append=len(rising)), starts
-        if (whole := self.total(Tally(keys, counts))).keys is not keys:
+        if self.known is not None:
+            whole = self.total(Tally(keys, counts))
             places = np.searchsorted(whole.keys, keys)
             between = whole.sums[places[0] : places[-1] + 1]
             before = whole.sums[: places[0]].sum() + np.cumsum(between) - between
@@ -123,15 +126,17 @@ def map_pooled(
     function: Callable[..., Result], n_steps: int, parts: Parts[object], *others: Parts[object]
 ) -> Parts[Result]:
     """Transform each part by a function that takes a pool first, and has at most so many steps."""
-    known = Sums() if parts.is_lazy else None
-    for step in range(1, n_steps + 1) if parts.is_lazy else ():
+    if not parts.is_lazy:
+        return parts.map(partial(function, Pool()), *others)
+    known = Sums()
+    for step in range(1, n_steps + 1):
         if not (found := parts.sum(partial(_gather, function, known, step), *others)):
             break
         known = add(known, found)
     return parts.map(lambda *items: function(Pool(known), *items), *others)
 
 
-def _gather(function: Callable[..., object], known: Sums | None, step: int, *items: object) -> Sums:
+def _gather(function: Callable[..., object], known: Sums, step: int, *items: object) -> Sums:
     pool = Pool(known, step)
     with suppress(_NotYet):
         function(pool, *items)

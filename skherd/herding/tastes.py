@@ -70,8 +70,8 @@ class ChosenCells(NamedTuple):
         return np.bincount(self.level, values)
 
 
-class LogIntegral(NamedTuple):
-    """Each level's log integral, with slopes in the logarithms of its arguments.
+class Marginal(NamedTuple):
+    """Each level's log marginal likelihood, with slopes in the logarithms of its arguments.
 
     The slope in log(t) is the expected number of copies, in each cell and in each state.
     """
@@ -108,7 +108,7 @@ class ExactIntegral:
 
     def __call__(
         self, alpha: Array, concentration: float, strength: float, own: Array | None
-    ) -> LogIntegral:
+    ) -> Marginal:
         """Integrate, with the pulls first given or with others."""
         cells = self.cells
         products = self.products if own is None else _Products(self, own, keep_steps=True)
@@ -139,7 +139,7 @@ class ExactIntegral:
         by_concentration += (by_total * _from_zero(1 / level_factors)).sum(axis=0) / integral
         copied = np.arange(len(weights)) @ by_number
         each = None if own is None else products.each_copied(by_number)
-        return LogIntegral(value, alpha * by_alpha, concentration * by_concentration, copied, each)
+        return Marginal(value, alpha * by_alpha, concentration * by_concentration, copied, each)
 
 
 class _Products:
@@ -255,7 +255,7 @@ class LaplaceIntegral:
 
     def __call__(
         self, alpha: Array, concentration: float, strength: float, own: Array | None
-    ) -> LogIntegral:
+    ) -> Marginal:
         """Integrate, with the pulls first given or with others."""
         cells, level = self.cells, self.cells.level
         pulls = strength * (self.own if own is None else own)
@@ -287,4 +287,4 @@ class LaplaceIntegral:
         by_concentration += by_whole - level_moved
         each = at.copy - variance * (by_n.take(cells.of_state) + by_v.take(cells.of_state) * skew)
         slopes = alpha * by_alpha, concentration * by_concentration
-        return LogIntegral(value, *slopes, cells.total(each), cells.weight * each)
+        return Marginal(value, *slopes, cells.total(each), cells.weight * each)

@@ -14,14 +14,7 @@ from skherd._base.parts import Parts
 from skherd._base.typing import Array, TableLike
 from skherd._tables.labels import Labels, locate, read_combinations, read_labels
 from skherd._tables.numbers import read_numbers, read_times
-from skherd._tables.table import (
-    Table,
-    as_column,
-    check_length,
-    check_same_order,
-    is_dask,
-    refuse_lazy,
-)
+from skherd._tables.table import as_column, as_table, check_same_order, is_dask
 from skherd.herding.counts import Log, find_visible, sort_log
 from skherd.herding.logs import check_choices, join_levels, read_persons
 
@@ -159,9 +152,7 @@ def _read_key(values: TableLike, name: str, n_rows: int) -> Array:
         return np.zeros(n_rows, dtype=np.intp)
     if len(getattr(values, "shape", ())) < 2:
         return read_labels(as_column(values, name, n_rows)).codes
-    refuse_lazy(values, name)
-    table = Table(values)
-    check_length(name, table.n_rows, n_rows)
+    table = as_table(values, name, n_rows)
     return read_combinations(table, range(len(table.names)))[0]
 
 

@@ -25,13 +25,7 @@ from skherd._tables.terms import term_name
 from skherd.herding.counts import count_earlier
 from skherd.herding.frames import assemble
 from skherd.herding.history import LabelledLog, LogColumns, after_history
-from skherd.herding.logs import (
-    check_class_count,
-    check_room,
-    read_choices,
-    read_classes,
-    read_persons,
-)
+from skherd.herding.logs import check_classes, check_room, read_choices, read_classes, read_persons
 
 
 class EarlierChoices(OneToOneFeatureMixin, TransformerMixin, SavedPlainly):
@@ -312,7 +306,7 @@ class EarlierChoices(OneToOneFeatureMixin, TransformerMixin, SavedPlainly):
             raise ValueError(f"Column {name!r} in keep has the name of a class. Rename it.")
 
     def _read(self, table: Table, column: pd.Series, choices: Labels) -> LabelledLog:
-        check_class_count(column.name, self.classes_, len(column))
+        check_classes(column.name, self.classes_, len(column))
         codes = choices.codes
         if choices.levels is not self.classes_:
             positions = locate(column.name, choices.levels, self.classes_)

@@ -68,7 +68,7 @@ def lay_out(
     in_group = membership @ seen > 0
     n_missed = in_group.sum(axis=1)[group[examples]].sum() - seen.nnz
     cure = "Use fewer bins, or rank within campaigns."
-    check_limit(n_missed, _MAX_MISSED, "bins in all that the levels missed", cure)
+    check_limit(n_missed, _MAX_MISSED, "pairs of a level and a bin that it missed", cure)
     missed = sparse.coo_array((membership.T @ in_group) > (seen > 0))
 
     source = np.append(kept, examples[missed.row])

@@ -41,8 +41,11 @@ def fit_first_stage(
         source.require_memory("A count family, or pyGAM,", "Use the default family and solver")
     labels = roles.page, roles.post_type, roles.post_age
     sample = source.outline(labels, roles.covariates, [*roles.audience, roles.post])
-    columns = read[0] if read else read_columns(sample.table, roles, sample.weights)
-    clusters = read[1] if read else sample.groups or columns.clusters(sample)
+    if read is not None:
+        columns, clusters = read
+    else:
+        columns = read_columns(sample.table, roles, sample.weights)
+        clusters = sample.groups or columns.clusters(sample)
     names, layout = [column.name for column in sample.y], columns.layout
     if len(roles.audience) not in (0, 1, len(names)):
         raise ValueError(

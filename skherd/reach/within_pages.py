@@ -11,13 +11,11 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from skherd._base.arrays import blocks, ratio, summing_matrix, weighted_gram
+from skherd._base.arrays import BLOCK_ROWS, blocks, ratio, summing_matrix, weighted_gram
 from skherd._base.parts import Parts
 from skherd._base.typing import Array, Rows
 from skherd._tables.terms import dependent_columns
 from skherd.reach.panel import Panel, as_dense
-
-_BLOCK = 8192
 
 
 class TermSums(NamedTuple):
@@ -37,7 +35,7 @@ class TermSums(NamedTuple):
 
         def gram(panel: Panel, weight: Array) -> Array:
             total = np.zeros((panel.terms.shape[1],) * 2)
-            for cells in blocks(len(weight), _BLOCK):
+            for cells in blocks(len(weight), BLOCK_ROWS):
                 centred = panel.terms[cells] - means.take(panel.cells.page[cells], axis=0)
                 total += weighted_gram(centred, weight[cells])
             return total
@@ -128,6 +126,6 @@ class BinRows(NamedTuple):
         """
         page = self.data.panel.units.page
         self.basis.by_page = self.basis.by_page + means
-        for units in blocks(len(page), _BLOCK):
+        for units in blocks(len(page), BLOCK_ROWS):
             self.basis.within[units] -= means.take(page[units], axis=0)
         return self
