@@ -11,6 +11,7 @@ from skherd._base.checks import check_option
 from skherd._base.summary import summary_table, t_columns
 from skherd.plots.base import Axes, Display, check_estimator
 from skherd.reach.inputs import FirstStageLayout
+from skherd.reach.model import LOG_FAMILIES
 from skherd.reach.regressor import EdgeRankRegressor
 from skherd.reach.result import BinFit
 from skherd.reach.spline import SplineCurve
@@ -94,7 +95,7 @@ class ReachDisplay(Display):
             else:
                 ax.fill_between(effect.index, low, high, color=colour, alpha=0.15, linewidth=0)
                 ax.plot(effect.index, effect["coef"], color=colour, label=name)
-        scale = "impressions" if self.family == "gaussian" else "log impressions"
+        scale = "log impressions" if self.family in LOG_FAMILIES else "impressions"
         ax.set(xlabel=self.kind.replace("_", " "), ylabel=f"effect on {scale}")
         if self.kind == "audience":
             ax.set_xscale("log")

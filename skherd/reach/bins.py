@@ -12,7 +12,7 @@ from skherd._base.typing import Array
 from skherd._tables.clusters import Clusters
 from skherd.reach.calibration import calibrate
 from skherd.reach.errors import Leverage, error_sums
-from skherd.reach.model import COUNT_FAMILIES, BinModel, log_scale, response
+from skherd.reach.model import COUNT_FAMILIES, LOG_FAMILIES, BinModel, log_scale, response
 from skherd.reach.new_pages import NewPages
 from skherd.reach.panel import Panel
 from skherd.reach.pygam_solver import p_spline, solve_with_pygam
@@ -97,7 +97,7 @@ class Bin(NamedTuple):
         d, data, parts, smooth, (family, _, _, monotonic, _) = self
         fit = fits.first()
         deviance, null_deviance, impressions, audience = parts.sum(partial(_totals, d), fits)
-        spline, levels = fit.solution.spline, fit.solution.levels
+        levels, terms, spline, *_ = fit.solution
         is_present, calibration, is_calibrated = data.page_weight > 0, None, True
         if family in COUNT_FAMILIES:
             levels = finite_levels(fit, data, parts.whole().impressions[d])
@@ -106,10 +106,10 @@ class Bin(NamedTuple):
             seen = parts.map(lambda own: (own.impressions[d], own.age, own.data.weights))
             calibration, is_calibrated = calibrate(logs, seen, data.panel.n_ages, monotonic)
         sizes = None if audience is None else audience[is_present]
-        new_pages = NewPages.fit(levels[is_present], sizes, monotonic, log=family != "gaussian")
+        new_pages = NewPages.fit(levels[is_present], sizes, monotonic, log=family in LOG_FAMILIES)
 
         pages = np.where(is_present, fit.solution.levels - fit.basis.by_page @ spline.coef, np.nan)
-        basis, terms = None if smooth is None else smooth.basis, fit.solution.terms
+        basis = smooth and smooth.basis._replace(in_counts=family not in LOG_FAMILIES)
         effects, covariance = Estimates.without_errors(terms), np.nan * spline.inverse
         if has_errors:
             shifts, scale = parts.sum(lambda p, own: error_sums(own, p.clusters, p.leverages), fits)

@@ -6,7 +6,8 @@ In each bin, a post's impressions ``n`` on one day follow::
     f = page + s(audience) + type + age + covariates
     E[n] = exp(f + h(f) + c[age])
 
-The Gaussian family fits ``n`` itself. In the count families ``E[n] = exp(f)``.
+The Gaussian family fits ``n`` itself, and has ``log(1 + max(f, 0))`` for ``f`` in the third line.
+In the count families ``E[n] = exp(f)``.
 """
 
 from typing import NamedTuple
@@ -20,6 +21,7 @@ from skherd.reach.panel import Panel
 from skherd.reach.spline import SplineCurve
 
 COUNT_FAMILIES = ["poisson", "negative_binomial"]
+LOG_FAMILIES = ["lognormal", *COUNT_FAMILIES]  # whose f is a logarithm
 FAMILIES = ["lognormal", "gaussian", *COUNT_FAMILIES]
 _LINK_LIMIT = 60.0
 
@@ -53,7 +55,7 @@ class BinModel(NamedTuple):
         by_unit = np.append(self.pages, np.nan).take(panel.units.page)
         is_new = np.isnan(by_unit)
         if self.basis is not None and audience is not None:
-            by_unit += self.basis.times(self.spline).extrapolate(audience)
+            by_unit = self.basis.times(self.spline).extrapolate(audience, by_unit)
         if is_new.any():
             level = self.new_pages.level(None if audience is None else audience[is_new])
             by_unit[is_new] = level + for_mean * self.new_pages.spread

@@ -1,7 +1,8 @@
 """Predicting a page that was not in the training data.
 
 Page effects absorb page size, and the spline learns only from growth within pages, so neither
-says anything of a new page alone. Their sum does, and it is regressed on log mean audience.
+says anything of a new page alone. Their sum does, and it is regressed on the mean audience:
+on its logarithm, where the levels are logarithms (``log``).
 """
 
 from typing import NamedTuple
@@ -25,10 +26,7 @@ class NewPages(NamedTuple):
 
     @classmethod
     def fit(cls, levels: Array, audience: Array | None, monotonic: bool, log: bool) -> "NewPages":
-        """Regress the known pages' levels on their audiences: on a line, unless pages are many.
-
-        ``log`` says that the levels are logarithms, as in all families but the Gaussian.
-        """
+        """Regress the known pages' levels on their audiences: on a line, unless pages are many."""
         intercept, curve, n_pages = float(levels.mean()), None, len(levels)
         residual = levels - intercept
         if audience is not None and np.ptp(audience) > 1e-9 * audience.max():
@@ -40,7 +38,10 @@ class NewPages(NamedTuple):
             problem = Reduced(gram, rhs, rss, 1, n_pages, 1e-13 * gram.trace())
             coef = smooth(problem, root, None).coef
             coef = np.maximum(coef, 0) if monotonic else coef
-            intercept, curve = intercept - centre @ coef, basis.times(coef)
+            intercept, curve = (
+                intercept - centre @ coef,
+                basis.times(coef)._replace(in_counts=not log),
+            )
             residual -= values @ coef
         spread = np.logaddexp.reduce(residual) - np.log(n_pages)
         return cls(intercept, curve, float(spread) if log else 0.0)
@@ -49,4 +50,4 @@ class NewPages(NamedTuple):
         """Return what stands in for the page effect and the spline together."""
         if self.curve is None or audience is None:
             return self.intercept
-        return self.intercept + self.curve.extrapolate(audience)
+        return self.curve.extrapolate(audience, self.intercept)

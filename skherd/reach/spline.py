@@ -12,12 +12,14 @@ from skherd._base.typing import Array
 class SplineCurve(NamedTuple):
     """Cubic pieces, as in SciPy's ``PPoly``, in the audience or with ``log`` in ``log1p`` of it.
 
-    With a third axis of ``powers`` it is a basis, and without one a fitted function.
+    With a third axis of ``powers`` it is a basis, and without one a fitted function. ``in_counts``
+    says that its values are impressions, and not their logarithms.
     """
 
     breaks: Array
     powers: Array
     log: bool
+    in_counts: bool = False
 
     @classmethod
     def of_pieces(cls, breaks: Array, pieces: Array, log: bool) -> "SplineCurve":
@@ -45,14 +47,17 @@ class SplineCurve(NamedTuple):
         """Return the function that a basis and its coefficients make."""
         return self._replace(powers=self.powers @ coef)
 
-    def extrapolate(self, audience: Array) -> Array:
-        """Evaluate a function. Beyond its range, reach grows at most in proportion to audience."""
-        values, edges = self(audience), self.audiences[[0, 1, -2, -1]]
+    def extrapolate(self, audience: Array, base: Array | float) -> Array:
+        """Add a function to a base. Past its range, reach grows at most as the audience does."""
+        values, edges = base + self(audience), self.audiences[[0, 1, -2, -1]]
         if edges[0] <= audience.min() and audience.max() <= edges[-1]:
             return values
         x, logs, heights = np.log1p(audience), np.log1p(edges), self(edges)
-        low, high = np.clip((heights[1::2] - heights[::2]) / (logs[1::2] - logs[::2]), 0, 1)
-        return values + low * np.minimum(x - logs[0], 0) + high * np.maximum(x - logs[-1], 0)
+        slopes = (heights[1::2] - heights[::2]) / (logs[1::2] - logs[::2])
+        size = np.maximum(values, 1) if self.in_counts else 1  # a slope over it is an elasticity
+        low, high = (np.clip(slope / size, 0, 1) for slope in slopes)
+        growth = low * np.minimum(x - logs[0], 0) + high * np.maximum(x - logs[-1], 0)
+        return values + (size * np.expm1(growth) if self.in_counts else growth)
 
 
 class Smooth(NamedTuple):

@@ -87,6 +87,18 @@ def test_reach_grows_at_most_in_proportion_beyond_the_training_range(feed, famil
     assert (beyond <= 1200 * edge).all()
 
 
+@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("page", [0, 999])
+def test_reach_that_is_in_proportion_stays_so_beyond_the_training_range(family, page):
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame({"page": np.arange(4000) % 8})
+    rows["fans"] = rng.uniform(1000, 2000, len(rows)) + 100 * rows["page"]
+    model = EdgeRankRegressor(audience="fans", page="page", family=family, n_knots=3)
+    model.fit(rows, rng.poisson(rows["fans"] / 2))
+    new = pd.DataFrame({"page": page, "fans": [250, 8000]})
+    assert_allclose(model.predict(new), new["fans"] / 2, rtol=0.1)
+
+
 def test_a_later_age_is_predicted_as_the_oldest_known(feed):
     fitted = reach_model(feed).fit(feed.frame, feed.frame[feed.impressions])
     assert_allclose(
@@ -107,7 +119,7 @@ def test_score_is_poisson_d2_and_matches_bins_by_name(feed):
 def test_a_search_compares_families_and_rejects_the_additive_one(feed):
     search = GridSearchCV(reach_model(feed), {"family": FAMILIES}, cv=GroupKFold(3))
     search.fit(feed.frame, feed.frame[feed.impressions], groups=feed.frame["post"])
-    assert dict(zip(FAMILIES, search.cv_results_["rank_test_score"], strict=True))["gaussian"] == 4
+    assert FAMILIES[search.cv_results_["mean_test_score"].argmin()] == "gaussian"
 
 
 def test_with_no_role_named_every_column_is_a_covariate(feed):

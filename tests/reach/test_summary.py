@@ -5,7 +5,7 @@ from numpy.testing import assert_allclose
 
 from skherd import EdgeRankRegressor
 from skherd.datasets import make_feed
-from skherd.reach.model import FAMILIES
+from skherd.reach.model import LOG_FAMILIES
 from tests.support import covers, reach_model
 
 
@@ -35,7 +35,7 @@ def test_errors_are_close_to_leaving_out_each_page(family, seed):
     assert_allclose(summary["std_err"], np.sqrt(np.square(shifts).sum(axis=0) * 59 / 60), rtol=0.03)
 
 
-@pytest.mark.parametrize("family", [family for family in FAMILIES if family != "gaussian"])
+@pytest.mark.parametrize("family", LOG_FAMILIES)
 @pytest.mark.parametrize("n_pages", [3, 30])
 def test_intervals_cover_the_true_effects(family, n_pages):
     covered = []
