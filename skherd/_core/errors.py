@@ -20,7 +20,7 @@ class Correlations(NamedTuple):
 
 
 class ContentErrors(NamedTuple):
-    """Arrays of standard errors above their degrees of freedom.
+    """Arrays of two rows: standard errors, and their degrees of freedom.
 
     They are of the content in each of the ``outcomes``, in the ``common`` regression, and in the
     ``totals`` of each outcome and the common one. ``further`` are of each outcome's own targets.

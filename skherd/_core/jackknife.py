@@ -43,7 +43,7 @@ def jackknife(
     n_paired: int,
     keys: Sequence[Array],
 ) -> tuple[Array, Array]:
-    """Return errors above degrees of freedom, and the first ``n_paired`` shifts' cross-products.
+    """Return rows of errors and degrees of freedom, and ``n_paired`` shifts' cross-products.
 
     ``combine`` joins and adds the fits' shifts along their last axis. Where each solve is long,
     there are ``keys``. Clusters are then dealt into a few groups in the order of their totals of

@@ -167,11 +167,11 @@ class Objective(Generic[ModelType]):
         """Change each part."""
         return replace(self, parts=self.parts.map(function, *others))
 
-    def penalised(self, ridge: Array | None = None, spread: float | None = None) -> Self:
+    def penalised(self, ridge: Array | None = None, pooling: float | None = None) -> Self:
         """Change the penalty."""
         ridge = self.penalty.ridge if ridge is None else ridge
-        spread = self.penalty.spread if spread is None else spread
-        return replace(self, penalty=self.penalty._replace(ridge=ridge, spread=spread))
+        pooling = self.penalty.pooling if pooling is None else pooling
+        return replace(self, penalty=self.penalty._replace(ridge=ridge, pooling=pooling))
 
     def __call__(self, coef: Array, with_system: bool = False) -> Evaluation:
         """Evaluate all rows."""

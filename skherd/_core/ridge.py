@@ -52,6 +52,7 @@ class Cells(NamedTuple):
 
 
 def _split_by_content(part: Part) -> Array:
+    # One projection tells rows' content apart, and single precision drops its rounding error.
     content = part.design.content_part(arbitrary_direction(len(part.design.content)))
     return distinct_rows(part.ways[0].codes, [content.astype(np.float32)])[0]
 
@@ -88,7 +89,7 @@ class Posterior(NamedTuple):
         return cls(shrunk, variances, edf, max(if_weak, if_strong, 1))
 
     def errors(self, objective: Objective, cells: Cells, is_chosen: bool) -> tuple[Array, Array]:
-        """Return errors and degrees of freedom. A chosen ridge is itself known only roughly."""
+        """Return errors and Satterthwaite's degrees of freedom, fewer for a chosen ridge."""
         prior_share = is_chosen * objective.penalty.ridge[self.shrunk] * self.variances
         dof = 1 / (prior_share**2 / max(self.edf, 1) + (1 - prior_share) ** 2 / cells.dof)
         return np.sqrt(self.phi * self.variances), dof

@@ -23,24 +23,24 @@ _UNSEEN = 1e-11  # a direction with this share of its terms' information holds o
 class Penalty(NamedTuple):
     """Takes ``ridge / 2 * coef**2`` off the log-likelihood, for each coefficient.
 
-    ``spread`` does the same for each intercept's distance from the intercepts' mean.
+    ``pooling`` does the same for each intercept's distance from the intercepts' mean.
     """
 
     ridge: Array
-    spread: float
+    pooling: float
     n_intercepts: int
 
     @classmethod
-    def of(cls, design: Design, on_content: Array | float, spread: float = 0.0) -> "Penalty":
+    def of(cls, design: Design, on_content: Array | float, pooling: float = 0.0) -> "Penalty":
         """Penalise the content and the intercepts' spread."""
         ridge = np.zeros(design.n_coefficients)
         ridge[design.content] = on_content
-        return cls(ridge, spread, design.n_intercepts)
+        return cls(ridge, pooling, design.n_intercepts)
 
     @property
     def on_intercepts(self) -> Array:
         """The curvature between the intercepts."""
-        return self.spread * (np.eye(self.n_intercepts) - 1 / self.n_intercepts)
+        return self.pooling * (np.eye(self.n_intercepts) - 1 / self.n_intercepts)
 
     def pull(self, coef: Array) -> Array:
         """Return the penalty's gradient."""

@@ -23,7 +23,7 @@ from skherd.engagement.luck import Luck
 from skherd.engagement.outcome import Fitted, Start
 from skherd.engagement.prediction import Forecaster, expected_impressions
 from skherd.engagement.problem import EngagementProblem, Resampler, Settings
-from skherd.engagement.reach_effect import LogRatio, ReachProblem
+from skherd.engagement.reach_effect import LogRatio, ReachEffects
 from skherd.engagement.result import EngagementFit, Layout
 from skherd.engagement.rows import EncodedRows, Exposure, read_impressions, with_mix
 from skherd.engagement.terms import Designs, OutcomeRows, Terms, read_terms
@@ -92,7 +92,7 @@ def fit_engagement(source: Source, specs: Specs, pool: bool) -> tuple[Forecaster
         layout,
         terms.content.names(table, vectorizer),
         added.index("page") if "page" in added else None,
-        reach and ReachProblem(reach, describe_controls(terms.first_stage, roles.first)),
+        reach and ReachEffects(reach, describe_controls(terms.first_stage, roles.first)),
         Settings(specs["dispersion"], specs["bin_alpha"], alpha),
     )
     warn_of_excess(problem.rows)

@@ -58,7 +58,7 @@ def _bins(
     log_odds = _at_overall_rate(fitted.coef[: len(mix)], mix, count / fitted.totals.trials)
     if len(mix) == 1:
         return Estimates(log_odds, np.full(1, count**-0.5), np.full(1, np.inf), np.zeros(1))
-    if fitted.likelihood.penalty.spread == 0:
+    if fitted.likelihood.penalty.pooling == 0:
         std_err = np.where(fitted.near.system.unidentified(contrasts), np.inf, std_err)
     # Nothing lines the intercepts up with one bin's own row, so two deviations bound its bias.
     return Estimates(log_odds, np.sqrt(std_err**2 + 1 / count), dof, 2 * pull)

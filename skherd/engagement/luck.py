@@ -47,6 +47,7 @@ class Luck(NamedTuple):
         size = self.spread * mean
         # Counting noise is there even if the training rows happened to show less.
         variance = np.maximum(deviations[:, None] ** 2, self.spread / 4 / (1 + size))
+        # The scale's squared slope in the log mean is size / (1 + size) / 4.
         widths = wanted * np.sqrt(variance + unknown * size / (1 + size) / 4)
         bounds = _steady(mean, self.spread) + median + [[-1], [1]] * widths
         low, high = np.rint(np.sinh(bounds.clip(0, 300)) ** 2 / self.spread)

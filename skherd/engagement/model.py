@@ -1,14 +1,16 @@
 """The engagement model.
 
-A row has ``T`` trials, a share ``s_d`` of them in bin ``d``, and terms that add ``eta`` to the log
-odds. Its total engagement ``Q`` has
+A row has ``E_d`` impressions in bin ``d``, ``E`` in all, and terms ``m``. Its engagement ``Q`` has
 
-    rate     = sum(s_d * logistic(intercept_d + eta))
-    mean     = T * rate
-    variance = mean * (1 - rate) + dispersion * mean**2 = mean * (1 + kappa * mean)
+    rate     = sum(E_d / E * logistic(delta_d + m @ psi))
+    mean     = E * rate
+    variance = mean * (1 - rate) + phi * mean**2 = mean * (1 + kappa * mean)
 
-where ``kappa = dispersion - 1 / T``. The quasi-likelihood of that variance is
+where ``kappa = phi - 1 / E``. The quasi-likelihood of that variance is
 ``Q * log(rate) - (Q + 1 / kappa) * log(1 + kappa * mean)``: the binomial's, at no dispersion.
+
+In the code, ``E_d / E`` are the shares, ``delta`` the intercepts, ``m @ psi`` is eta and ``phi`` the
+dispersion. ``E`` is the trials, which are never below ``Q``. The core's "mean" is the rate.
 """
 
 from dataclasses import dataclass, replace

@@ -123,7 +123,7 @@ class OutcomeProblem:
         if self.pages is not None:
             whole = self.whole.with_dispersion(likelihood.dispersion)
             predictor = self.pages.shrink(predictor, whole, optimum.point.means)
-        settings = likelihood.dispersion, likelihood.penalty.spread, likelihood.penalty.ridge.max()
+        settings = likelihood.dispersion, likelihood.penalty.pooling, likelihood.penalty.ridge.max()
         return OutcomeFit(predictor, Estimates.without_errors(effects), *settings)
 
 

@@ -93,6 +93,7 @@ class Forecaster(NamedTuple):
         if stage is None or (page := roles_of(stage, table).page) is None:
             return np.zeros(table.n_rows)
         is_new = match_labels(table.column(page), stage.result_.layout.pages, allow_new=True) < 0
+        # For a normal level, log(mean(exp(level))) is half its variance.
         return is_new * 2 * np.mean([fit.model.new_pages.spread for fit in stage.result_.bins])
 
 

@@ -19,7 +19,7 @@ from skherd.engagement.inference import add_errors
 from skherd.engagement.model import Likelihood
 from skherd.engagement.outcome import Fitted, OutcomeProblem, Start
 from skherd.engagement.pages import Pages
-from skherd.engagement.reach_effect import ReachProblem
+from skherd.engagement.reach_effect import ReachEffects
 from skherd.engagement.result import EngagementFit, Layout
 from skherd.engagement.rows import EncodedRows, Exposure, with_mix
 from skherd.engagement.solver import Tuning
@@ -45,7 +45,7 @@ class EngagementProblem(NamedTuple):
     layout: Layout
     terms: list[str]
     page: int | None
-    reach: ReachProblem | None
+    reach: ReachEffects | None
     settings: Settings
 
     def fit(self, with_errors: bool, n_jobs: int | None) -> tuple[EngagementFit, list[Fitted]]:

@@ -1,11 +1,11 @@
 """The content's effect on reach, beyond what the first stage expects.
 
-With ``N`` a row's impressions and ``E`` the first stage's expectation of them,
+With ``E`` a row's observed impressions and ``Ê`` the first stage's expectation of them,
 
-    log((N + 1/2) / E) = content @ coef + controls + b * log(E) + noise
+    log((E + 1/2) / Ê) = m @ rho + b * log(Ê) + noise,   weight = 1 / (variance + (10 / Ê)**2)
 
 by weighted least squares. The first stage was fitted without the content, so its own terms have
-taken up part of the content's effect. They are therefore controls here too, and ``log(E)`` stands
+taken up part of the content's effect. They are therefore controls here too, and ``log(Ê)`` stands
 in for its spline. The half makes the logarithm of a count nearly unbiased.
 """
 
@@ -36,7 +36,7 @@ _FEW_IMPRESSIONS = 10  # below this, the logarithm of a count lags behind its me
 
 
 class LogRatio(NamedTuple):
-    """Each row's ``N`` and ``E``, its terms in the first stage, and the noise's variance."""
+    """Each row's ``E`` and ``Ê``, its terms in the first stage, and the noise's variance."""
 
     observed: Array
     expected: Array
@@ -64,8 +64,8 @@ class LogRatio(NamedTuple):
 ReachRows: TypeAlias = Part[LogRatio]
 
 
-class ReachProblem(NamedTuple):
-    """A design laid out as the rows' are, whose last slope holds the place of ``log(E)``.
+class ReachEffects(NamedTuple):
+    """A design laid out as the rows' are, whose last slope holds the place of ``log(Ê)``.
 
     ``specs`` describes the first stage's terms.
     """
@@ -104,7 +104,10 @@ class ReachProblem(NamedTuple):
         return fit, Regression(objective, near, coef, sparse.csr_array((0, len(coef))))
 
     def _predictor(self, rows: Parts[ReachRows], coef: Array) -> Predictor:
-        """Take out of the effects what the first stage's terms already predict of them."""
+        """Take out of the effects what the first stage's terms already predict of them.
+
+        Each number takes the shifts' slope on it, and each level ``log(mean(exp(shift)))``.
+        """
         offsets = [np.empty(0)] * len(self.specs)
         shifts = rows.map(lambda own: own.design.content_part(coef)).keep()
         slopes = [i for i, spec in enumerate(self.specs) if spec.levels is None]

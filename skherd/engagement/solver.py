@@ -121,8 +121,8 @@ class OutcomeSolver(NamedTuple):
             if self.tuning.bin_alpha:
                 n_bins = optimum.system.intercept_degrees_of_freedom()
                 likelihood = self._with_bin_alpha(likelihood, means, n_bins)
-            old = found.likelihood.dispersion, found.likelihood.penalty.spread
-            new = likelihood.dispersion, likelihood.penalty.spread
+            old = found.likelihood.dispersion, found.likelihood.penalty.pooling
+            new = likelihood.dispersion, likelihood.penalty.pooling
             change = np.max(ratio(np.abs(np.subtract(new, old)), np.maximum(new, old)))
             if not optimum.converged or (change <= 100 * tolerance and rough <= tolerance):
                 return found
@@ -145,7 +145,7 @@ class OutcomeSolver(NamedTuple):
         n_terms += sum(n - 1 for n in n_levels) + sum(c.codes is None for c in design.controls)
         squares = likelihood.parts.sum(_pearson_statistic, rates)
         pearson = max(squares / max(self.totals.n_rows - n_terms, 1), 1.0)
-        return likelihood.penalised(spread=pearson / BIN_SPREAD**2)
+        return likelihood.penalised(pooling=pearson / BIN_SPREAD**2)
 
     def _with_best_ridge(
         self, likelihood: Likelihood, cells: Cells, coef: Array
@@ -195,7 +195,7 @@ def _rough_fit(likelihood: Likelihood, coef: Array) -> Array:
     total = likelihood.parts.sum(lambda part: part.weigh(sizes(part)).sum())
     # A slight ridge keeps every term finite, so that the exact fit can name those that are not.
     ridge = np.maximum(likelihood.penalty.ridge, np.arange(len(coef)) >= design.n_intercepts)
-    held = likelihood.penalised(ridge, max(likelihood.penalty.spread, 1))
+    held = likelihood.penalised(ridge, max(likelihood.penalty.pooling, 1))
     sample = replace(held, parts=held.parts.map(subsample).keep())
     rough = _maximise(sample, coef, _ROUGH_TOLERANCE)
     if not rough.converged:

@@ -7,7 +7,7 @@ With ``X`` arrivals so far, ``R`` recent ones, covariates ``z`` and the daily cy
 
     variance = mean + alpha mean^2,    log alpha = d0 + d1 u + d2 log(1 + R) + d3 h
 
-The log age is ``u = log(1 + age / first step)``. `skherd.growth.curves` has both rates in full.
+The log age is ``u = log(1 + age / first step)``. `curves` has both rates, the second per ``u``.
 The heat ``h = R / (R + 5)`` lets an arrival bring more in a busy thread, which feeds promote.
 ``alpha`` has no coefficient in common with the mean, so a wrong variance does not bias the rate.
 """

@@ -3,7 +3,8 @@
 For a post of some level of content, in one bin::
 
     outcomes ~ Binomial(impressions, p)
-    logit p = base + group + bin + group-by-bin + placement     who saw it, and where
+    logit p = offset                                            the log odds over all cells
+            + base + group + bin + group-by-bin + placement     who saw it, and where
             + level + level-by-bin + targeting * steering       what is ranked
             + post + post-by-bin                                luck that would not repeat
 

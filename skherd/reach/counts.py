@@ -49,7 +49,7 @@ class BinCounts:
         return float(2 * (self.saturated - self.weighted @ link - rest))
 
     def in_theta(self, mean: Array, log_theta: Array, _: bool) -> Point[KnownStep]:
-        """Return the log-likelihood as a function of log theta."""
+        """Return the log-likelihood in log theta. Slope and curvature are divided by theta."""
         theta, weigh = np.exp(log_theta[0]), self.data.weigh
         shifted, inverse = self.values + theta, 1 / (mean + theta)
         logs = weigh(np.log1p(mean / theta))

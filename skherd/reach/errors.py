@@ -42,6 +42,7 @@ def leverages(data: WithinPages, clusters: Clusters) -> Iterator[Leverage]:
         member, copies = codes[cells] - own.start, clusters.copies[own]
         centred, weight = data.centred(cells), data.cell_weight[cells]
         page, influence = data.panel.cells.page[cells], centred @ data.inverse
+        # A cluster's leverage is its share of a term's variance, and of its pages' weight.
         adding = summing_matrix(member, len(copies), weight / copies.take(member))
         page_share = adding @ ratio(1, data.page_weight[page]) * (clusters.kind != "page")
         left = 1 - ratio(adding @ influence**2, data.inverse.diagonal())

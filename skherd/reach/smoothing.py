@@ -36,7 +36,10 @@ class Smoothed(NamedTuple):
 
 
 def smooth(problem: Reduced, root: Array, smoothing: float | None) -> Smoothed:
-    """Solve at the given smoothing, or at the one with the lowest GCV."""
+    """Solve at the given smoothing, or at the one with the lowest GCV.
+
+    In Demmler and Reinsch's basis, each coefficient keeps ``1 / (1 + smoothing * roughness)``.
+    """
     sizes, axes = np.linalg.eigh(problem.gram)
     seen = sizes > problem.noise
     scales = 1 / np.sqrt(np.maximum(sizes, problem.noise))

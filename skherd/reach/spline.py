@@ -77,7 +77,8 @@ def natural_spline(audience: Array, n_knots: int, *, log: bool = False) -> Smoot
     k, last = min(n_knots, len(distinct)), len(distinct) - 1
     knots = np.interp(np.linspace(0, last, k), np.arange(last + 1.0), distinct)
     powers, span = CubicSpline(knots, np.eye(k)[:, 1:], bc_type="natural").c, knots[-1] - knots[0]
-    # The second derivative is linear between its values at the inner knots.
+    # The second derivative is linear between the inner knots (Green and Silverman, section 2.1).
+    # Cholesky reads only the lower triangle.
     widths, bends = np.diff(knots) / span, 2 * span**2 * powers[1, 1:]
     overlap = np.diag((widths[:-1] + widths[1:]) / 3) + np.eye(k - 2, k=-1) * widths[1:] / 6
     return Smooth(SplineCurve(knots, powers, log), np.linalg.cholesky(overlap).T @ bends)
