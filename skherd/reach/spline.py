@@ -52,12 +52,11 @@ class SplineCurve(NamedTuple):
         values, edges = base + self(audience), self.audiences[[0, 1, -2, -1]]
         if edges[0] <= audience.min() and audience.max() <= edges[-1]:
             return values
-        x, logs, heights = np.log1p(audience), np.log1p(edges), self(edges)
-        slopes = (heights[1::2] - heights[::2]) / (logs[1::2] - logs[::2])
-        size = np.maximum(values, 1) if self.in_counts else 1  # a slope over it is an elasticity
-        low, high = (np.clip(slope / size, 0, 1) for slope in slopes)
+        x, logs, heights = np.log1p(audience), np.log1p(edges), self(edges)[:, None] + base
+        heights = np.log(np.maximum(heights, 1)) if self.in_counts else heights
+        low, high = np.clip(np.diff(heights, axis=0)[::2] / np.diff(logs)[::2, None], 0, 1)
         growth = low * np.minimum(x - logs[0], 0) + high * np.maximum(x - logs[-1], 0)
-        return values + (size * np.expm1(growth) if self.in_counts else growth)
+        return values * np.exp(growth) if self.in_counts else values + growth
 
 
 class Smooth(NamedTuple):
