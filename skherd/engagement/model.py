@@ -9,8 +9,8 @@ A row has ``E_d`` impressions in bin ``d``, ``E`` in all, and terms ``m``. Its e
 where ``kappa = phi - 1 / E``. The quasi-likelihood of that variance is
 ``Q * log(rate) - (Q + 1 / kappa) * log(1 + kappa * mean)``: the binomial's, at no dispersion.
 
-In the code, ``E_d / E`` are the shares, ``delta`` the intercepts, ``m @ psi`` is eta and ``phi`` the
-dispersion. ``E`` is the trials, which are never below ``Q``. The core's "mean" is the rate.
+In the code, ``E_d / E`` are the shares, ``delta`` the intercepts, ``m @ psi`` is eta and ``phi``
+the dispersion. ``E`` is the trials, which are never below ``Q``. The core's "mean" is the rate.
 """
 
 from dataclasses import dataclass, replace

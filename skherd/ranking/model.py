@@ -8,7 +8,7 @@ For a post of some level of content, in one bin::
             + level + level-by-bin + targeting * steering       what is ranked
             + post + post-by-bin                                luck that would not repeat
 
-Each term's effects are normal around zero, with one spread (standard deviation) for the term. A
+Each other term's effects are normal around zero, with one spread (standard deviation). A
 placement is a label of ``post`` that several levels share, such as an ad set. Steering is how
 far a level was sent to a bin. Platforms send it to those who like it, so the bins that it rarely
 reached would respond less than the others suggest. The one slope ``targeting`` measures that.
