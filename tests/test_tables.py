@@ -166,7 +166,10 @@ ORDINARY = {
     "a page with one row": lambda f: f.assign(page=f["page"].mask(f.index == 5, 99)),
     "a bin with no impressions": lambda f: f.assign(shown_0=0),
     "rows with no impressions": lambda f: change(
-        f, ["shown_0", "shown_1", "shown_2", "likes"], lambda c: c * (f["post"] % 9 > 0)
+        f, ["shown_0", "shown_1", "shown_2", "likes"], lambda c: c * (f.index % 19 > 0)
+    ),
+    "a post with no impressions": lambda f: change(
+        f, ["shown_0", "shown_1", "shown_2", "likes"], lambda c: c * (f["post"] != 5)
     ),
     "a page with no impressions": lambda f: change(
         f, ["shown_0", "shown_1", "shown_2", "likes"], lambda c: c * (f["page"] > 0)

@@ -14,9 +14,9 @@ from tests.studies.thread_worlds import simulate
 from tests.support import counted
 
 
-def classify(log, covariates=None, model="local", window=None, person=None, **params):
+def classify(log, covariates=None, model="local", window=None, person=None, classes=None, **params):
     log = log.astype({"thread": "category", "question": "category", "time": float})
-    seen = counted(log, keep=covariates, window=window, person=person)
+    seen = counted(log, keep=covariates, window=window, person=person, classes=classes)
     return HerdingClassifier(model, covariates=covariates, **params).fit(seen, log["choice"])
 
 
@@ -31,8 +31,12 @@ def classify(log, covariates=None, model="local", window=None, person=None, **pa
     ],
 )
 def test_the_chance_of_copying_is_found(covariates, world):
-    fitted = classify(simulate(0, 0.4, **{"n_threads": 800} | world), covariates)
-    assert 1 / (1 + fitted.epsilon_.sum()) == pytest.approx(0.4, abs=0.06)
+    # Beside a second covariate, one log's estimate has a standard deviation of about 0.03.
+    seeds = range(1 if isinstance(covariates, str) else 6)
+    fits = [
+        classify(simulate(seed, 0.4, **{"n_threads": 800} | world), covariates) for seed in seeds
+    ]
+    assert np.mean([1 / (1 + fit.epsilon_.sum()) for fit in fits]) == pytest.approx(0.4, abs=0.06)
 
 
 @pytest.mark.parametrize(
@@ -46,7 +50,7 @@ def test_the_chance_of_copying_is_found(covariates, world):
 )
 def test_global_herding_within_single_threads_gets_the_whole_range(n_threads, params):
     log = simulate(0, 0.2, n_threads=n_threads, length=200, rule="global", people="crowd", tie=2)
-    summary = classify(log, model="global", **params).summary()
+    summary = classify(log, model="global", classes=[1, 2], **params).summary()
     assert (summary[["ci_low", "ci_high"]][:3] == [0, 1]).all(axis=None)
 
 

@@ -77,9 +77,13 @@ def test_musiclab_social_worlds_herd_and_the_independent_one_does_not(real, expe
         random_state=0,
     )
     assert result.pvalue == 0.002
+    # The reference figure removes no trend that the worlds share, so it is of the plain agreement.
+    song, world = social["song"], social["world"]
+    alike, seen = social.groupby([world, song]).cumcount(), social.groupby(world).cumcount()
+    plain = (alike / seen / song.map(song.value_counts(normalize=True)) - 1).sum()
+    assert result.statistic == pytest.approx(plain, rel=0.15)
     # The spread of 499 permutations is known to 3%, here and in the reference figure.
-    null = result.null_distribution
-    assert (result.statistic - null.mean()) / null.std() == pytest.approx(z, rel=0.15)
+    assert (plain - result.null_mean) / result.null_std == pytest.approx(z, rel=0.15)
     for group in (None, alone["user"] % 4):
         result = herding_test(
             alone["song"], group=group, baseline=alone["world"], n_resamples=4999, random_state=0
