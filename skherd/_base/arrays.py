@@ -27,6 +27,13 @@ def sum_by(codes: Array, values: Array, size: int) -> Array:
     return values.sum(keepdims=True) if size == 1 else np.bincount(codes, values, size)
 
 
+def running_sums(values: Array) -> Array:
+    """Add up rows from the first on, starting with a row of zeros."""
+    sums = np.zeros((len(values) + 1, *values.shape[1:]))
+    np.cumsum(values, axis=0, out=sums[1:])
+    return sums
+
+
 def summing_matrix(codes: Array, size: int, weights: Array | None = None) -> sparse.csc_array:
     """Return the matrix that adds up the (weighted) rows of each group."""
     weights = np.ones(len(codes)) if weights is None else weights

@@ -1,7 +1,5 @@
 """Typed results as plain data and back, so that a saved model names only its own class."""
 
-from collections import ChainMap
-from collections.abc import Mapping
 from functools import cache
 from inspect import get_annotations
 from types import NoneType, UnionType
@@ -28,9 +26,9 @@ class SavedPlainly(BaseEstimator):
         twin.__dict__ = dict(vars(self))
         return twin
 
-    def _types(self) -> Mapping[str, Any]:
+    def _types(self) -> dict[str, Any]:
         own = (cls for cls in type(self).__mro__ if cls.__module__.startswith("skherd."))
-        return ChainMap(*map(get_annotations, own))
+        return {name: kind for cls in own for name, kind in get_annotations(cls).items()}
 
 
 def to_plain(value: object) -> Any:

@@ -98,9 +98,8 @@ class DaskSource(Source):
         self, labels: list[Hashable], terms: list[Hashable], others: list[Hashable]
     ) -> tuple[pd.DataFrame, int]:
         frame, pick = self._frame(labels + terms + others), partial(_telling_rows, labels, terms)
-        found = DaskParts[pd.DataFrame](frame.to_delayed(), self.workspace).collect(
-            lambda part: (pick(part), len(part))
-        )
+        parts = DaskParts[pd.DataFrame](frame.to_delayed(), self.workspace)
+        found = parts.collect(lambda part: (pick(part), len(part)))
         rows = pd.concat([rows for rows, size in found if size] or [found[0][0]])
         return pick(with_categories(rows, frame)), sum(size for _, size in found)
 

@@ -20,12 +20,13 @@ from skherd.engagement.controls import describe_controls, first_stage_controls, 
 from skherd.engagement.diagnostics import warn_of_excess, warn_of_ids, why_rows_depend
 from skherd.engagement.inputs import Roles, Specs, find_roles, read_clusters, unwrap
 from skherd.engagement.luck import Luck
-from skherd.engagement.outcome import Fitted, Start
+from skherd.engagement.outcome import Fitted
 from skherd.engagement.prediction import Forecaster, expected_impressions
 from skherd.engagement.problem import EngagementProblem, Resampler, Settings
 from skherd.engagement.reach_effect import LogRatio, ReachEffects
 from skherd.engagement.result import EngagementFit, Layout
 from skherd.engagement.rows import EncodedRows, Exposure, read_impressions, with_mix
+from skherd.engagement.solver import Start
 from skherd.engagement.terms import Designs, OutcomeRows, Terms, read_terms
 from skherd.engagement.text import Texts
 from skherd.reach.inputs import read_columns

@@ -13,20 +13,13 @@ from skherd._base.parts import Parts
 from skherd._base.summary import Estimates
 from skherd._base.typing import Array
 from skherd._core.design import Design
-from skherd._core.expansion import ClusterSums, Expansion
+from skherd._core.expansion import Expansion
 from skherd._core.system import System
 from skherd.engagement.identification import at_the_limit, refuse_collinear, separated_rows
 from skherd.engagement.model import EngagementPart, Likelihood
 from skherd.engagement.pages import Pages
 from skherd.engagement.result import OutcomeFit, Predictor
-from skherd.engagement.solver import (
-    LONGEST_FIRST_STEP,
-    REPLICATE_TOLERANCE,
-    OutcomeSolver,
-    Totals,
-    TunedOptimum,
-    Tuning,
-)
+from skherd.engagement.solver import OutcomeSolver, Start, Totals, TunedOptimum, Tuning
 
 _NOT_CONVERGED = "The fit of {} did not converge. Raise bin_alpha, or merge rare bins."
 _WEAK_PRIOR = 2.5  # the standard deviation that keeps predictions of an infinite effect finite
@@ -41,13 +34,6 @@ class Fitted(NamedTuple):
     coef: Array
     rates: Parts[Array]
     totals: Totals
-
-
-class Start(NamedTuple):
-    """Where replicates of an outcome start: the original fit, and its sums by cluster."""
-
-    coef: Array
-    sums: ClusterSums | None
 
 
 class OutcomeProblem:
@@ -96,13 +82,9 @@ class OutcomeProblem:
         fit = self._describe(solution, likelihood, is_lost)
         return Fitted(fit, likelihood, near, coef, point.means, totals)
 
-    def refit(self, start: Start, draws: Array | None) -> OutcomeFit:
-        """Fit a replicate, which counts each cluster ``draws`` times."""
-        coef, borrowed = start.coef, None
-        if start.sums is not None:
-            near = Expansion.of_sums(self.likelihood, start.sums, draws)
-            coef, borrowed = near.step(LONGEST_FIRST_STEP), near.system
-        solution = self.solver.refine(self.likelihood, coef, REPLICATE_TOLERANCE, borrowed)
+    def refit(self, start: Start, draws: Array) -> OutcomeFit:
+        """Fit a replicate."""
+        solution = self.solver.solve_again(self.likelihood, start, draws)
         if not solution.optimum.converged:
             raise FitFailed(_NOT_CONVERGED.format([self.name]))
         likelihood, system = _unseparated(solution, self.totals), solution.optimum.system

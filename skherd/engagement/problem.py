@@ -17,12 +17,12 @@ from skherd._core.system import Penalty
 from skherd._tables.clusters import Clusters
 from skherd.engagement.inference import add_errors
 from skherd.engagement.model import Likelihood
-from skherd.engagement.outcome import Fitted, OutcomeProblem, Start
+from skherd.engagement.outcome import Fitted, OutcomeProblem
 from skherd.engagement.pages import Pages
 from skherd.engagement.reach_effect import ReachEffects
 from skherd.engagement.result import EngagementFit, Layout
 from skherd.engagement.rows import EncodedRows, Exposure, with_mix
-from skherd.engagement.solver import Tuning
+from skherd.engagement.solver import Start, Tuning
 from skherd.reach.problem import FirstStageProblem
 from skherd.reach.regressor import EdgeRankRegressor, refit
 

@@ -11,7 +11,7 @@ from skherd._base.parts import Parts
 from skherd._base.typing import Array
 from skherd._core import newton
 from skherd._core.design import Design
-from skherd._core.expansion import Expansion
+from skherd._core.expansion import ClusterSums, Expansion
 from skherd._core.objective import Evaluation, Part
 from skherd._core.ridge import Cells, Solved, choose_ridge
 from skherd._core.system import Penalty, System
@@ -21,12 +21,12 @@ from skherd.engagement.model import NO_TRIALS, EngagementPart, Likelihood
 Optimum: TypeAlias = newton.Optimum[Evaluation, System]
 
 BIN_SPREAD = 0.5  # the prior standard deviation of the bins' log odds
-LONGEST_FIRST_STEP = 0.5
+_LONGEST_FIRST_STEP = 0.5
 
 # The last step is taken unchecked, so the error that remains is well below each tolerance.
 _TOLERANCE = 1e-8
 _LARGE_DATA_TOLERANCE = 1e-4
-REPLICATE_TOLERANCE = 1e-3
+_REPLICATE_TOLERANCE = 1e-3
 _ROUGH_TOLERANCE = 3e-2
 _LARGE_DATA_ROWS = 200_000
 _SUBSAMPLE_ROWS = 100_000
@@ -74,6 +74,13 @@ class TunedOptimum(NamedTuple):
     near: Expansion | None = None
 
 
+class Start(NamedTuple):
+    """Where replicates of an outcome start: the original fit, and its sums by cluster."""
+
+    coef: Array
+    sums: ClusterSums | None
+
+
 class OutcomeSolver(NamedTuple):
     """Fits an outcome with the given ``totals``, whose table has ``n_rows`` rows."""
 
@@ -92,7 +99,7 @@ class OutcomeSolver(NamedTuple):
         if tuning.alpha is not None:
             likelihood, coef = self._with_best_ridge(likelihood, tuning.alpha, coef)
         if not is_large:
-            return self.refine(likelihood, coef, _TOLERANCE)
+            return self._refine(likelihood, coef, _TOLERANCE)
         # The pass that gives these steps their information then serves the jackknife too.
         for _ in range(_FULL_STEPS):
             near, means = Expansion.of(likelihood, coef)
@@ -102,16 +109,24 @@ class OutcomeSolver(NamedTuple):
             coef = _first_step(near)
             if near.is_near(coef) or tuning.dispersion:
                 break
-        solution = self.refine(likelihood, coef, _LARGE_DATA_TOLERANCE, near.system)
+        solution = self._refine(likelihood, coef, _LARGE_DATA_TOLERANCE, near.system)
         return solution if tuning.dispersion else solution._replace(near=near)
 
-    def refine(
+    def solve_again(self, likelihood: Likelihood, start: Start, draws: Array) -> TunedOptimum:
+        """Fit a replicate, which counts each cluster ``draws`` times."""
+        coef, borrowed = start.coef, None
+        if start.sums is not None:
+            near = Expansion.of_sums(likelihood, start.sums, draws)
+            coef, borrowed = near.step(_LONGEST_FIRST_STEP), near.system
+        return self._refine(likelihood, coef, _REPLICATE_TOLERANCE, borrowed)
+
+    def _refine(
         self, likelihood: Likelihood, coef: Array, tolerance: float, borrowed: System | None = None
     ) -> TunedOptimum:
         """From near the answer, estimate the coefficients and the settings in turn."""
         is_tuned = self.tuning.dispersion or self.tuning.bin_alpha
         # While the settings still move, an exact fit would be wasted.
-        rough = REPLICATE_TOLERANCE if is_tuned and borrowed is None else 0
+        rough = _REPLICATE_TOLERANCE if is_tuned and borrowed is None else 0
         for _ in range(_MAX_ROUNDS):
             optimum = _maximise(likelihood, coef, max(tolerance, rough), borrowed)
             found, means = TunedOptimum(likelihood, optimum), optimum.point.means
@@ -157,7 +172,7 @@ class OutcomeSolver(NamedTuple):
             nonlocal likelihood, coef, system
             trial = likelihood.penalised(ridge)
             borrowed = system and self._borrow(system, trial.penalty)
-            likelihood, optimum, _ = self.refine(trial, coef, REPLICATE_TOLERANCE, borrowed)
+            likelihood, optimum, _ = self._refine(trial, coef, _REPLICATE_TOLERANCE, borrowed)
             coef, system = optimum.coef, optimum.system
             return likelihood, coef, system
 
@@ -223,7 +238,7 @@ def _with_matched_levels(likelihood: Likelihood, coef: Array) -> Array:
 
 
 def _first_step(near: Expansion) -> Array:
-    return near.coef + _bend(near.step(LONGEST_FIRST_STEP) - near.coef, near.system)
+    return near.coef + _bend(near.step(_LONGEST_FIRST_STEP) - near.coef, near.system)
 
 
 def _maximise(

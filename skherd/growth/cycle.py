@@ -40,13 +40,8 @@ def cycle_slopes(coef: Array) -> Array:
     return cycle * (waves - (cycle * waves).mean(axis=0))
 
 
-def running_sums(values: Array) -> Array:
-    """Sum values at `HOURS` from midnight to each edge of the grid."""
-    return np.vstack([np.zeros_like(values[:1]), values.cumsum(axis=0)])
-
-
 def averaging_matrix(clock: Array, width: Array) -> sparse.csr_array:
-    """Return the matrix that takes `running_sums` to means over steps.
+    """Return the matrix that takes running sums at `HOURS` to means over steps.
 
     A step without a clock gets the mean of a whole day.
     """

@@ -20,9 +20,10 @@ import numpy as np
 from scipy.linalg import block_diag
 from scipy.special import betaln, digamma, gammaln
 
+from skherd._base.arrays import running_sums
 from skherd._base.typing import Array
 from skherd.growth.curves import LAWS, Classic, Fading, Prepared, Prior, Scales, Slopes, heat
-from skherd.growth.cycle import averaging_matrix, cycle_slopes, daily_cycle, running_sums
+from skherd.growth.cycle import averaging_matrix, cycle_slopes, daily_cycle
 from skherd.growth.steps import Steps
 
 SMALLEST_MEAN = 1e-12

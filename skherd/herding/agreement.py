@@ -25,9 +25,9 @@ from skherd._base.groups import (
 from skherd._base.typing import Array
 from skherd.herding.counts import Log, Packing, count_alike, find_visible
 from skherd.herding.pooling import Pool
-from skherd.herding.shared import MAX_COLUMNS, Strata
+from skherd.herding.shared import MAX_COLUMNS, Strata, find_factors
 from skherd.herding.threads import Threads
-from skherd.herding.trends import Outcome, find_factors, fit_trends
+from skherd.herding.trends import Outcome, fit_trends
 
 _N_DEALS = 12
 _DEALS_ERROR = 0.2  # they miss up to this share of a steep trend's effect, however large the log

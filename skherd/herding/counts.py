@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from skherd._base.arrays import blocks
+from skherd._base.arrays import blocks, running_sums
 from skherd._base.groups import (
     distinct_rows,
     is_sorted,
@@ -58,9 +58,7 @@ class Visible:
 
     def sum(self, values: Array) -> Array:
         """Add up a value of each choice over each stretch."""
-        running = np.zeros(len(values) + 1)
-        np.cumsum(values, out=running[1:])
-        return self.count(running.take)
+        return self.count(running_sums(values).take)
 
     def among_equals(self, chosen_keys: Array, keys: Array) -> tuple[Array, "Visible"]:
         """Narrow each stretch to the choices that have the event's own key.

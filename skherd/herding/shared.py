@@ -1,6 +1,6 @@
 """What threads can share without any copying: a place in the thread, a date, a person."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from operator import iadd
 from typing import NamedTuple, TypeAlias
@@ -12,11 +12,13 @@ from scipy.optimize import nnls
 from skherd._base.arrays import dot, ratio
 from skherd._base.groups import distinct_rows, is_sorted, run_starts
 from skherd._base.typing import Array
+from skherd.herding.counts import Log, find_visible
 from skherd.herding.pooling import Pool
 
 MAX_COLUMNS = 64
 _MAX_KNOTS = 32
 _SHORT_PERIOD = 32
+_N_STAGES = 10
 
 
 def position_bins(n_earlier: Array) -> Array:
@@ -180,6 +182,24 @@ def periods(dates: Dates, thread: Array, pool: Pool) -> list[ThreadCells]:
     """Cut the calendar into long periods and into short ones."""
     sizes = [int(np.sqrt(dates.n_events)) + 2 * _SHORT_PERIOD, _SHORT_PERIOD]
     return [ThreadCells.cross(thread, dates.rank // size, pool=pool) for size in sizes]
+
+
+def find_factors(log: Log, baselines: Strata) -> Iterator[Shared]:
+    """Yield each event's position, its stage of the thread, its age, its date and its person."""
+    earlier, thread, n_events, pool = find_visible(log, None), log.group, len(log.group), Pool()
+    cells, position = ThreadCells.cross(thread, baselines.of_event, pool=pool), earlier.size
+    # Many noisy levels earn only partial trust, which would leave a part of a smooth trend in.
+    yield Curve(Dates(pool.ranks(position), n_events), thread, baselines, cells, pool, max_knots=3)
+    levels = [position_bins(position), _N_STAGES * position // np.bincount(thread).take(thread)]
+    if log.time is not None:
+        age = log.time - log.time.take(earlier.start)
+        levels.append(2 * _N_STAGES * pool.ranks(age) // n_events)
+        dates = Dates(pool.ranks(log.time), n_events)
+        yield Curve(dates, thread, baselines, cells, pool)
+        yield from periods(dates, thread, pool)
+    if log.person is not None:
+        levels.append(log.person)
+    yield from (ThreadCells.cross(thread, level, pool=pool) for level in levels)
 
 
 class SharedShifts:

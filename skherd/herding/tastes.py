@@ -18,7 +18,7 @@ from scipy import sparse
 from scipy.fft import irfft, next_fast_len, rfft
 from scipy.special import digamma, gammaln
 
-from skherd._base.arrays import ratio, summing_matrix
+from skherd._base.arrays import ratio, running_sums, summing_matrix
 from skherd._base.checks import FitFailed
 from skherd._base.groups import distinct_rows, stable_order, unsort
 from skherd._base.typing import Array
@@ -120,10 +120,10 @@ class ExactIntegral:
         tilt = concentration + cells.level_size - guess
 
         factors = _falling(alpha, cells.size, len(products.logs))
-        odds = _from_zero(np.log(mean_pull * tilt[cells.level] / factors))
+        odds = running_sums(np.log(mean_pull * tilt[cells.level] / factors))
         weights, cell_scale = _scaled_exp(products.logs + odds)
         level_factors = _falling(concentration, cells.level_size, self.length)
-        ends, level_scale = _scaled_exp(_from_zero(np.log(level_factors / tilt)))
+        ends, level_scale = _scaled_exp(running_sums(np.log(level_factors / tilt)))
 
         spectra = rfft(weights, self.length, axis=0)
         spectra[spectra == 0] = 1e-30  # so that a cell can be divided out again
@@ -135,8 +135,8 @@ class ExactIntegral:
 
         value, by_alpha, by_concentration = _all_fresh(cells, alpha, concentration, cells.size)
         value += np.log(integral) + level_scale + cells.level_total(cell_scale)
-        by_alpha -= (by_number * _from_zero(1 / factors)).sum(axis=0)
-        by_concentration += (by_total * _from_zero(1 / level_factors)).sum(axis=0) / integral
+        by_alpha -= (by_number * running_sums(1 / factors)).sum(axis=0)
+        by_concentration += (by_total * running_sums(1 / level_factors)).sum(axis=0) / integral
         copied = np.arange(len(weights)) @ by_number
         each = None if own is None else products.each_copied(by_number)
         return Marginal(value, alpha * by_alpha, concentration * by_concentration, copied, each)
@@ -177,12 +177,6 @@ class _Products:
 def _falling(start: Array | float, size: Array, length: int) -> Array:
     """Return the factors that ``(start)_size`` loses with each of ``length - 1`` copies."""
     return start + np.maximum(size - np.arange(1, length)[:, None], 0)
-
-
-def _from_zero(steps: Array) -> Array:
-    sums = np.zeros((len(steps) + 1, steps.shape[1]))
-    np.cumsum(steps, axis=0, out=sums[1:])
-    return sums
 
 
 def _scaled_exp(logs: Array) -> tuple[Array, Array]:

@@ -6,27 +6,16 @@ An outcome y lies between the least and the greatest value of its baseline, whic
     logit(q) = the baseline's intercept + the shifts of the event's position, date and person.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
 
 from skherd._base.arrays import dot, ratio
 from skherd._base.typing import Array
-from skherd.herding.counts import Log, find_visible
 from skherd.herding.pooling import Pool
-from skherd.herding.shared import (
-    Curve,
-    Dates,
-    Shared,
-    SharedShifts,
-    Strata,
-    ThreadCells,
-    periods,
-    position_bins,
-)
+from skherd.herding.shared import Shared, SharedShifts, Strata
 
-_N_STAGES = 10
 _MAX_STEPS = 8  # later ones only chase noise, which the stopping rule takes for a trend
 
 
@@ -101,21 +90,3 @@ def fit_trends(
         for _ in range(2):
             move(map(intercept_step, outcomes))
     return True
-
-
-def find_factors(log: Log, baselines: Strata) -> Iterator[Shared]:
-    """Yield each event's position, its stage of the thread, its age, its date and its person."""
-    earlier, thread, n_events, pool = find_visible(log, None), log.group, len(log.group), Pool()
-    cells, position = ThreadCells.cross(thread, baselines.of_event, pool=pool), earlier.size
-    # Many noisy levels earn only partial trust, which would leave a part of a smooth trend in.
-    yield Curve(Dates(pool.ranks(position), n_events), thread, baselines, cells, pool, max_knots=3)
-    levels = [position_bins(position), _N_STAGES * position // np.bincount(thread).take(thread)]
-    if log.time is not None:
-        age = log.time - log.time.take(earlier.start)
-        levels.append(2 * _N_STAGES * pool.ranks(age) // n_events)
-        dates = Dates(pool.ranks(log.time), n_events)
-        yield Curve(dates, thread, baselines, cells, pool)
-        yield from periods(dates, thread, pool)
-    if log.person is not None:
-        levels.append(log.person)
-    yield from (ThreadCells.cross(thread, level, pool=pool) for level in levels)

@@ -11,9 +11,10 @@ from scipy.optimize import minimize
 from scipy.special import expit
 
 from skherd import BassRegressor, count_arrivals
+from skherd._base.arrays import running_sums
 from skherd.datasets import make_arrivals
 from skherd.growth.curves import Classic, Prepared, Scales
-from skherd.growth.cycle import averaging_matrix, daily_cycle, running_sums
+from skherd.growth.cycle import averaging_matrix, daily_cycle
 from skherd.growth.draws import temper
 from skherd.growth.forecasting import draw_counts
 from skherd.growth.model import GrowthLayout, GrowthModel, log_chance
