@@ -27,6 +27,13 @@ def sum_by(codes: Array, values: Array, size: int) -> Array:
     return values.sum(keepdims=True) if size == 1 else np.bincount(codes, values, size)
 
 
+def max_by(codes: Array, values: Array, size: int) -> Array:
+    """Return the greatest value of each group, which is -inf for an empty one."""
+    most = np.full(size, -np.inf)
+    np.maximum.at(most, codes, np.asarray(values, dtype=float))
+    return most
+
+
 def running_sums(values: Array) -> Array:
     """Add up rows from the first on, starting with a row of zeros."""
     sums = np.zeros((len(values) + 1, *values.shape[1:]))

@@ -48,6 +48,16 @@ def start_of_run(starts: Array) -> Array:
     return np.repeat(positions, np.diff(positions, append=len(starts)))
 
 
+def place_in_run(key: Array) -> Array:
+    """Count each row's predecessors in its run of equal keys."""
+    return np.arange(len(key)) - start_of_run(run_starts(key))
+
+
+def rows_by_code(codes: Array, size: int = 0) -> list[Array]:
+    """List the rows of each code."""
+    return np.split(stable_order(codes), np.bincount(codes, minlength=size).cumsum()[:-1])
+
+
 def compact(codes: Array, size: int) -> tuple[Array, Array]:
     """Renumber codes below ``size`` without gaps, in order. Return them and the old codes."""
     if size > 4 * len(codes):

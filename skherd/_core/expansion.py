@@ -12,7 +12,14 @@ import numpy as np
 
 from skherd._base.arrays import BLOCK_ROWS, ratio, summing_matrix
 from skherd._base.checks import check_limit
-from skherd._base.groups import compact, is_constant_within, is_sorted, one_row_each, stable_order
+from skherd._base.groups import (
+    compact,
+    is_constant_within,
+    is_sorted,
+    one_row_each,
+    rows_by_code,
+    stable_order,
+)
 from skherd._base.parts import Parts
 from skherd._base.threads import map_threads
 from skherd._base.typing import Array, Rows
@@ -104,7 +111,7 @@ class ClusterSums(NamedTuple):
             cross = informations[:, bins].sum(axis=1)
             own = cross, cross[:, bins].sum(axis=1), gradients[:, bins].sum(axis=1)
             levels[codes[one_row_each(clusters)]] = np.column_stack(own)
-        for g, mine in enumerate(np.split(stable_order(owner), np.bincount(owner).cumsum()[:-1])):
+        for g, mine in enumerate(rows_by_code(owner)):
             means = ratio(levels[mine, :p], levels[mine, p, None])
             gradients[g] -= levels[mine, -1] @ means
             informations[g] -= levels[mine, :p].T @ means

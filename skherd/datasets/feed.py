@@ -6,7 +6,7 @@ from scipy.special import expit
 from sklearn.utils import Bunch
 
 from skherd._base.checks import as_generator, check_number
-from skherd._base.groups import run_starts, start_of_run
+from skherd._base.groups import place_in_run
 from skherd._base.typing import Array, Seed
 
 _TYPES = np.array(["app", "link", "photo", "status", "video"], dtype=object)
@@ -189,7 +189,7 @@ def _follow_posts(
     """Return each row's post, age and day. Most posts are followed to the end."""
     days = np.where(rng.random(n_posts) < 0.535, max_age, rng.integers(1, max_age + 1, n_posts))
     post = np.repeat(np.arange(n_posts), days)
-    age = np.arange(len(post)) - start_of_run(run_starts(post))
+    age = place_in_run(post)
     return post, age, rng.integers(_DAYS, size=n_posts)[post] + age
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from skherd._base.arrays import blocks
+from skherd._base.arrays import blocks, max_by
 from skherd._base.checks import warn
 from skherd._base.groups import run_starts
 from skherd._base.typing import Array
@@ -49,8 +49,7 @@ def read_present(fit: GrowthFit, table: Table, until: Until) -> Present:
     """Find each thread's last step, and carry its counts to that step's end."""
     codes, names = read_labels(step_column(table, "thread"))
     ends = read_counts(step_column(table, "age")) + read_counts(step_column(table, "width"))
-    latest = np.zeros(len(names))
-    np.maximum.at(latest, codes, ends)
+    latest = max_by(codes, ends, len(names))
     rows = np.flatnonzero(ends == latest[codes])
     rows = rows[np.argsort(codes[rows], kind="stable")]
     table = table.take(rows[run_starts(codes[rows])])

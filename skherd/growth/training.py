@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from skherd._base.arrays import max_by
 from skherd._base.checks import FitFailed, warn
 from skherd._base.groups import stable_order
 from skherd._base.typing import Array, ColumnSpec
@@ -121,8 +122,7 @@ def refit_growth(fit: GrowthFit, observed: Observed) -> GrowthFit:
 def _ladder(steps: Steps) -> Array:
     """Walk from age zero to the oldest, in steps as wide as the training steps are there."""
     codes, ages = pd.factorize(steps.age, sort=True)
-    widths = np.zeros(len(ages))
-    np.maximum.at(widths, codes, steps.width)
+    widths = max_by(codes, steps.width, len(ages))
     ladder, span = [0.0], (ages + widths).max()
     while (age := ladder[-1]) < span * (1 - 1e-9):
         ladder.append(age + max(np.interp(age, ages, widths), age / 100))

@@ -17,9 +17,9 @@ from skherd._base.arrays import dot, ratio
 from skherd._base.groups import (
     distinct_rows,
     is_sorted,
+    place_in_run,
     run_starts,
     stable_order,
-    start_of_run,
     unsort,
 )
 from skherd._base.typing import Array
@@ -181,7 +181,7 @@ class Agreement:
         baselines, shift = self.baselines, self.baselines.centre(fit.expected)
         baseline, size = baselines.of_event, baselines.size.take(baselines.of_event)
         order = np.lexsort([side, baseline])
-        rank = unsort(np.arange(len(side)) - start_of_run(run_starts(baseline.take(order))), order)
+        rank = unsort(place_in_run(baseline.take(order)), order)
         distance, mean = baselines.mean(side * (2 * rank + 1 - size)) / size, baselines.mean(fit.y)
         push = baselines.centre(logit(fit.place.clip(1e-6, 1 - 1e-6)))
         push *= ratio(mean * (fit.span - mean), fit.span * distance)
@@ -221,8 +221,7 @@ def _rows_to_test(log: Log, baseline: Array) -> Array:
     firsts = firsts.take(stable_order(visit.take(firsts)))
     # Among a person's tied first events, taking turns favours no class.
     visit = visit.take(firsts)
-    turn = np.arange(len(firsts)) - start_of_run(run_starts(visit))
-    return rows.take(np.sort(firsts[turn == visit % np.bincount(visit).take(visit)]))
+    return rows.take(np.sort(firsts[place_in_run(visit) == visit % np.bincount(visit).take(visit)]))
 
 
 class _Shuffle:

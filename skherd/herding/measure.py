@@ -6,7 +6,7 @@ from numpy.typing import ArrayLike
 
 from skherd._base.arrays import dot, ratio, sum_by
 from skherd._base.checks import check_number, check_option
-from skherd._base.groups import stable_order
+from skherd._base.groups import rows_by_code
 from skherd._base.parts import Parts
 from skherd._base.summary import summary_table
 from skherd._base.threads import single_threaded_blas
@@ -175,9 +175,7 @@ def _add_up(terms: MomentTerms, events: Events, nested: list[Array]) -> list[Mom
 
     if events.n_conditions == 1:
         return [sums_of(slice(None))]
-    condition = events.condition.take(rows)
-    ends = np.cumsum(np.bincount(condition, minlength=events.n_conditions))
-    return list(map(sums_of, np.split(stable_order(condition), ends[:-1])))
+    return list(map(sums_of, rows_by_code(events.condition.take(rows), events.n_conditions)))
 
 
 def _weigh(sums: MomentSums | None, *, beale: bool) -> Evidence | None:

@@ -24,13 +24,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from skherd._base.arrays import blocks, ratio, summing_matrix
+from skherd._base.arrays import blocks, max_by, ratio, summing_matrix
 from skherd._base.groups import (
     compact,
     distinct_rows,
     is_constant_within,
     one_row_each,
-    stable_order,
+    rows_by_code,
 )
 from skherd._base.parts import add
 from skherd._base.typing import Array, Rows
@@ -107,8 +107,7 @@ def is_one_urn_each(states: States, design: RateDesign, has_free_rates: bool) ->
     if has_free_rates:
         keys.append(np.zeros_like(states.pattern))
     for level in keys:
-        most = np.zeros(level.max() + 1)
-        np.maximum.at(most, level, states.everyone)
+        most = max_by(level, states.everyone, level.max() + 1).clip(0)
         reaches_all = (most >= 0.9 * np.bincount(level, states.weight) - 1).all()
         seen = [states.choice, states.everyone]
         if reaches_all or is_constant_within(states.own, *distinct_rows(level, seen)):
@@ -281,8 +280,7 @@ class HerdingLikelihood:
         copies = np.ones(design.n_levels) if copies is None else copies
         weight, is_dense = states.weight / copies[level], pivot is not None
         block, exact = sort_levels(level, weight, design.n_classes, is_dense)
-        ends = np.cumsum(np.bincount(block))[:-1]
-        for rows, is_exact in zip(np.split(stable_order(block), ends), exact, strict=True):
+        for rows, is_exact in zip(rows_by_code(block), exact, strict=True):
             taste_block = TasteBlock(states.take(rows), design, copies, pivot, is_exact)
             self.blocks.append((rows, taste_block))
 

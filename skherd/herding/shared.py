@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 from scipy.optimize import nnls
 
-from skherd._base.arrays import dot, ratio
+from skherd._base.arrays import dot, max_by, ratio
 from skherd._base.groups import distinct_rows, is_sorted, run_starts
 from skherd._base.typing import Array
 from skherd.herding.counts import Log, find_visible
@@ -53,9 +53,7 @@ class Strata(NamedTuple):
 
     def greatest(self, values: Array) -> Array:
         """Give each event the greatest value of its stratum, within this part."""
-        most = np.full(len(self.size), -np.inf)
-        np.maximum.at(most, self.of_event, values.astype(float))
-        return most.take(self.of_event)
+        return max_by(self.of_event, values, len(self.size)).take(self.of_event)
 
     def centre(self, values: Array) -> Array:
         """Subtract the mean of each stratum."""
@@ -137,19 +135,16 @@ class Curve:
         self.n_knots = n_knots = min(int(np.cbrt(dates.n_events)) + 2, max_knots)
         # Each event lies between two knots, which its basis weighs by 1 - up and up.
         up = dates.rank * ((n_knots - 1) / dates.n_events)
-        index = sparse.get_index_dtype(maxval=len(up) * n_knots + int(thread.max()) * n_knots)
-        knot = up.astype(index)
+        knot = up.astype(np.intp)
         up -= knot
-        weights, slots = np.empty((len(up), 2)), np.empty((len(up), 2), index)
-        weights[:, 0], weights[:, 1] = 1 - up, up
+        weights = np.column_stack([1 - up, up])
 
         def basis(owner: Array) -> sparse.csr_array:
             """Give each owner a set of knots."""
-            slots[:, 0] = owner * n_knots + knot
-            slots[:, 1] = slots[:, 0] + 1
-            starts = np.arange(0, slots.size + 1, 2, dtype=index)
-            width = (owner.max() + 1) * n_knots
-            return sparse.csr_array((weights.ravel(), slots.ravel(), starts), (len(up), width))
+            first = owner * n_knots + knot
+            slots, starts = np.column_stack([first, first + 1]), np.arange(0, weights.size + 1, 2)
+            shape = len(up), (owner.max() + 1) * n_knots
+            return sparse.csr_array((weights.ravel(), slots.ravel(), starts), shape)
 
         sums = basis(strata.of_event).sum(axis=0).reshape(-1, n_knots)
         self.basis, means = basis(thread), strata.pooled(sums) / strata.size[:, None]

@@ -7,7 +7,7 @@ from scipy import optimize
 from scipy.optimize import minimize_scalar
 
 from skherd._base.arrays import ratio, summing_matrix
-from skherd._base.groups import distinct_rows, run_starts, start_of_run
+from skherd._base.groups import distinct_rows, place_in_run
 from skherd._base.typing import Array
 from skherd.herding.covariates import RateDesign, RateTerm, chi_squared, chosen_cells
 from skherd.herding.model import HerdingLikelihood, Parameters, States, softmax
@@ -283,7 +283,7 @@ def _with_own_options(search: Search) -> Search | None:
     cell, levels, classes = chosen_cells(level, states.choice, design.n_classes)
     is_shared = np.bincount(classes, minlength=design.n_classes) > 1
     is_own, n_shared = ~is_shared[classes], np.count_nonzero(is_shared)
-    place = np.arange(is_own.sum()) - start_of_run(run_starts(levels[is_own]))
+    place = place_in_run(levels[is_own])
     if len(place) <= (n_places := place.max(initial=-1) + 1):
         return None
     recoded = np.cumsum(is_shared)[classes] - 1

@@ -20,7 +20,7 @@ from scipy.special import digamma, gammaln
 
 from skherd._base.arrays import ratio, running_sums, summing_matrix
 from skherd._base.checks import FitFailed
-from skherd._base.groups import distinct_rows, stable_order, unsort
+from skherd._base.groups import distinct_rows, place_in_run, stable_order, unsort
 from skherd._base.typing import Array
 from skherd._core.newton import Point, maximise
 
@@ -98,8 +98,8 @@ class ExactIntegral:
         self.n_pulled = np.bincount(cells.of_state[states], minlength=len(cells.size))
         self.order = np.argsort(-self.n_pulled, kind="stable")
         column = unsort(np.arange(len(self.order)), self.order)[cells.of_state[states]]
-        by_column, counts = np.argsort(column, kind="stable"), self.n_pulled[self.order]
-        row = np.arange(len(states)) - np.repeat(np.cumsum(counts) - counts, counts)
+        by_column = np.argsort(column, kind="stable")
+        row = place_in_run(column[by_column])
         self.states, self.place = states[by_column], (row, column[by_column])
         self.widths = np.bincount(row)
         self.starts = np.searchsorted(cells.level, np.arange(len(cells.level_size)))
