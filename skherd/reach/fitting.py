@@ -99,5 +99,4 @@ def _levels(term: int, part: _Encoded) -> LevelRows:
 
 def _why_rows_depend(sample: Sample, part: _Encoded, residuals: list[Array]) -> str | None:
     used, terms = part.columns.layout.roles.positions(), [own.values for own in part.columns.terms]
-    residuals = [residual / np.sqrt(sample.all_weights()) for residual in residuals]
     return find_unnamed_posts(sample.table, used, terms, part.impressions, residuals)

@@ -36,7 +36,7 @@ class FittedBins(NamedTuple):
     """Each bin's fit, with the part of the solve that they share.
 
     ``expected`` has each bin's expected impressions, if they were asked for, and ``residuals`` its
-    weighted residuals in the first part, if the errors treat rows as independent.
+    Pearson residuals in the first part, if the errors treat rows as independent.
     """
 
     bins: list[BinFit]
@@ -69,7 +69,7 @@ class FirstStageProblem(NamedTuple):
             complete = one.complete(fits, has_errors)
             for rows in blocks(len(age)):
                 expected[d, rows] = complete.model.mean(fits.whole().link[rows], age[rows])
-            return complete, fits.first().residual if self.clusters.kind == "row" else np.empty(0)
+            return complete, fits.first().pearson() if self.clusters.kind == "row" else np.empty(0)
 
         bins, residuals = zip(*map_threads(fit_one, range(n_bins), n_jobs), strict=True)
         return FittedBins(list(bins), data, expected, list(residuals))

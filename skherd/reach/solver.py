@@ -47,6 +47,10 @@ class BinRegression(NamedTuple):
     theta: float = np.nan
     limits: Array | float = 0.0
 
+    def pearson(self) -> Array:
+        """Return the residuals in standard deviations, up to a factor."""
+        return ratio(self.residual, np.sqrt(self.data.weigh(np.ones(len(self.residual)))))
+
 
 class Moments(NamedTuple):
     """The cross-products within pages, which add up over blocks of whole pages."""
