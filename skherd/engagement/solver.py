@@ -118,7 +118,9 @@ class OutcomeSolver(NamedTuple):
         if start.sums is not None:
             near = Expansion.of_sums(likelihood, start.sums, draws)
             coef, borrowed = near.step(_LONGEST_FIRST_STEP), near.system
-        return self._refine(likelihood, coef, _REPLICATE_TOLERANCE, borrowed)
+        # The dispersion settles only to a hundred times the tolerance, so it needs the finer one.
+        tolerance = _LARGE_DATA_TOLERANCE if self.tuning.dispersion else _REPLICATE_TOLERANCE
+        return self._refine(likelihood, coef, tolerance, borrowed)
 
     def _refine(
         self, likelihood: Likelihood, coef: Array, tolerance: float, borrowed: System | None = None

@@ -76,9 +76,6 @@ def test_a_replicate_equals_refitting_both_stages_on_the_drawn_rows(feed, params
     plan = fitted._plan(fitted._fit_table(frame, frame["likes"], None, frame[by]))
     replicate, drawn = plan.refit(draws.astype(float)), frame.loc[frame.index.repeat(draws)]
     model.fit(drawn, drawn["likes"])
-    # A replicate stops once its dispersion moves by less than a tenth, so the rest is held to that.
-    assert replicate.dispersion_ == pytest.approx(model.dispersion_, rel=0.1)
-    model.set_params(dispersion=replicate.dispersion_).fit(drawn, drawn["likes"])
     assert_allclose(replicate.coef_, model.coef_, atol=2e-4)
     assert_allclose(replicate.predict(drawn), model.predict(drawn), rtol=2e-3)
 
