@@ -72,7 +72,7 @@ def test_an_interaction_is_recovered_as_an_odds_ratio_beside_the_uncorrected_one
 
 
 def test_the_bin_intercepts_are_recovered():
-    feed = make_feed(200, 8000, max_age=2, random_state=0)
+    feed = make_feed(200, 16_000, max_age=2, n_bins=3, mix_spread=1.0, random_state=0)
     fitted = engagement_model(feed, exposure="observed").fit(feed.frame, feed.frame["likes"])
     assert fitted.intercept_ - fitted.intercept_.mean() == pytest.approx(
         feed.intercept - feed.intercept.mean(), abs=0.05

@@ -67,7 +67,9 @@ def written_rate(x, exposure, terms):
 
 @pytest.fixture(scope="module")
 def small():
-    feed = make_feed(30, 300, max_age=2, n_bins=3, audience=2000, post_shock=0.3, random_state=1)
+    """The mixes of bins vary enough for every intercept to have a finite estimate."""
+    world = {"audience": 2000, "post_shock": 0.15, "mix_spread": 1.0}
+    feed = make_feed(100, 400, max_age=2, n_bins=3, random_state=1, **world)
     dummies = pd.get_dummies(feed.frame[["type", "age"]].astype(str), drop_first=True)
     return feed, np.column_stack([feed.frame[feed.content], dummies]).astype(float)
 

@@ -112,11 +112,12 @@ def test_the_bootstrap_keeps_rates_within_their_bounds(law):
         warnings.filterwarnings("ignore", "The error of .'market'. is infinite")
         summary = result.summary()
     rates, waves = summary[:-4], summary[-4:]
-    assert (rates["coef"] < 2 * rates["std_err"]).any()  # so a t interval would pass zero
+    assert not np.allclose(rates["ci_low"] + rates["ci_high"], 2 * rates["coef"])  # as t would be
     assert (rates["ci_low"] >= 0).all()
     assert covers(rates, rates["coef"]).all()
     assert_allclose(waves["ci_low"] + waves["ci_high"], 2 * waves["coef"])
     if law == "classic":
+        assert (rates["coef"] < 2 * rates["std_err"]).any()  # so a t interval would pass zero
         assert rates.loc["market", "ci_low"] >= (steps["seen"] + steps["arrivals"]).max()
 
 

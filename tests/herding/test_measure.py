@@ -115,7 +115,7 @@ def test_what_the_data_cannot_give():
     pairs = measure(simulate(0, 0.3, length=2))
     assert pairs.loc["at_least"].isna().all()
     assert pairs.loc["at_most", "ci_high"] < 1
-    alone = measure(simulate(0, 0.3, n_threads=1, length=8))
+    alone = measure_herding(list("aabaabba"))
     assert alone[["ci_low", "ci_high"]].to_numpy().tolist() == [[0, 1], [0, 1]]
     assert alone.loc["at_most", "coef"] == 1
     for numeric in (False, True):

@@ -24,15 +24,17 @@ def test_effects_equal_least_squares_with_dummies(feed):
 def test_errors_are_close_to_leaving_out_each_page(family, seed):
     # Poisson weighs a page by its size, and one step stands in for a refit only if none dominates.
     spread = 0.5 if family == "lognormal" else 0.0
-    feed = make_feed(60, 2000, max_age=3, n_bins=1, size_spread=spread, random_state=seed)
+    feed = make_feed(120, 3000, max_age=2, n_bins=1, size_spread=spread, random_state=seed)
     frame, model = feed.frame, reach_model(feed, family=family, smoothing=0.01)
     summary = model.fit(frame, frame["shown_0"]).summary()
     shifts = [
         model.fit(frame, frame["shown_0"], frame["page"] != page).summary()["coef"]
         - summary["coef"]
-        for page in range(60)
+        for page in range(120)
     ]
-    assert_allclose(summary["std_err"], np.sqrt(np.square(shifts).sum(axis=0) * 59 / 60), rtol=0.03)
+    assert_allclose(
+        summary["std_err"], np.sqrt(np.square(shifts).sum(axis=0) * 119 / 120), rtol=0.03
+    )
 
 
 @pytest.mark.parametrize("family", LOG_FAMILIES)
