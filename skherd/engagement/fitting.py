@@ -40,7 +40,8 @@ def fit_engagement(source: Source, specs: Specs, pool: bool) -> tuple[Forecaster
     exposure, n_jobs = specs["exposure"], specs["n_jobs"]
     stage = unwrap(clone(specs["first_stage"], safe=False))
     has_stage = exposure == "predicted" or (exposure == "auto" and stage is not None)
-    roles, stage = find_roles(source.header, stage, specs, has_stage), stage if has_stage else None
+    roles = find_roles(source.header, stage, specs, has_stage)
+    stage = stage if has_stage else None
     if roles.text:
         source.require_memory("text=", "Code the text into columns of content")
     if len(roles.cluster) > 1:

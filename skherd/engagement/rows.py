@@ -60,8 +60,9 @@ class EncodedRows(NamedTuple):
         """Keep the given rows, with new weights."""
         counts = {name: counts.take(rows) for name, counts in self.counts.items()}
         exposure = Exposure(*(part.take(rows, axis=-1) for part in self.exposure))
-        post, reach = None if self.post is None else self.post.take(rows), self.reach
-        reach = reach and Part(reach.model.take(rows), reach.design.take(rows), weights)
+        post = None if self.post is None else self.post.take(rows)
+        if (reach := self.reach) is not None:
+            reach = Part(reach.model.take(rows), reach.design.take(rows), weights)
         return EncodedRows(self.design.take(rows), counts, exposure, weights, (), post, reach)
 
     def as_part(self, name: Hashable, dispersion: float, n_jobs: int | None) -> EngagementPart:

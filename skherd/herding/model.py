@@ -265,7 +265,11 @@ class HerdingLikelihood:
     """The log-likelihood of states that all have weight."""
 
     def __init__(
-        self, states: States, design: RateDesign, copies: Array | None, pivot: Array | None
+        self,
+        states: States,
+        design: RateDesign,
+        copies: Array | None = None,
+        pivot: Array | None = None,
     ) -> None:
         self.states, self.design = states, design
         # The denominator depends on the total alone, which takes few values.

@@ -173,9 +173,11 @@ class ThreadDisplay(Display):
         check_number("window", window, minimum=1, integer=True, other=[None])
         table, classes, fit = read_as_fitted(estimator, X), estimator.classes_, estimator.result_
         choices = match_labels(as_column(y, "y", table.n_rows), classes)
-        k, counts = np.bincount(choices).argmax(), fit.read_counts(table)
-        if label is not None:
+        if label is None:
+            k = np.bincount(choices).argmax()
+        else:
             [k] = match_labels(as_column([label], "label"), classes)
+        counts = fit.read_counts(table)
         totals, fewest = counts.sum(axis=0), min(window or np.inf, (len(choices) - 1) / 2)
         if np.diff(totals).min(initial=0) < -1e-6 or totals.max() < fewest - 1e-6:
             raise ValueError(

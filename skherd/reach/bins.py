@@ -10,7 +10,7 @@ from skherd._base.parts import Parts
 from skherd._base.summary import Estimates
 from skherd._base.typing import Array
 from skherd._tables.clusters import Clusters
-from skherd.reach.calibration import calibrate
+from skherd.reach.calibration import FittedRows, calibrate
 from skherd.reach.errors import Leverage, error_sums
 from skherd.reach.model import COUNT_FAMILIES, LOG_FAMILIES, BinModel, log_scale, response
 from skherd.reach.new_pages import NewPages
@@ -102,9 +102,8 @@ class Bin(NamedTuple):
         if family in COUNT_FAMILIES:
             levels = finite_levels(fit, data, parts.whole().impressions[d])
         else:
-            logs = fits.map(lambda own: log_scale(family, own.link))
-            seen = parts.map(lambda own: (own.impressions[d], own.age, own.data.weights))
-            calibration, is_calibrated = calibrate(logs, seen, data.panel.n_ages, monotonic)
+            fitted = parts.map(partial(_fitted_rows, d, family), fits)
+            calibration, is_calibrated = calibrate(fitted, data.panel.n_ages, monotonic)
         sizes = None if audience is None else audience[is_present]
         new_pages = NewPages.fit(levels[is_present], sizes, monotonic, log=family in LOG_FAMILIES)
 
@@ -150,3 +149,7 @@ def _totals(
     shown, audience = part.data.weigh(part.impressions[d]), part.data.panel.audience(d)
     by_page = None if audience is None else part.data.unit_mean @ audience
     return fit.deviance, fit.null_deviance, np.sum(shown, dtype=float), by_page
+
+
+def _fitted_rows(d: int, family: str, part: SharedRows, fit: BinRegression) -> FittedRows:
+    return FittedRows(log_scale(family, fit.link), part.impressions[d], part.age, part.data.weights)

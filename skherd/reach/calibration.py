@@ -43,18 +43,22 @@ class Calibration(NamedTuple):
         return place
 
 
-def calibrate(
-    fits: Parts[Array], seen: Parts[tuple[Array, Array, Array | None]], n_ages: int, monotonic: bool
-) -> tuple[Calibration, bool]:
-    """Estimate ``h`` and ``c``, and say whether that converged.
+class FittedRows(NamedTuple):
+    """Each row's fit on the log scale, its impressions, its age and its weight."""
 
-    Each row has a fit on the log scale, and was ``seen`` with its impressions, age and weight.
-    """
-    ends = np.array(fits.collect(lambda fit: (fit.min(), fit.max())))
+    fit: Array
+    y: Array
+    age: Array
+    weights: Array | None
+
+
+def calibrate(parts: Parts[FittedRows], n_ages: int, monotonic: bool) -> tuple[Calibration, bool]:
+    """Estimate ``h`` and ``c``, and say whether that converged."""
+    ends = np.array(parts.collect(lambda part: (part.fit.min(), part.fit.max())))
     low, width = float(ends.min()), max(float(np.ptp(ends)), 1e-6) * (1 + 1e-9) / _GRID
 
-    def tabulate(fit: Array, part: tuple[Array, Array, Array | None]) -> Array:
-        y, age, weights = part
+    def tabulate(part: FittedRows) -> Array:
+        fit, y, age, weights = part
         sums = np.zeros((2, n_ages * _GRID))
         for rows in blocks(len(fit)):
             index = ((fit[rows] - low) * (1 / width)).astype(np.intp)
@@ -63,7 +67,7 @@ def calibrate(
                 np.add.at(table, index, amount if weights is None else weights[rows] * amount)
         return sums.reshape(2, n_ages, _GRID)
 
-    exposure, observed = fits.sum(tabulate, seen)
+    exposure, observed = parts.sum(tabulate)
     observed = observed + _TRACE / exposure.sum() * exposure
     middles = low + width * (np.arange(_GRID) + 0.5)
     curve, by_age, converged = _poisson_regression(exposure, observed, exposure * np.exp(-middles))

@@ -38,10 +38,8 @@ class NewPages(NamedTuple):
             problem = Reduced(gram, rhs, rss, 1, n_pages, 1e-13 * gram.trace())
             coef = smooth(problem, root, None).coef
             coef = np.maximum(coef, 0) if monotonic else coef
-            intercept, curve = (
-                intercept - centre @ coef,
-                basis.times(coef)._replace(in_counts=not log),
-            )
+            intercept = intercept - centre @ coef
+            curve = basis.times(coef)._replace(in_counts=not log)
             residual -= values @ coef
         spread = np.logaddexp.reduce(residual) - np.log(n_pages)
         return cls(intercept, curve, float(spread) if log else 0.0)

@@ -49,9 +49,7 @@ def test_the_integral_is_the_sum_over_who_copied(model, t, concentration):
             total += chance * np.prod(t * own[rows][copied])
         expected += np.log(total)
     at = Parameters(np.log([rates]), t, concentration)
-    assert HerdingLikelihood(states, design, None, None).slopes(at).value == pytest.approx(
-        expected, abs=1e-8
-    )
+    assert HerdingLikelihood(states, design).slopes(at).value == pytest.approx(expected, abs=1e-8)
 
 
 # The sum is exact up to 128 events, and Laplace's method takes over from there.
@@ -74,11 +72,7 @@ def test_two_classes_against_quadrature(model, n_events, t, tolerance):
 
         top = max(map(log_density, np.linspace(0.02, 0.98, 49)))
         expected += top + np.log(quad(lambda q, top=top: np.exp(log_density(q) - top), 0, 1)[0])
-    value = (
-        HerdingLikelihood(states, design, None, None)
-        .slopes(Parameters(np.log([[3, 2]]), t, 5.0))
-        .value
-    )
+    value = HerdingLikelihood(states, design).slopes(Parameters(np.log([[3, 2]]), t, 5.0)).value
     assert value == pytest.approx(expected, abs=3 * tolerance)
 
 
@@ -106,9 +100,7 @@ def test_many_classes_against_a_sum_in_logarithms(model, t):
             level = convolve(level, cell + rising(alpha, len(cell)))
         expected += logsumexp(level - rising(4, len(level)))
     at = Parameters(np.zeros((1, design.n_classes)), t, 4.0)
-    assert HerdingLikelihood(states, design, None, None).slopes(at).value == pytest.approx(
-        expected, abs=1e-7
-    )
+    assert HerdingLikelihood(states, design).slopes(at).value == pytest.approx(expected, abs=1e-7)
 
 
 @pytest.mark.parametrize("model", ["local", "global"])
@@ -133,9 +125,7 @@ def test_gradients_against_finite_differences(model, weight, covariates):
 def test_tastes_that_did_not_converge_give_no_likelihood():
     states, design, *_ = encode(threads(3, 200), "local", ["thread"])
     with pytest.raises(ValueError, match="tastes did not converge"):
-        HerdingLikelihood(states, design, None, None).slopes(
-            Parameters(np.zeros((1, 2)), 1.0, np.nan)
-        )
+        HerdingLikelihood(states, design).slopes(Parameters(np.zeros((1, 2)), 1.0, np.nan))
 
 
 def test_the_random_model_is_the_best_dirichlet_multinomial():
