@@ -1,17 +1,17 @@
 """Typed results as plain data and back, so that a saved model names only its own class."""
 
+from dataclasses import fields
 from functools import cache
-from inspect import get_annotations
 from types import NoneType, UnionType
-from typing import Any, Self, Union, get_args, get_origin, get_type_hints
+from typing import Any, Self, Union, cast, get_args, get_origin, get_type_hints
 
 from sklearn.base import BaseEstimator
 
-_fields = cache(get_type_hints)
+_hints = cache(get_type_hints)
 
 
 class SavedPlainly(BaseEstimator):
-    """An estimator whose annotated attributes are typed in memory, and plain data when saved."""
+    """An estimator whose fitted fields are typed in memory, and plain data when saved."""
 
     def __getstate__(self) -> dict[str, Any]:
         state = super().__getstate__()
@@ -27,8 +27,7 @@ class SavedPlainly(BaseEstimator):
         return twin
 
     def _types(self) -> dict[str, Any]:
-        own = (cls for cls in type(self).__mro__ if cls.__module__.startswith("skherd."))
-        return {name: kind for cls in own for name, kind in get_annotations(cls).items()}
+        return {own.name: own.type for own in fields(cast(Any, self)) if not own.init}
 
 
 def to_plain(value: object) -> Any:
@@ -45,5 +44,5 @@ def from_plain(kind: Any, data: object) -> object:
     if isinstance(data, list) and get_origin(kind) is list:
         return [from_plain(get_args(kind)[0], part) for part in data]
     if isinstance(data, dict) and hasattr(kind, "_fields"):
-        return kind(**{name: from_plain(_fields(kind)[name], part) for name, part in data.items()})
+        return kind(**{name: from_plain(_hints(kind)[name], part) for name, part in data.items()})
     return data

@@ -1,6 +1,7 @@
 """The engagement estimator."""
 
 from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
 from functools import partial
 from typing import Any, Self
 
@@ -17,7 +18,7 @@ from skherd._base.threads import single_threaded_blas
 from skherd._base.typing import Array, ColumnSpec, TableLike
 from skherd._tables.fitting import check_columns, column_names, for_each_row, read_as_fitted
 from skherd._tables.metrics import mean_poisson_d2
-from skherd._tables.sample import read_sample
+from skherd._tables.sample import Sample
 from skherd._tables.source import Source, open_source
 from skherd._tables.table import Table
 from skherd._tables.terms import term_name
@@ -31,7 +32,10 @@ from skherd.reach.regressor import EdgeRankRegressor
 from skherd.resampling.estimator import Estimator, Plan
 
 
-class SelectionCorrectedEngagement(MultiOutputMixin, RegressorMixin, Estimator[Resampler]):
+@dataclass(eq=False, repr=False)
+class SelectionCorrectedEngagement(
+    Estimator[Resampler], MultiOutputMixin, RegressorMixin, BaseEstimator
+):
     """Estimate what content earns, allowing for whom the feed showed it to.
 
     A row is one post, or one post on one day. ``y`` has its total engagement, with a column for
@@ -131,44 +135,24 @@ class SelectionCorrectedEngagement(MultiOutputMixin, RegressorMixin, Estimator[R
     ['humor', 'price']
     """
 
-    result_: EngagementFit
-
-    def __init__(
-        self,
-        first_stage: EdgeRankRegressor | FrozenEstimator | None = None,
-        *,
-        impressions: ColumnSpec = None,
-        content: ColumnSpec = None,
-        text: ColumnSpec = None,
-        vectorizer: BaseEstimator | None = None,
-        interactions: Sequence[ColumnSpec] | None = None,
-        reference: Mapping[Hashable, object] | None = None,
-        controls: ColumnSpec = None,
-        within_page: bool = True,
-        post: ColumnSpec = None,
-        cluster: ColumnSpec = None,
-        exposure: str = "auto",
-        dispersion: float | str = 0.0,
-        alpha: float | str = 0.0,
-        bin_alpha: float | str = "auto",
-        n_jobs: int | None = None,
-    ) -> None:
-        self.first_stage = first_stage
-        self.impressions = impressions
-        self.content = content
-        self.text = text
-        self.vectorizer = vectorizer
-        self.interactions = interactions
-        self.reference = reference
-        self.controls = controls
-        self.within_page = within_page
-        self.post = post
-        self.cluster = cluster
-        self.exposure = exposure
-        self.dispersion = dispersion
-        self.alpha = alpha
-        self.bin_alpha = bin_alpha
-        self.n_jobs = n_jobs
+    first_stage: EdgeRankRegressor | FrozenEstimator | None = None
+    _: KW_ONLY
+    impressions: ColumnSpec = None
+    content: ColumnSpec = None
+    text: ColumnSpec = None
+    vectorizer: BaseEstimator | None = None
+    interactions: Sequence[ColumnSpec] | None = None
+    reference: Mapping[Hashable, object] | None = None
+    controls: ColumnSpec = None
+    within_page: bool = True
+    post: ColumnSpec = None
+    cluster: ColumnSpec = None
+    exposure: str = "auto"
+    dispersion: float | str = 0.0
+    alpha: float | str = 0.0
+    bin_alpha: float | str = "auto"
+    n_jobs: int | None = None
+    result_: EngagementFit = field(init=False)
 
     def predict(self, X: TableLike) -> Array:
         """Return the expected engagement.
@@ -230,27 +214,6 @@ class SelectionCorrectedEngagement(MultiOutputMixin, RegressorMixin, Estimator[R
             return pd.DataFrame(forecaster.intervals(self._read(rows), level), index, columns)
 
         return for_each_row(predict, X, columns)
-
-    def score(self, X: TableLike, y: TableLike, sample_weight: ArrayLike | None = None) -> float:
-        """Return the share of Poisson deviance explained, averaged over outcomes.
-
-        Parameters
-        ----------
-        X : table
-            The columns seen in ``fit``.
-        y : array-like of shape (n_rows,) or (n_rows, n_outcomes)
-            Each row's total engagement.
-        sample_weight : array-like of shape (n_rows,), optional
-            Frequency weights.
-
-        Returns
-        -------
-        float
-            At most 1, and finite even where ``y`` is all zero.
-        """
-        sample = read_sample(self._read(X), y, sample_weight)
-        expected = self._forecaster(sample.table).counts
-        return mean_poisson_d2(sample, expected, self.result_.layout.outcomes)
 
     def summary(self) -> pd.DataFrame:
         """Return the content effects in log odds, with 95% intervals from the cluster jackknife.
@@ -371,6 +334,10 @@ class SelectionCorrectedEngagement(MultiOutputMixin, RegressorMixin, Estimator[R
 
         forecaster, layout = self._forecaster, self.result_.layout
         return for_each_row(predict, X, None if layout.is_flat else pd.Index(layout.outcomes))
+
+    def _score(self, sample: Sample) -> float:
+        expected = self._forecaster(sample.table).counts
+        return mean_poisson_d2(sample, expected, self.result_.layout.outcomes)
 
     def _store(self, result: EngagementFit) -> None:
         self.result_, names, outcomes = result, column_names(self), result.outcomes

@@ -1,13 +1,13 @@
 """The Bass regressor."""
 
 from collections import deque
+from dataclasses import KW_ONLY, dataclass, field
 from functools import partial
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike
-from sklearn.base import RegressorMixin
+from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
@@ -16,7 +16,7 @@ from skherd._base.checks import as_generator, check_level, check_number, check_o
 from skherd._base.threads import single_threaded_blas
 from skherd._base.typing import Array, ColumnSpec, Seed, TableLike
 from skherd._tables.fitting import read_as_fitted
-from skherd._tables.sample import read_sample
+from skherd._tables.sample import Sample
 from skherd._tables.source import Source
 from skherd._tables.table import Table
 from skherd.growth.clock import Until
@@ -30,12 +30,14 @@ from skherd.growth.training import GrowthTraining, fit_growth, read_training, re
 from skherd.resampling.estimator import Estimator, Plan
 
 
-class BassRegressor(RegressorMixin, Estimator[GrowthTraining]):
+@dataclass(eq=False, repr=False)
+class BassRegressor(Estimator[GrowthTraining], RegressorMixin, BaseEstimator):
     """Predict how threads grow, among people who wake and sleep.
 
     X is a table of steps from `count_arrivals`, and y is its ``arrivals``, which are not read from
     X. The fit is by maximum likelihood, with weak priors that matter only where steps are few.
     Threads that differ in appeal look just like imitation, so no term shows that people copy.
+    Steps of no width are taken as given, and score zero.
 
     Parameters
     ----------
@@ -79,14 +81,11 @@ class BassRegressor(RegressorMixin, Estimator[GrowthTraining]):
     200.0
     """
 
-    result_: GrowthFit
-
-    def __init__(
-        self, model: str = "fading", *, cycle: int = 2, covariates: ColumnSpec = None
-    ) -> None:
-        self.model = model
-        self.cycle = cycle
-        self.covariates = covariates
+    model: str = "fading"
+    _: KW_ONLY
+    cycle: int = 2
+    covariates: ColumnSpec = None
+    result_: GrowthFit = field(init=False)
 
     def predict(self, X: TableLike) -> Array:
         """Return the expected arrivals in each step, given what was known at its start.
@@ -102,28 +101,6 @@ class BassRegressor(RegressorMixin, Estimator[GrowthTraining]):
             To look further ahead than one step, use `forecast`.
         """
         return self._predict(read_as_fitted(self, X))[0][:, 0]
-
-    def score(self, X: TableLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
-        """Return the mean log-likelihood per step.
-
-        Parameters
-        ----------
-        X : table
-            The columns seen in ``fit``.
-        y : array-like of shape (n_steps,)
-            The arrivals in each step. Steps of no width are taken as given, and score zero.
-        sample_weight : array-like of shape (n_steps,), optional
-            Frequency weights.
-
-        Returns
-        -------
-        float
-            Higher is better.
-        """
-        sample = read_sample(read_as_fitted(self, X), y, sample_weight)
-        mean, alpha, width = self._predict(sample.table)
-        values = log_chance(read_arrivals(sample), mean, alpha)[:, 0]
-        return float(np.average(values * (width > 0), weights=sample.weights))
 
     def forecast(
         self, steps: TableLike, until: Until, *, level: float = 0.9, random_state: Seed = None
@@ -248,6 +225,11 @@ class BassRegressor(RegressorMixin, Estimator[GrowthTraining]):
             prepared = model.prepare(steps.take(rows))
             mean[rows], alpha[rows] = model.distribution(model.split(coef), prepared)
         return np.maximum(mean, SMALLEST_MEAN), alpha, steps.width
+
+    def _score(self, sample: Sample) -> float:
+        mean, alpha, width = self._predict(sample.table)
+        values = log_chance(read_arrivals(sample), mean, alpha)[:, 0]
+        return np.average(values * (width > 0), weights=sample.weights)
 
     def _plan(self, rows: GrowthTraining) -> Plan:
         refit, bounds = partial(self._refit, rows.observed), (self.result_.lowest(), np.inf)

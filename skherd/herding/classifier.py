@@ -2,13 +2,14 @@
 
 from collections.abc import Callable
 from copy import copy
+from dataclasses import KW_ONLY, dataclass, field
 from functools import partial
 from typing import Any, Self, cast
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
-from sklearn.base import ClassifierMixin
+from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
@@ -18,7 +19,7 @@ from skherd._base.summary import summary_table
 from skherd._base.typing import Array, ColumnSpec, Seed, TableLike
 from skherd._tables.fitting import check_columns, for_each_row, read_as_fitted
 from skherd._tables.labels import match_labels
-from skherd._tables.sample import read_sample
+from skherd._tables.sample import Sample
 from skherd._tables.source import Source
 from skherd._tables.table import Table, is_dask
 from skherd._tables.terms import level_names
@@ -31,13 +32,15 @@ from skherd.herding.solver import PSEUDOCOUNT, read_off, solve
 from skherd.resampling.estimator import Estimator, Plan
 
 
-class HerdingClassifier(ClassifierMixin, Estimator[TrainingRows]):
+@dataclass(eq=False, repr=False)
+class HerdingClassifier(Estimator[TrainingRows], ClassifierMixin, BaseEstimator):
     """Predict a choice from the counts of earlier choices.
 
     X holds one count column per class, as `EarlierChoices` makes them, and any covariates. y is
     the choice made, and the fit is by maximum likelihood. The classifier predicts. Whether people
     copy, and how much, is for `herding_test` and `measure_herding` to say, since threads with
-    tastes of their own also make history a good predictor.
+    tastes of their own also make history a good predictor. In ``score``, a class that ``fit``
+    never saw gets a small pseudocount.
 
     X and y may be on Dask, in the same partitions. Predictions are then lazy frames or series.
     The fit holds only the rows that differ in their counts or covariates, up to 10 million.
@@ -86,21 +89,13 @@ class HerdingClassifier(ClassifierMixin, Estimator[TrainingRows]):
     0.4
     """
 
-    result_: HerdingFit
-    _intervals_: HerdingIntervals | Callable[[], HerdingIntervals]
-
-    def __init__(
-        self,
-        model: str = "local",
-        *,
-        epsilon: str | ArrayLike = "per_class",
-        classes: ArrayLike | None = None,
-        covariates: ColumnSpec = None,
-    ) -> None:
-        self.model = model
-        self.epsilon = epsilon
-        self.classes = classes
-        self.covariates = covariates
+    model: str = "local"
+    _: KW_ONLY
+    epsilon: str | ArrayLike = "per_class"
+    classes: ArrayLike | None = None
+    covariates: ColumnSpec = None
+    result_: HerdingFit = field(init=False)
+    _intervals_: HerdingIntervals | Callable[[], HerdingIntervals] = field(init=False)
 
     def predict_proba(self, X: TableLike) -> Array:
         """Return the chance of each class.
@@ -156,28 +151,6 @@ class HerdingClassifier(ClassifierMixin, Estimator[TrainingRows]):
             return cast(pd.DataFrame, self.predict_proba(X)).idxmax(axis=1)
         table = read_as_fitted(self, X)
         return self.classes_[self.result_.likeliest(table)]
-
-    def score(self, X: TableLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
-        """Return the mean log-likelihood per event.
-
-        Parameters
-        ----------
-        X : table
-            The columns seen in ``fit``.
-        y : array-like of shape (n_rows,)
-            The choice made. A class that ``fit`` never saw gets a small pseudocount.
-        sample_weight : array-like of shape (n_rows,), optional
-            Frequency weights.
-
-        Returns
-        -------
-        float
-            Higher is better. Accuracy would not move with a shared epsilon.
-        """
-        sample = read_sample(read_as_fitted(self, X), y, sample_weight)
-        choice = match_labels(sample.only_y("choices"), self.classes_, allow_new=True)
-        chances = self.result_.chance_of(sample.table, choice)
-        return float(np.average(np.log(chances), weights=sample.weights))
 
     def summary(self) -> pd.DataFrame:
         """Return the history weight, the base rates and the covariates' effects.
@@ -297,6 +270,11 @@ class HerdingClassifier(ClassifierMixin, Estimator[TrainingRows]):
         if callable(self._intervals_):
             self._intervals_ = self._intervals_()
         return self._intervals_
+
+    def _score(self, sample: Sample) -> float:
+        choice = match_labels(sample.only_y("choices"), self.classes_, allow_new=True)
+        chances = self.result_.chance_of(sample.table, choice)
+        return np.average(np.log(chances), weights=sample.weights)
 
     def _plan(self, rows: TrainingRows) -> Plan:
         blank = copy(self)

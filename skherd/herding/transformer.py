@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from copy import copy
+from dataclasses import KW_ONLY, dataclass, field
 from functools import partial
 from typing import Any, Self
 
@@ -28,6 +29,7 @@ from skherd.herding.history import LabelledLog, LogColumns, after_history
 from skherd.herding.logs import check_classes, check_room, read_choices, read_classes, read_persons
 
 
+@dataclass(eq=False, repr=False)
 class EarlierChoices(OneToOneFeatureMixin, TransformerMixin, SavedPlainly):
     """Count, for each event, the strictly earlier events of its group that chose each class.
 
@@ -84,27 +86,16 @@ class EarlierChoices(OneToOneFeatureMixin, TransformerMixin, SavedPlainly):
     3  2.0  1.0
     """
 
-    columns_: LogColumns
-    _history_: LabelledLog | None
-
-    def __init__(
-        self,
-        choice: ColumnSpec,
-        *,
-        time: ColumnSpec = None,
-        group: ColumnSpec = None,
-        person: ColumnSpec = None,
-        window: int | None = None,
-        classes: ArrayLike | None = None,
-        keep: ColumnSpec = None,
-    ) -> None:
-        self.choice = choice
-        self.time = time
-        self.group = group
-        self.person = person
-        self.window = window
-        self.classes = classes
-        self.keep = keep
+    choice: ColumnSpec
+    _: KW_ONLY
+    time: ColumnSpec = None
+    group: ColumnSpec = None
+    person: ColumnSpec = None
+    window: int | None = None
+    classes: ArrayLike | None = None
+    keep: ColumnSpec = None
+    columns_: LogColumns = field(init=False)
+    _history_: LabelledLog | None = field(init=False)
 
     def fit(self, X: TableLike, y: object = None) -> Self:
         """Learn the classes, and with ``time`` remember the events.

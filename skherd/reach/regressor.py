@@ -1,12 +1,12 @@
 """The reach regressor."""
 
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike
-from sklearn.base import MultiOutputMixin, RegressorMixin
+from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
@@ -14,7 +14,7 @@ from skherd._base.checks import FitFailed, check_number, check_option, warn
 from skherd._base.typing import Array, ColumnSpec, TableLike
 from skherd._tables.fitting import column_names, for_each_row, read_as_fitted
 from skherd._tables.metrics import mean_poisson_d2
-from skherd._tables.sample import read_sample
+from skherd._tables.sample import Sample
 from skherd._tables.source import Source
 from skherd._tables.table import Table
 from skherd._tables.terms import describe_dependence
@@ -27,7 +27,10 @@ from skherd.reach.result import FirstStageFit, from_format_1
 from skherd.resampling.estimator import Estimator, Plan
 
 
-class EdgeRankRegressor(MultiOutputMixin, RegressorMixin, Estimator[FirstStageProblem]):
+@dataclass(eq=False, repr=False, kw_only=True)
+class EdgeRankRegressor(
+    Estimator[FirstStageProblem], MultiOutputMixin, RegressorMixin, BaseEstimator
+):
     """Predict a post's impressions in each demographic bin, from what the feed acts on.
 
     A row is one post on one day. ``y`` has its impressions, with a column for each bin, and each
@@ -96,36 +99,19 @@ class EdgeRankRegressor(MultiOutputMixin, RegressorMixin, Estimator[FirstStagePr
     (3, 6)
     """
 
-    result_: FirstStageFit
-
-    def __init__(
-        self,
-        *,
-        audience: ColumnSpec = None,
-        page: ColumnSpec = None,
-        post_type: ColumnSpec = None,
-        post_age: ColumnSpec = None,
-        covariates: ColumnSpec = None,
-        post: ColumnSpec = None,
-        family: str = "lognormal",
-        n_knots: int = 10,
-        smoothing: str | float = "gcv",
-        monotonic: bool = False,
-        solver: str = "auto",
-        n_jobs: int | None = None,
-    ) -> None:
-        self.audience = audience
-        self.page = page
-        self.post_type = post_type
-        self.post_age = post_age
-        self.covariates = covariates
-        self.post = post
-        self.family = family
-        self.n_knots = n_knots
-        self.smoothing = smoothing
-        self.monotonic = monotonic
-        self.solver = solver
-        self.n_jobs = n_jobs
+    audience: ColumnSpec = None
+    page: ColumnSpec = None
+    post_type: ColumnSpec = None
+    post_age: ColumnSpec = None
+    covariates: ColumnSpec = None
+    post: ColumnSpec = None
+    family: str = "lognormal"
+    n_knots: int = 10
+    smoothing: str | float = "gcv"
+    monotonic: bool = False
+    solver: str = "auto"
+    n_jobs: int | None = None
+    result_: FirstStageFit = field(init=False)
 
     def predict(self, X: TableLike) -> Array:
         """Return expected impressions, which are positive and calibrated.
@@ -156,27 +142,6 @@ class EdgeRankRegressor(MultiOutputMixin, RegressorMixin, Estimator[FirstStagePr
             Shaped as ``y`` was.
         """
         return self._predict(X, as_link=True)
-
-    def score(self, X: TableLike, y: TableLike, sample_weight: ArrayLike | None = None) -> float:
-        """Return the share of Poisson deviance explained, averaged over bins.
-
-        Parameters
-        ----------
-        X : table
-            The columns seen in ``fit``.
-        y : array-like of shape (n_rows,) or (n_rows, n_bins)
-            Impressions.
-        sample_weight : array-like of shape (n_rows,), optional
-            Frequency weights.
-
-        Returns
-        -------
-        float
-            At most 1, and comparable between families.
-        """
-        sample = read_sample(read_as_fitted(self, X), y, sample_weight)
-        expected = predict_bins(self, sample.table, self.n_jobs)
-        return mean_poisson_d2(sample, expected, self.result_.names)
 
     def summary(self) -> pd.DataFrame:
         """Return the effects of type, age and covariates in each bin, with 95% intervals.
@@ -229,6 +194,10 @@ class EdgeRankRegressor(MultiOutputMixin, RegressorMixin, Estimator[FirstStagePr
         check_is_fitted(self)
         columns = None if self.result_.is_flat else pd.Index(self.result_.names)
         return for_each_row(predict, X, columns)
+
+    def _score(self, sample: Sample) -> float:
+        expected = predict_bins(self, sample.table, self.n_jobs)
+        return mean_poisson_d2(sample, expected, self.result_.names)
 
     def _plan(self, problem: FirstStageProblem) -> Plan:
         clusters, (_, std_err, dof, _) = problem.clusters, self.result_.effects

@@ -14,8 +14,10 @@ from sklearn.utils import Tags
 from skherd._base.saving import SavedPlainly
 from skherd._base.typing import Array, TableLike
 from skherd._tables.clusters import Clusters
-from skherd._tables.fitting import check_columns, fitting
+from skherd._tables.fitting import check_columns, fitting, read_as_fitted
+from skherd._tables.sample import Sample, read_sample
 from skherd._tables.source import Source, open_source
+from skherd._tables.table import Table
 
 Encoded = TypeVar("Encoded")
 Refit: TypeAlias = Callable[[Array], "Estimator"]  # which returns a fitted copy
@@ -41,7 +43,10 @@ class Plan(NamedTuple):
 
 
 class Estimator(SavedPlainly, ABC, Generic[Encoded]):
-    """An estimator whose fit leaves a ``result_``, and whose encoded rows can be resampled."""
+    """An estimator whose fit leaves a ``result_``, and whose encoded rows can be resampled.
+
+    List it before scikit-learn's mixins, whose ``score`` it replaces, and ``BaseEstimator`` last.
+    """
 
     def fit(self, X: TableLike, y: TableLike, sample_weight: ArrayLike | None = None) -> Self:
         """Fit the model.
@@ -63,6 +68,27 @@ class Estimator(SavedPlainly, ABC, Generic[Encoded]):
         self._fit_table(X, y, sample_weight, None)
         return self
 
+    def score(self, X: TableLike, y: TableLike, sample_weight: ArrayLike | None = None) -> float:
+        """Score the predictions for some rows. Higher is better.
+
+        Parameters
+        ----------
+        X : table
+            As in ``predict``.
+        y : array-like of shape (n_rows,) or (n_rows, n_columns)
+            As in ``fit``.
+        sample_weight : array-like of shape (n_rows,), optional
+            Frequency weights.
+
+        Returns
+        -------
+        float
+            For choices and arrivals, the mean log-likelihood per row. For impressions and
+            engagement, the share of Poisson deviance explained, averaged over the columns of y.
+            That is at most 1, comparable between families, and finite even where y is all zero.
+        """
+        return float(self._score(read_sample(self._read(X), y, sample_weight)))
+
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
@@ -81,6 +107,9 @@ class Estimator(SavedPlainly, ABC, Generic[Encoded]):
             check_columns(self, X)
             return self._fit(source)
 
+    def _read(self, X: TableLike) -> Table:
+        return read_as_fitted(self, X)
+
     def _store(self, result: Any) -> None:
         """Keep a result, and set the attributes that are read off it."""
         self.result_ = result
@@ -93,6 +122,10 @@ class Estimator(SavedPlainly, ABC, Generic[Encoded]):
     @abstractmethod
     def _fit(self, source: Source) -> Encoded:
         """Check the parameters, fit, and return the encoded rows."""
+
+    @abstractmethod
+    def _score(self, sample: Sample) -> float:
+        """Return the score of some rows."""
 
     @abstractmethod
     def _plan(self, rows: Encoded) -> Plan:
