@@ -95,6 +95,11 @@ def distinct_rows(codes: Array, columns: Iterable[Array]) -> tuple[Array, Array]
     return _renumber(codes, size) if rows is None else (codes, rows)
 
 
+def combine(*keys: Array) -> Array:
+    """Code the combinations of some codes, without gaps and in sorted order."""
+    return distinct_rows(keys[0], keys[1:])[0]
+
+
 def _renumber(codes: Array, size: int) -> tuple[Array, Array]:
     shift = len(codes).bit_length()
     if not 4 * len(codes) < size <= 1 << (63 - shift):

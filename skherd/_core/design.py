@@ -64,10 +64,6 @@ class Control(NamedTuple):
     n_levels: int
     place: slice
 
-    def take(self, rows: Array) -> "Control":
-        """Keep the given rows."""
-        return self if self.codes is None else self._replace(codes=self.codes[rows])
-
 
 class Design(NamedTuple):
     """The terms of each row.
@@ -160,20 +156,22 @@ class Design(NamedTuple):
             total += self.wide[:, : self.n_sparse_content] @ effects[len(values) :]
         return total
 
-    def dense_terms(self, rows: Rows) -> Array:
-        """Return some rows' dense terms, as ``(n_terms, n_rows)`` numbers."""
-        return np.concatenate([at_rows(own.values, rows) for own in self.dense], dtype=float)
-
-    def wide_part(self, rows: Rows, coef: Array) -> Array | float:
-        """Return what the wide terms add to some rows."""
+    def evaluate(self, rows: Rows, coef: Array) -> tuple[Array, Array]:
+        """Return some rows' dense terms, one to a row, and what all terms add to the intercepts."""
+        terms = np.concatenate([at_rows(own.values, rows) for own in self.dense], dtype=float)
+        linear = coef[self.n_intercepts : self.n_dense] @ terms
         if self.is_dense_but_for_one and (levels := self.absorbed_codes) is not None:
-            return coef[self.n_dense :].take(levels[rows])
-        return 0.0 if self.wide is None else self.wide[rows] @ coef[self.n_dense :]
+            linear += coef[self.n_dense :].take(levels[rows])
+        elif self.wide is not None:
+            linear += self.wide[rows] @ coef[self.n_dense :]
+        return terms, linear
 
     def take(self, rows: Array) -> "Design":
         """Keep the given rows."""
         dense = [part._replace(values=part.values.take(rows, axis=1)) for part in self.dense]
-        controls = [own.take(rows) for own in self.controls]
+        controls = [
+            c if c.codes is None else c._replace(codes=c.codes[rows]) for c in self.controls
+        ]
         wide = None if self.wide is None else self.wide[rows]
         return self._replace(dense=dense, wide=wide, controls=controls)
 

@@ -103,9 +103,8 @@ class Part(Generic[ModelType]):
 
     def block(self, rows: Rows, coef: Array) -> Block:
         """Evaluate some rows."""
-        n, terms = self.design.n_intercepts, self.design.dense_terms(rows)
-        linear = coef[n : n + len(terms)] @ terms
-        fit = self.model(rows, coef[:n], linear + self.design.wide_part(rows, coef))
+        terms, linear = self.design.evaluate(rows, coef)
+        fit = self.model(rows, coef[: self.design.n_intercepts], linear)
         if self.weights is not None:
             weights = self.weights[rows]
             fit = RowFit(fit.mean, fit.slopes, *(weights * part for part in fit[2:]))

@@ -13,7 +13,7 @@ import numpy as np
 from scipy.optimize import brentq
 
 from skherd._base.arrays import ratio
-from skherd._base.groups import distinct_rows, one_row_each
+from skherd._base.groups import combine, distinct_rows, one_row_each
 from skherd._base.parts import Parts
 from skherd._base.typing import Array
 from skherd._core.objective import Objective, Part
@@ -54,7 +54,7 @@ class Cells(NamedTuple):
 def _split_by_content(part: Part) -> Array:
     # One projection tells rows' content apart, and single precision drops its rounding error.
     content = part.design.content_part(arbitrary_direction(len(part.design.content)))
-    return distinct_rows(part.ways[0].codes, [content.astype(np.float32)])[0]
+    return combine(part.ways[0].codes, content.astype(np.float32))
 
 
 def _pearson(coef: Array, part: Part, cells: Array) -> float:

@@ -104,7 +104,15 @@ class DaskSource(Source):
         return pick(with_categories(rows, frame)), sum(size for _, size in found)
 
     def _reader(self) -> Callable[[pd.DataFrame], Sample]:
-        return partial(_to_sample, self.header.names, self.outcomes, self.is_flat)
+        """Return a function that goes to the workers without this source."""
+        columns, outcomes, is_flat = self.header.names, self.outcomes, self.is_flat
+
+        def read(rows: pd.DataFrame) -> Sample:
+            y = pd.DataFrame({name: rows[column] for column, name in outcomes.items()}, copy=False)
+            y = y.iloc[:, 0] if is_flat else y
+            return read_sample(Table(rows, columns), y, rows.get("sample_weight"))
+
+        return read
 
     def _names(self, positions: Positions) -> list[Hashable]:
         return [self.header.names[i] for i in dict.fromkeys(positions) if i is not None]
@@ -114,15 +122,6 @@ class DaskSource(Source):
         if "sample_weight" in self.others:
             frame = rows_where(frame, lambda part: part["sample_weight"] != 0)
         return frame
-
-
-def _to_sample(
-    columns: list[Hashable], outcomes: dict[Hashable, Hashable], is_flat: bool, rows: pd.DataFrame
-) -> Sample:
-    y = pd.DataFrame({name: rows[column] for column, name in outcomes.items()}, copy=False)
-    return read_sample(
-        Table(rows, columns), y.iloc[:, 0] if is_flat else y, rows.get("sample_weight")
-    )
 
 
 def _telling_rows(

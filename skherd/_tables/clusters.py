@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import gammaincc
 
-from skherd._base.groups import distinct_rows, is_constant_within, one_row_each
+from skherd._base.groups import combine, is_constant_within, one_row_each
 from skherd._base.typing import Array
 from skherd._tables.labels import read_labels
 from skherd._tables.table import Table
@@ -70,7 +70,7 @@ class Clusters(NamedTuple):
         """List the ways of clustering: this one, or both and then their cells."""
         if self.crossed is None:
             return [self]
-        cells = distinct_rows(self.codes, [self.crossed])[0]
+        cells = combine(self.codes, self.crossed)
         return [Clusters.of(codes, self.kind) for codes in (self.codes, self.crossed, cells)]
 
     def count_up_to_two(self, rows: Array) -> int:

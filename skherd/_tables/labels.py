@@ -1,7 +1,7 @@
 """Columns read as labels: ids, categories and choices."""
 
 import re
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable
 from typing import NamedTuple
 from unicodedata import normalize
 
@@ -10,10 +10,9 @@ import pandas as pd
 from pandas.api.types import infer_dtype
 
 from skherd._base.checks import warn
-from skherd._base.groups import compact, distinct_rows, is_sorted
+from skherd._base.groups import compact, is_sorted
 from skherd._base.typing import Array
 from skherd._tables.numbers import holds_numbers, read_counts, refuse, refuse_containers
-from skherd._tables.table import Table
 
 _INSTANT = re.compile(r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d:\d\d(\.\d+)?(?P<zone>[-+]\d\d:\d\d|Z)?)?")
 
@@ -44,12 +43,6 @@ def read_labels(column: pd.Series, *, allow_blank: bool = False) -> Labels:
     elif levels.dtype == object:
         warn_of_near_duplicates(column.name, levels)
     return Labels(codes, levels)
-
-
-def read_combinations(table: Table, positions: Iterable[int]) -> tuple[Array, Array]:
-    """Encode the combinations of some columns. Return each row's, and one row of each."""
-    first, *others = (read_labels(table.column(i)).codes for i in positions)
-    return distinct_rows(first, others)
 
 
 def _factorize(column: pd.Series) -> tuple[Array, Array]:
@@ -188,10 +181,10 @@ def read_ages(column: pd.Series) -> Labels:
     return read_labels(pd.Series(read_counts(column), name=column.name, copy=False))
 
 
-def check_level_count(name: Hashable, levels: Array, limit: int, cure: str) -> None:
+def check_level_count(name: Hashable, levels: Array, limit: float, cure: str) -> None:
     """Refuse a column with more levels than a model can hold, before memory is taken."""
     if len(levels) > limit:
         raise ValueError(
             f"Column {name!r} has {len(levels):,} different values, such as "
-            f"{levels[:1].tolist()[0]!r:.60}, and the limit is {limit:,}. {cure}"
+            f"{levels[:1].tolist()[0]!r:.60}, and the limit is {int(limit):,}. {cure}"
         )

@@ -55,8 +55,8 @@ class Table:
     def stored_sparse(self) -> Array:
         """Mark the columns that are stored as sparse numbers."""
         if isinstance(self.data, pd.DataFrame):
-            dtypes = self.data.dtypes.to_dict()
-            return np.array([_is_sparse(dtypes.get(name)) for name in self.names])
+            dtypes = map(self.data.dtypes.to_dict().get, self.names)
+            return np.array([isinstance(t, pd.SparseDtype) and t.fill_value == 0 for t in dtypes])
         return np.full(len(self.names), sparse.issparse(self.data))
 
     @cached_property
@@ -237,10 +237,6 @@ def _as_matrix(data: TableLike) -> Matrix:
     if isinstance(data, list | tuple) and np.asarray(data).dtype.kind == "U":
         data = np.array(data, dtype=object)  # NumPy would turn the numbers into text too
     return check_array(data, dtype=None, accept_sparse="csc", ensure_all_finite=False)
-
-
-def _is_sparse(dtype: object) -> bool:
-    return isinstance(dtype, pd.SparseDtype) and dtype.fill_value == 0
 
 
 def _from_narwhals(series: Any) -> pd.Series:

@@ -78,28 +78,21 @@ def read_term(column: pd.Series, weights: Array | None, max_levels: int = MAX_LE
     labels = read_labels(column)
     if not isinstance(column.dtype, pd.CategoricalDtype) or column.attrs.get("plain_text"):
         refuse_disguised_text(column, labels.levels)
-    check_level_count(column.name, labels.levels, max_levels, _ID_CURE)
-    return as_category(column, labels, weights)
+    return as_category(column, labels, weights, max_levels)
 
 
-def as_category(column: pd.Series, labels: Labels, weights: Array | None) -> Term:
-    """Make a term of a column's labels, unless they are ids."""
-    refuse_ids(column.name, labels.levels, count_rows(len(column), weights))
+def as_category(
+    column: pd.Series, labels: Labels, weights: Array | None, most: float, cure: str = _ID_CURE
+) -> Term:
+    """Make a term of at most so many labels. One for nearly every row marks an id."""
+    limit = min(most, max(20, 0.9 * count_rows(len(column), weights)))
+    check_level_count(column.name, labels.levels, limit, cure)
     return Term(term_name(column.name), *labels)
 
 
 def count_rows(n_rows: int, weights: Array | None) -> float:
     """Count the rows, with their repeats."""
     return n_rows if weights is None else max(n_rows, weights.sum())
-
-
-def refuse_ids(name: Hashable, levels: Array, n_rows: float) -> None:
-    """Refuse a category that has a level for nearly every row."""
-    if len(levels) > max(20, 0.9 * n_rows):
-        raise ValueError(
-            f"Column {name!r} has {len(levels):,} different values, such as "
-            f"{levels[:1].tolist()[0]!r:.60}, in {n_rows:,.0f} rows. {_ID_CURE}"
-        )
 
 
 def match_term(

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple, TypeAlias
 
+import numpy as np
 import pandas as pd
 
 from skherd._base.typing import Array
@@ -42,7 +43,7 @@ def read_control(column: pd.Series, weights: Array | None) -> Term:
         values = read_numbers(column)
         if (values % 1 != 0).any():
             return Term(term_name(column.name), values, None)
-    return as_category(column, read_labels(column), weights)
+    return as_category(column, read_labels(column), weights, np.inf)
 
 
 def match_controls(table: Table, specs: list[ControlSpec]) -> Controls:

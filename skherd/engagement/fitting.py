@@ -26,7 +26,6 @@ from skherd.engagement.problem import EngagementProblem, Resampler, Settings
 from skherd.engagement.reach_effect import LogRatio, ReachEffects
 from skherd.engagement.result import EngagementFit, Layout
 from skherd.engagement.rows import EncodedRows, Exposure, read_impressions, with_mix
-from skherd.engagement.solver import Start
 from skherd.engagement.terms import Designs, OutcomeRows, Terms, read_terms
 from skherd.engagement.text import Texts
 from skherd.reach.inputs import read_columns
@@ -105,7 +104,7 @@ def fit_engagement(source: Source, specs: Specs, pool: bool) -> tuple[Forecaster
     forecaster = Forecaster(result, stage, vectorizer, n_jobs)
     if not pool:
         forecaster = forecaster._replace(fit=_with_luck(forecaster, parts, problem, outcomes))
-    starts = [Start(own.coef, own.near.sums) for own in outcomes]
+    starts = [own.near.sums or own.coef for own in outcomes]
     return forecaster, Resampler(problem, clusters, starts, first_problem)
 
 
@@ -180,7 +179,7 @@ def _with_luck(
     def count_posts(part: EncodedRows) -> float:
         if part.post is not None:
             return part.post.max() + 1
-        return Clusters.of_rows(len(part.exposure.total), part.weights).copies.sum()
+        return part.weigh(np.ones(len(part.exposure.total))).clip(1).sum()
 
     found = np.hstack(parts.collect(compare, problem.rows, *(own.rates for own in fits)))
     n_posts, outcomes = problem.rows.sum(count_posts), []

@@ -19,6 +19,7 @@ from skherd.engagement.dispersion import estimate_dispersion
 from skherd.engagement.model import NO_TRIALS, EngagementPart, Likelihood
 
 Optimum: TypeAlias = newton.Optimum[Evaluation, System]
+Start: TypeAlias = ClusterSums | Array  # of replicates: the fit's sums, or else its coefficients
 
 BIN_SPREAD = 0.5  # the prior standard deviation of the bins' log odds
 _LONGEST_FIRST_STEP = 0.5
@@ -74,13 +75,6 @@ class TunedOptimum(NamedTuple):
     near: Expansion | None = None
 
 
-class Start(NamedTuple):
-    """Where replicates of an outcome start: the original fit, and its sums by cluster."""
-
-    coef: Array
-    sums: ClusterSums | None
-
-
 class OutcomeSolver(NamedTuple):
     """Fits an outcome with the given ``totals``, whose table has ``n_rows`` rows."""
 
@@ -114,13 +108,12 @@ class OutcomeSolver(NamedTuple):
 
     def solve_again(self, likelihood: Likelihood, start: Start, draws: Array) -> TunedOptimum:
         """Fit a replicate, which counts each cluster ``draws`` times."""
-        coef, borrowed = start.coef, None
-        if start.sums is not None:
-            near = Expansion.of_sums(likelihood, start.sums, draws)
-            coef, borrowed = near.step(_LONGEST_FIRST_STEP), near.system
         # The dispersion settles only to a hundred times the tolerance, so it needs the finer one.
         tolerance = _LARGE_DATA_TOLERANCE if self.tuning.dispersion else _REPLICATE_TOLERANCE
-        return self._refine(likelihood, coef, tolerance, borrowed)
+        if not isinstance(start, ClusterSums):
+            return self._refine(likelihood, start, tolerance)
+        near = Expansion.of_sums(likelihood, start, draws)
+        return self._refine(likelihood, near.step(_LONGEST_FIRST_STEP), tolerance, near.system)
 
     def _refine(
         self, likelihood: Likelihood, coef: Array, tolerance: float, borrowed: System | None = None

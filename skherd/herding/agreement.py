@@ -15,6 +15,7 @@ from scipy.special import expit, logit
 
 from skherd._base.arrays import dot, ratio
 from skherd._base.groups import (
+    combine,
     distinct_rows,
     is_sorted,
     place_in_run,
@@ -212,11 +213,11 @@ def _rows_to_test(log: Log, baseline: Array) -> Array:
     if log.time is not None:
         # Sorting ties by baseline and choice keeps the result free of the caller's row order.
         keys = [baseline, log.choice] if log.person is None else [baseline, log.choice, log.person]
-        rows = stable_order(distinct_rows(np.cumsum(run_starts(log.group, log.time)), keys)[0])
+        rows = stable_order(combine(np.cumsum(run_starts(log.group, log.time)), *keys))
         log = log.take(rows)
     if log.person is None:
         return rows
-    visit = distinct_rows(log.group, [log.person])[0]
+    visit = combine(log.group, log.person)
     firsts = np.flatnonzero(find_visible(log, None).sharing(visit) == 0)
     firsts = firsts.take(stable_order(visit.take(firsts)))
     # Among a person's tied first events, taking turns favours no class.

@@ -7,14 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from skherd._base.arrays import blocks, running_sums
-from skherd._base.groups import (
-    distinct_rows,
-    is_sorted,
-    run_starts,
-    stable_order,
-    start_of_run,
-    unsort,
-)
+from skherd._base.groups import combine, is_sorted, run_starts, stable_order, start_of_run, unsort
 from skherd._base.typing import Array, Rows
 
 
@@ -215,7 +208,7 @@ def count_agreeing(log: Log, window: int | None) -> tuple[Array, Array]:
     visible = find_visible(log, window)
     alike, seen = visible.sharing(log.choice), visible.size
     if log.person is not None:
-        alike = alike - visible.sharing(distinct_rows(log.person, [log.choice])[0])
+        alike = alike - visible.sharing(combine(log.person, log.choice))
         seen = seen - visible.sharing(log.person)
     return alike.astype(float), seen.astype(float)
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from skherd._base.groups import distinct_rows
+from skherd._base.groups import combine
 from skherd._base.typing import Array
 from skherd._tables.labels import Labels, locate
 from skherd.herding.counts import Log
@@ -32,8 +32,8 @@ class LabelledLog(NamedTuple):
 
     def encoded(self) -> Log:
         """Return the events with one code for each combination of group columns."""
-        first, *others = [part.codes for part in self.groups or [Labels.single(len(self.choice))]]
-        group = distinct_rows(first, others)[0] if others else first
+        keys = [part.codes for part in self.groups or [Labels.single(len(self.choice))]]
+        group = combine(*keys) if keys[1:] else keys[0]
         return Log(self.choice, group, self.time, self.persons and self.persons.codes)
 
 
@@ -57,7 +57,7 @@ def after_history(
     rows = np.arange(len(choice))
     for part in groups:
         rows = rows[part.codes[rows] < len(part.levels)]
-    moments = distinct_rows(pd.factorize(time[rows])[0], [part.codes[rows] for part in groups])[0]
+    moments = combine(pd.factorize(time[rows])[0], *(part.codes[rows] for part in groups))
     is_new = rows >= len(old.choice)
     rows = rows[is_new | ~np.isin(moments, moments[is_new])]
     groups = [part._replace(codes=part.codes[rows]) for part in groups]

@@ -8,7 +8,6 @@ from numpy.typing import ArrayLike
 
 from skherd._base.typing import Array
 from skherd._tables.labels import Labels, check_level_count, plain_array, read_labels
-from skherd._tables.terms import refuse_ids
 
 MAX_CLASSES = 10_000
 MAX_COUNTS = 10**9
@@ -25,9 +24,8 @@ def read_choices(column: pd.Series) -> Labels:
 def check_classes(name: Hashable, classes: Array, n_held: int, n_in_all: float = np.inf) -> None:
     """Refuse more classes than ``n_held`` rows leave room for, or about one for each row in all."""
     cure = "If it is free text, code it into options first; otherwise merge its rare values."
-    check_level_count(name, classes, min(MAX_CLASSES, MAX_COUNTS // n_held), cure)
-    if len(classes) > 100:
-        refuse_ids(name, classes, n_in_all)
+    limit = min(MAX_CLASSES, MAX_COUNTS // n_held, max(100, 0.9 * n_in_all))
+    check_level_count(name, classes, limit, cure)
 
 
 def check_room(n_rows: int, n_classes: int, cure: str) -> None:
@@ -62,7 +60,7 @@ def check_choices(name: Hashable, classes: Array, n_rows: int, numeric: bool) ->
         raise ValueError(f"Column {name!r} holds no choices. Check the filter that made it.")
     if not numeric:
         cure = "If it is free text, code it into options first. For numbers, pass numeric=True."
-        check_level_count(name, classes, max(100, int(0.9 * n_rows)), cure)
+        check_level_count(name, classes, max(100, 0.9 * n_rows), cure)
 
 
 def join_levels(name: Hashable, levels: list[Array]) -> Array:

@@ -10,9 +10,10 @@ import pandas as pd
 
 from skherd._base.arrays import ratio
 from skherd._base.checks import warn
+from skherd._base.groups import combine
 from skherd._base.parts import Parts
 from skherd._base.typing import Array, TableLike
-from skherd._tables.labels import Labels, locate, read_combinations, read_labels
+from skherd._tables.labels import Labels, locate, read_labels
 from skherd._tables.numbers import read_numbers, read_times
 from skherd._tables.table import as_column, as_table, check_same_order, is_dask
 from skherd.herding.counts import Log, find_visible, sort_log
@@ -153,7 +154,7 @@ def _read_key(values: TableLike, name: str, n_rows: int) -> Array:
     if len(getattr(values, "shape", ())) < 2:
         return read_labels(as_column(values, name, n_rows)).codes
     table = as_table(values, name, n_rows)
-    return read_combinations(table, range(len(table.names)))[0]
+    return combine(*(read_labels(table.column(i)).codes for i in range(len(table.names))))
 
 
 def warn_of_lone_events() -> None:

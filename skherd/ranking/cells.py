@@ -7,7 +7,7 @@ from scipy import sparse
 
 from skherd._base.arrays import ratio, summing_matrix
 from skherd._base.checks import check_limit
-from skherd._base.groups import distinct_rows, one_row_each
+from skherd._base.groups import combine, one_row_each
 from skherd._base.typing import Array
 
 _MAX_MISSED = 500_000
@@ -48,11 +48,6 @@ class PostBins(NamedTuple):
         weights = reached * common / np.bincount(self.pair)[self.pair]
         means = ratio(np.bincount(self.level, weights * logs), np.bincount(self.level, weights))
         return reached * (logs - means[self.level])
-
-
-def combine(*keys: Array) -> Array:
-    """Code the combinations of some codes, without gaps and in sorted order."""
-    return distinct_rows(keys[0], keys[1:])[0]
 
 
 def lay_out(

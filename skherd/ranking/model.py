@@ -21,9 +21,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import expit, logit
 
+from skherd._base.groups import combine
 from skherd._base.typing import Array
 from skherd._core.newton import Point, maximise
-from skherd.ranking.cells import PostBins, combine
+from skherd.ranking.cells import PostBins
 from skherd.ranking.information import Effects, Information
 
 # These are wide, so that the data decide wherever they can. All other spreads are inferred.

@@ -10,9 +10,9 @@ It is fitted by iterative proportional fitting: each factor in turn is set to ma
 import numpy as np
 
 from skherd._base.arrays import ratio
-from skherd._base.groups import one_row_each
+from skherd._base.groups import combine, one_row_each
 from skherd._base.typing import Array
-from skherd.ranking.cells import PostBins, combine
+from skherd.ranking.cells import PostBins
 
 _MAX_ITERATIONS = 5000
 _TOLERANCE = 1e-5

@@ -10,9 +10,9 @@ from scipy import sparse
 from scipy.special import expit, logit
 
 from skherd._base.arrays import ratio, summing_matrix
-from skherd._base.groups import one_row_each
+from skherd._base.groups import combine, one_row_each
 from skherd._base.typing import Array
-from skherd.ranking.cells import PostBins, combine
+from skherd.ranking.cells import PostBins
 from skherd.ranking.model import AUDIENCE, MixedLogit
 from skherd.ranking.spreads import N_SHARES, MixedFit
 

@@ -5,12 +5,12 @@ import pandas as pd
 from sklearn.exceptions import ConvergenceWarning
 
 from skherd._base.checks import as_generator, warn
-from skherd._base.groups import one_row_each
+from skherd._base.groups import combine, one_row_each
 from skherd._base.threads import single_threaded_blas
 from skherd._base.typing import Array, ColumnSpec, Seed, TableLike
 from skherd._tables.table import Table
 from skherd.exports.cleaning import MAX_BINS, CleanExport, ExportRoles, clean_export
-from skherd.ranking.cells import combine, lay_out
+from skherd.ranking.cells import lay_out
 from skherd.ranking.model import MixedLogit, effects_of
 from skherd.ranking.prices import common_prices
 from skherd.ranking.rates import estimate_rates

@@ -73,7 +73,16 @@ class Bin(NamedTuple):
 
     def rows(self) -> Parts[BinRows]:
         """Evaluate the spline's basis, which may be empty, and the response."""
-        return self.parts.map(partial(_with_basis, self.d, self.smooth, self.settings.family))
+        d, smooth, family = self.d, self.smooth, self.settings.family
+
+        def with_basis(part: SharedRows) -> BinRows:
+            n_units, n_pages = len(part.data.unit_weight), len(part.data.page_weight)
+            basis = UnitBasis(np.empty((n_units, 0)), np.empty((0, 0)), np.empty((n_pages, 0)))
+            if smooth is not None and (audience := part.data.panel.audience(d)) is not None:
+                basis = UnitBasis(smooth.basis(audience), smooth.root, np.zeros(1))
+            return BinRows(part.data, basis, response(family, part.impressions[d]))
+
+        return self.parts.map(with_basis)
 
     def regress(self) -> Parts[BinRegression]:
         """Estimate the coefficients."""
@@ -133,14 +142,6 @@ class Bin(NamedTuple):
             theta=fit.theta if fit.theta < np.inf else np.nan,
             converged=bool(fit.solution.converged and is_calibrated),
         )
-
-
-def _with_basis(d: int, smooth: Smooth | None, family: str, part: SharedRows) -> BinRows:
-    n_units, n_pages = len(part.data.unit_weight), len(part.data.page_weight)
-    basis = UnitBasis(np.empty((n_units, 0)), np.empty((0, 0)), np.empty((n_pages, 0)))
-    if smooth is not None and (audience := part.data.panel.audience(d)) is not None:
-        basis = UnitBasis(smooth.basis(audience), smooth.root, np.zeros(1))
-    return BinRows(part.data, basis, response(family, part.impressions[d]))
 
 
 def _totals(

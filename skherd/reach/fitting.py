@@ -83,7 +83,9 @@ def fit_first_stage(
     fitted = problem.fit(n_jobs, with_expected=read is not None and not rows.is_lazy)
 
     if clusters.kind == "row":
-        why = _why_rows_depend(first := samples.first(), encode(first), fitted.residuals)
+        part = encode(first := samples.first())
+        values, shown = [term.values for term in part.columns.terms], part.impressions
+        why = find_unnamed_posts(first.table, roles.positions(), values, shown, fitted.residuals)
         problem = problem._replace(clusters=clusters._replace(why_no_errors=why))
     is_unbounded = ~np.isfinite([fit.effects.coef for fit in fitted.bins]) & fitted.data.identified
     final = columns.with_references(references)
@@ -95,8 +97,3 @@ def fit_first_stage(
 
 def _levels(term: int, part: _Encoded) -> LevelRows:
     return LevelRows(part.columns.terms[term].values, part.impressions, part.clusters)
-
-
-def _why_rows_depend(sample: Sample, part: _Encoded, residuals: list[Array]) -> str | None:
-    used, terms = part.columns.layout.roles.positions(), [own.values for own in part.columns.terms]
-    return find_unnamed_posts(sample.table, used, terms, part.impressions, residuals)

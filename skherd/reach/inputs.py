@@ -20,7 +20,6 @@ from skherd._tables.terms import (
     count_rows,
     match_term,
     read_term,
-    refuse_ids,
     term_name,
 )
 
@@ -120,24 +119,21 @@ def read_columns(table: Table, roles: FirstStageRoles, weights: Array | None) ->
     """Encode training data."""
     cure = "Name the roles, and keep content out of the first stage."
     check_limit(len(roles.covariates), MAX_LEVELS, "covariates", cure)
-    (page, pages), terms = Labels.single(table.n_rows), []
+    pages, terms = Labels.single(table.n_rows), []
     if roles.page is not None:
-        page, pages = read_labels(table.column(roles.page))
-        refuse_ids(table.names[roles.page], pages, count_rows(table.n_rows, weights))
+        column = table.column(roles.page)
+        pages = read_labels(column)
+        as_category(column, pages, weights, np.inf)  # which refuses an id for each row
     if roles.post_type is not None:
-        terms.append(_read_types(table.column(roles.post_type), weights))
+        column = table.column(roles.post_type)
+        cure = "post_type takes a kind of post, such as photo or link."
+        terms.append(as_category(column, read_labels(column), weights, MAX_LEVELS, cure))
     if roles.post_age is not None:
         terms.append(_read_ages(table.column(roles.post_age), count_rows(table.n_rows, weights)))
     terms += [read_term(table.column(position), weights) for position in roles.covariates]
     audiences = [read_counts(table.column(position)) for position in roles.audience]
-    layout = FirstStageLayout(roles, pages, [term.levels for term in terms])
-    return FirstStageColumns(layout, page, audiences, terms)
-
-
-def _read_types(column: pd.Series, weights: Array | None) -> Term:
-    labels, cure = read_labels(column), "post_type takes a kind of post, such as photo or link."
-    check_level_count(column.name, labels.levels, MAX_LEVELS, cure)
-    return as_category(column, labels, weights)
+    layout = FirstStageLayout(roles, pages.levels, [term.levels for term in terms])
+    return FirstStageColumns(layout, pages.codes, audiences, terms)
 
 
 def _read_ages(column: pd.Series, n_rows: float) -> Term:

@@ -13,7 +13,7 @@ import numpy as np
 from scipy import sparse
 
 from skherd._base.arrays import blocks, summing_matrix
-from skherd._base.groups import compact, distinct_rows
+from skherd._base.groups import combine, compact, distinct_rows
 from skherd._base.threads import map_threads
 from skherd._base.typing import Array, Matrix
 from skherd.reach.inputs import FirstStageColumns
@@ -65,17 +65,13 @@ class Panel(NamedTuple):
 
     def to_rows(self, by_unit: Array, by_cell: Array) -> Array:
         """Add a value of each unit to a value of each cell."""
-        unit, cell = self.units.of_row, self.cells.of_row
-        values = np.empty(len(unit))
-        for rows in blocks(len(unit)):
-            np.add(by_unit.take(unit[rows]), by_cell.take(cell[rows]), out=values[rows])
-        return values
+        return by_unit.take(self.units.of_row) + by_cell.take(self.cells.of_row)
 
 
 def build_panel(columns: FirstStageColumns, cluster: Array, n_jobs: int | None) -> Panel:
     """Group the rows."""
     page, audiences, terms = columns.page, columns.audiences, columns.terms
-    nest = page if cluster is page else distinct_rows(cluster, [page])[0]
+    nest = page if cluster is page else combine(cluster, page)
     # The total moves when almost any bin does, which leaves the bins themselves little to split.
     total = [reduce(iadd, audiences, np.zeros(len(page)))] if len(audiences) > 1 else []
     (unit, unit_rows), (cell, cell_rows) = map_threads(
