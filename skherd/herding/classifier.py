@@ -27,8 +27,9 @@ from skherd.herding.inputs import TrainingRows, read_counted, read_epsilon
 from skherd.herding.intervals import find_intervals
 from skherd.herding.model import MODELS
 from skherd.herding.result import HerdingFit, HerdingIntervals, from_format_1
+from skherd.herding.search import PSEUDOCOUNT
 from skherd.herding.simulation import draw_choices
-from skherd.herding.solver import PSEUDOCOUNT, read_off, solve
+from skherd.herding.solver import read_off, solve
 from skherd.resampling.estimator import Estimator, Plan
 
 

@@ -7,6 +7,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.exceptions import ConvergenceWarning
 
+from skherd._base.arrays import ratio
 from skherd._base.checks import warn
 from skherd._base.groups import compact
 from skherd._base.threads import single_threaded_blas
@@ -16,7 +17,8 @@ from skherd.herding.counts import count_agreeing, find_visible
 from skherd.herding.covariates import RateDesign, build_design
 from skherd.herding.model import MODELS, States, collapse, is_one_urn_each
 from skherd.herding.permutation import herding_test
-from skherd.herding.solver import Guess, Search, solve
+from skherd.herding.search import Guess, Search
+from skherd.herding.solver import solve
 from skherd.herding.threads import LogArguments, read_threads
 
 _TRAINING_SHARE = 0.8
@@ -80,7 +82,7 @@ def compare_herding_models(
 
     own, totals = count_agreeing(log, window)
     terms = [Term("baseline", level, levels)] if len(levels) > 1 else []
-    design, pattern = build_design(terms, log.choice, None, len(classes))
+    design, pattern = build_design(terms, log.choice, ratio(own, totals), None, len(classes))
     # Each thread's last fifth is held out, but never its first event or part of a tie.
     last = np.bincount(log.group)[log.group] - 1
     is_late = find_visible(log, None).size >= np.maximum(_TRAINING_SHARE * last, 1)

@@ -9,12 +9,13 @@ from scipy import sparse
 
 from skherd._base.arrays import ratio, summing_matrix
 from skherd._base.checks import check_limit, warn
-from skherd._base.groups import compact, distinct_rows
+from skherd._base.groups import combine, compact, distinct_rows
 from skherd._base.typing import Array
 from skherd._tables.terms import Term, refuse_repeats
 
 _MAX_COEFFICIENTS = 2_000_000
 _MAX_TASTES = 10_000_000
+_FEW_LEVELS = 20
 
 
 class RateTerm(NamedTuple):
@@ -59,18 +60,20 @@ class RateDesign(NamedTuple):
 
 
 def build_design(
-    terms: Sequence[Term], choice: Array, weights: Array | None, n_classes: int
+    terms: Sequence[Term], choice: Array, agreement: Array, weights: Array | None, n_classes: int
 ) -> tuple[RateDesign, Array]:
     """Return the design, and each row's pattern.
 
-    Of several categories, the one whose levels differ most beyond chance has the tastes.
+    Of several categories, the tastes go to the one that best tells each event's ``agreement`` with
+    those that it saw, since that one could pass for copying. Near a tie, more levels win.
     """
     if not terms:
         return RateDesign(np.ones((1, 1)), [], None, n_classes), np.zeros(len(choice), np.intp)
     categories = [i for i, term in enumerate(terms) if term.levels is not None]
     if len(categories) > 1:
-        tests = {i: chi_squared(terms[i].values, choice, weights) for i in categories}
-        categories.sort(key=lambda i: tests[i][1] - tests[i][0])
+        left = {i: _unexplained(agreement, terms[i].values, choice, weights) for i in categories}
+        categories.sort(key=lambda i: -terms[i].values.max())
+        categories.sort(key=lambda i: left[i] * (1 if has_many_levels(terms[i]) else 1.05))
     taste = categories[0] if categories else None
     first = np.zeros(len(choice), dtype=np.intp) if taste is None else terms[taste].values
     pattern, rows = distinct_rows(first, [t.values for i, t in enumerate(terms) if i != taste])
@@ -100,6 +103,20 @@ def build_design(
         matrix = sparse.hstack([sparse.csr_array(column) for column in columns], format="csr")
         return RateDesign(matrix, covariates, taste, n_classes), pattern
     return RateDesign(np.hstack(columns), covariates, taste, n_classes), pattern
+
+
+def has_many_levels(term: Term) -> bool:
+    """Tell whether a term has so many effects that fitting them could bias the herding."""
+    return term.levels is not None and len(term.levels) > _FEW_LEVELS
+
+
+def _unexplained(values: Array, level: Array, choice: Array, weights: Array | None) -> float:
+    """Return the variance of some values among the events that share a level and a choice."""
+    cell, weights = combine(level, choice), np.ones(len(level)) if weights is None else weights
+    size = np.bincount(cell, weights)
+    residuals = values - (np.bincount(cell, weights * values) / size)[cell]
+    dof = np.maximum(size - 1, 0).sum()
+    return weights @ residuals**2 / dof if dof else np.inf
 
 
 def chosen_cells(level: Array, choice: Array, n_classes: int) -> tuple[Array, Array, Array]:

@@ -111,7 +111,8 @@ class TrainingRows(NamedTuple):
         _warn_of_stray_columns(counted)
         table, weights, choice = sample.table, sample.weights, counted.choice
         terms = [read_term(table.column(i), weights, table.n_rows) for i in counted.covariates]
-        design, pattern = build_design(terms, choice, weights, len(counted.classes))
+        agreement = ratio(counted.own, counted.totals) if terms[1:] else counted.own
+        design, pattern = build_design(terms, choice, agreement, weights, len(counted.classes))
         for term in terms:
             warn_of_ids(term, choice, weights)
         merged = collapse(model, choice, counted.own, counted.totals, pattern)

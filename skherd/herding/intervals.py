@@ -16,15 +16,8 @@ from skherd._base.typing import Array
 from skherd.herding.covariates import RateTerm, chosen_cells
 from skherd.herding.model import is_one_urn_each, softmax
 from skherd.herding.result import HerdingIntervals
-from skherd.herding.solver import (
-    MAX_HERDING,
-    PSEUDOCOUNT,
-    Guess,
-    Search,
-    Solution,
-    harmonic_information,
-    read_off,
-)
+from skherd.herding.search import MAX_HERDING, PSEUDOCOUNT, Guess, Search, harmonic_information
+from skherd.herding.solver import Solution, read_off
 
 _Z = float(ndtri(0.975))
 _NORMAL = 1e12  # degrees of freedom

@@ -16,7 +16,7 @@ for covariates ``z``. With a categorical covariate, each of its levels has a tas
 
 Means are over the level's events, and the pivot is a first estimate of its log rates. The
 likelihood integrates each ``q`` out (see `tastes`), and is a sum over blocks of whole levels.
-Classes that only one level chose share places while ``t`` is estimated (see `solver.solve`).
+Where the unknowns are many, ``t`` comes from a model with fewer (see `solver.solve`).
 """
 
 from functools import reduce

@@ -1,242 +1,21 @@
-"""Maximum likelihood for the herding models."""
+"""Fitting a herding model, with the herding taken from a simpler one where that is less biased."""
 
 from typing import NamedTuple
 
 import numpy as np
-from scipy import optimize
-from scipy.optimize import minimize_scalar
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components
 
-from skherd._base.arrays import ratio, summing_matrix
-from skherd._base.groups import distinct_rows, place_in_run
+from skherd._base.arrays import summing_matrix
+from skherd._base.groups import combine, place_in_run
 from skherd._base.typing import Array
-from skherd.herding.covariates import RateDesign, RateTerm, chi_squared, chosen_cells
-from skherd.herding.model import HerdingLikelihood, Parameters, States, softmax
+from skherd.herding.covariates import RateDesign, RateTerm, chosen_cells, has_many_levels
+from skherd.herding.model import States, softmax
 from skherd.herding.result import CovariateFit
+from skherd.herding.search import Guess, Search
 
-# Both keep every probability above zero, and move little that the data can tell.
-PSEUDOCOUNT = 0.1
-_RIDGE = 0.001
-
-MAX_HERDING = 20.0
-_VARIETY = (1e-3, 20.0)
-_MAX_ITERATIONS = 2000
-_CONVERGED = 0.01  # the largest slope that may be left, per rough standard error
-
-
-class Guess(NamedTuple):
-    """The parameters on the scales of the search, and the objective there.
-
-    ``herding`` is ``log(1 + strength * mean pull)``, and ``variety`` is ``log(1 + events per level
-    / concentration)``. Each is linear where there is none, and logarithmic far from it.
-    """
-
-    coef: Array
-    herding: float
-    variety: float
-    value: float = np.nan
-    converged: bool = True
-
-
-class NormalEffects:
-    """A further category, whose effects on the logits are normal with one ``variance``.
-
-    Integrating an effect out by Laplace's method adds ``-log(1 + variance * information) / 2``. An
-    event that may be a copy informs as ``(1 - history weight)**2`` fresh draws would, and events
-    that share a taste as no more draws than its concentration.
-    """
-
-    def __init__(self, part: RateTerm, states: States, design: RateDesign, rates: Array) -> None:
-        self.rows, self.rates, self.variance = part.rows, rates, 1.0
-        codes = part.term.values[states.pattern]
-        pair, rows = distinct_rows(codes, [design.levels[states.pattern]])
-        self.level, self.sure = codes[rows], np.bincount(pair, states.weight * (states.own == 0))
-        self.unsure = np.bincount(pair, states.weight) - self.sure
-        self.free_share = 1 - 1 / len(rates)  # a shift of all classes changes nothing
-
-    def _draws(self, herding: float, concentration: float) -> Array:
-        return 1 / (1 / (self.sure + np.exp(-2 * herding) * self.unsure) + 1 / concentration)
-
-    def log_factor(self, herding: float, concentration: float) -> Array:
-        """Return what integrating adds, and its slopes in herding and in log(concentration)."""
-        draws = self._draws(herding, concentration)
-        gain = self.variance * np.outer(np.bincount(self.level, draws), self.rates)
-        by_log_draws = (self.variance * self.rates / (1 + gain)).sum(axis=1)[self.level] * draws
-        by_concentration = by_log_draws @ draws / concentration
-        unsure = np.exp(-2 * herding) * self.unsure
-        by_herding = -2 * by_log_draws @ (draws * unsure / (self.sure + unsure) ** 2)
-        return np.array([np.log1p(gain).sum(), by_herding, by_concentration]) * -self.free_share / 2
-
-    def estimate_variance(self, effects: Array, herding: float, concentration: float) -> None:
-        """Undo the effects' shrinkage, and find the variance that makes them most likely."""
-        draws = np.bincount(self.level, self._draws(herding, concentration), len(effects))
-        noise = 1 / np.outer(draws[draws > 0], self.rates)
-        squares = (effects[draws > 0] * (1 + noise / self.variance)) ** 2
-
-        def deviance(log_variance: float) -> float:
-            total = np.exp(log_variance) + noise
-            return np.sum(self.free_share * np.log(total) + squares / total)
-
-        self.variance = np.exp(minimize_scalar(deviance, bounds=(-12, 5), method="bounded").x)
-
-
-class Search:
-    """One model's penalised likelihood. ``rates`` holds the intercept fixed, where given."""
-
-    def __init__(
-        self, states: States, design: RateDesign, rates: Array | None, copies: Array | None
-    ) -> None:
-        self.states, self.design, self.copies = states, design, copies
-        chosen = np.bincount(states.choice, states.weight, design.n_classes)
-        self.n_events = chosen.sum()
-        self.mean_pull = states.weight @ states.everyone / self.n_events
-        self.free = np.ones((design.matrix.shape[1], design.n_classes), dtype=bool)
-        self.free[0] = rates is None
-        self.pseudocounts = PSEUDOCOUNT * (chosen == 0) * (rates is None)
-        chosen = np.where(chosen > 0, chosen, PSEUDOCOUNT)
-        self.shares = chosen / chosen.sum()
-        self.start = Guess(np.zeros(self.free.shape), 0.2, _VARIETY[0])
-        self.start.coef[0] = np.log(self.shares if rates is None else rates)
-        self.normal = [NormalEffects(c, states, design, self.shares) for c in design.categories]
-
-        self.pattern_weight = np.bincount(states.pattern, states.weight, design.matrix.shape[0])
-        self.information = np.outer((design.matrix**2).T @ self.pattern_weight, self.shares)
-        self.n_levels, pivot = 1, None
-        if design.taste is not None:
-            pivot = self._start_tastes(design.levels[states.pattern])
-        self.likelihood = HerdingLikelihood(states, design, copies, pivot)
-
-    def _start_tastes(self, level: Array) -> Array | None:
-        """Start from the levels' overdispersion. Return their smoothed log shares, if needed."""
-        states, n_classes = self.states, self.design.n_classes
-        self.n_levels = int(np.count_nonzero(np.bincount(level)))
-        statistic, dof = chi_squared(level, states.choice, states.weight)
-        variety = np.log(max(statistic / max(dof, 1), 1.1))
-        self.start = self.start._replace(variety=variety)
-        cell, levels, classes = chosen_cells(level, states.choice, n_classes)
-        size = np.bincount(cell, states.weight)
-        alpha = self.parameters(self.start).concentration * self.shares
-        draws = np.bincount(classes, harmonic_information(size, alpha[classes]), n_classes)
-        self.information[0] = draws + PSEUDOCOUNT
-        if len(self.free) == 1:
-            return None
-        smoothed = np.tile(alpha[:, None], self.design.n_levels)
-        smoothed[classes, levels] += size
-        return np.log(smoothed)
-
-    def parameters(self, at: Guess) -> Parameters:
-        """Return the model's own parameters."""
-        strength = np.expm1(at.herding) / (self.mean_pull or 1)
-        concentration = self.n_events / self.n_levels / np.expm1(at.variety)
-        return Parameters(at.coef, float(strength), float(concentration))
-
-    def history_weight(self, at: Guess) -> float:
-        """Return the mean weight that a prediction puts on earlier choices."""
-        odds = self.parameters(at).strength * self.states.everyone
-        return float(self.states.weight @ (odds / (1 + odds)) / self.n_events)
-
-    def base_rates(self, at: Guess) -> Array:
-        """Return each class's base rate, averaged over the events."""
-        return self.likelihood.rates(self.parameters(at)).total / self.n_events
-
-    def objective(self, at: Guess) -> tuple[float, Array, float, float]:
-        """Return the penalised log-likelihood, and its slopes in coef, herding and variety."""
-        parameters = self.parameters(at)
-        value, by_coef, by_strength, by_concentration = self.likelihood.slopes(parameters)
-        by_herding = by_strength * (parameters.strength + 1 / (self.mean_pull or 1))
-        if self.pseudocounts.any():
-            rates = softmax(at.coef[0])
-            value += self.pseudocounts @ np.log(rates)
-            by_coef[0] += self.pseudocounts - rates * self.pseudocounts.sum()
-        if len(at.coef) > 1:
-            effects, ridge = at.coef - at.coef.mean(axis=1, keepdims=True), self._ridge()
-            value -= np.vdot(effects, ridge * effects) / 2
-            by_coef -= ridge * effects
-        for normal in self.normal:
-            added = normal.log_factor(at.herding, parameters.concentration)
-            value, by_herding, by_concentration = np.r_[value, by_herding, by_concentration] + added
-        return value, by_coef, by_herding, by_concentration / np.expm1(-at.variety)
-
-    def log_likelihood(self, at: Guess) -> float:
-        """Return the log-likelihood, with every random effect integrated out."""
-        parameters = self.parameters(at)
-        value = self.likelihood.slopes(parameters).value
-        for normal in self.normal:
-            value += normal.log_factor(at.herding, parameters.concentration)[0]
-            squares = np.var(at.coef[normal.rows], axis=1).sum() * len(self.shares)
-            value -= squares / normal.variance / 2
-        return float(value)
-
-    def _ridge(self) -> Array:
-        ridge = np.full((len(self.free), 1), _RIDGE)
-        ridge[0] = 0
-        for normal in self.normal:
-            ridge[normal.rows] = 1 / normal.variance
-        return ridge
-
-    @property
-    def scale(self) -> Array:
-        """A rough standard error of each free coefficient, so one tolerance suits any data."""
-        return 1 / np.sqrt(self.information + self._ridge() + 10 * _RIDGE)[self.free]
-
-    def maximise(self, herding: float | None, start: Guess, tolerance: float = 1e-6) -> Guess:
-        """Find the best parameters with the given herding, or the best herding with them."""
-        held = 0.0 if herding is None and self.mean_pull == 0 else herding
-        n_free, n_cells = int(self.free.sum()), self.n_levels * self.design.n_classes
-        origin = np.append(start.coef[self.free], [start.herding, start.variety])
-        scale = np.append(self.scale, [self.n_events**-0.5, min(n_cells, self.n_events) ** -0.5])
-        limits = np.tile([-np.inf, np.inf], (n_free + 2, 1))
-        limits[-2] = (0, MAX_HERDING) if held is None else held
-        limits[-1] = start.variety if self.design.taste is None else _VARIETY
-        origin = origin.clip(*limits.T)
-        moving = limits[:, 0] < limits[:, 1]
-        low, high = (limits.T - origin)[:, moving] / scale[moving]
-
-        def unpack(steps: Array) -> Guess:
-            values, coef = origin.copy(), start.coef.copy()
-            values[moving] += steps * scale[moving]
-            coef[self.free] = values[:-2]
-            herding, variety = values[-2:].clip(*limits[-2:].T)
-            return Guess(coef, herding * (herding > 1e-14), variety)
-
-        def loss(steps: Array) -> tuple[float, Array]:
-            value, by_coef, *others = self.objective(unpack(steps))
-            return -value, -(np.append(by_coef[self.free], others) * scale)[moving]
-
-        steps = np.zeros(len(low))
-        if not len(steps):
-            return unpack(steps)._replace(value=-loss(steps)[0])
-        options = {"ftol": 1e-15, "gtol": tolerance, "maxiter": _MAX_ITERATIONS, "maxcor": 20}
-        settings = {"method": "L-BFGS-B", "bounds": optimize.Bounds(low, high), "options": options}
-        found = optimize.minimize(loss, steps, jac=True, **settings)
-        # SciPy's status cannot tell a search that rounding stopped from one that went wrong.
-        left = np.abs((found.x - found.jac).clip(low, high) - found.x).max()
-        return unpack(found.x)._replace(value=-found.fun, converged=bool(left < _CONVERGED))
-
-    def climb(self, herding: float | None) -> Guess:
-        """Maximise from the start. Tastes beside other covariates need a first fit."""
-        if self.design.taste is None or len(self.design.covariates) == 1:
-            return self.maximise(herding, self.start)
-        pilot = self.maximise(herding, self.start, _CONVERGED / 10)
-        self._learn_from(pilot)
-        best = self.maximise(herding, pilot)
-        return best._replace(converged=best.converged and pilot.converged)
-
-    def _learn_from(self, pilot: Guess) -> None:
-        """Take the tastes' pivots, and the variances of further categories, from a first fit."""
-        at, design = self.parameters(pilot), self.design
-        rates, pivot = self.likelihood.rates(at), np.zeros((design.n_levels, design.n_classes))
-        pivot.flat[rates.cells] = rates.shifts
-        sums = summing_matrix(design.levels, design.n_levels, self.pattern_weight)
-        pivot += ratio(sums @ (design.matrix @ at.coef), sums.sum(axis=1)[:, None])
-        self.likelihood = HerdingLikelihood(self.states, design, self.copies, pivot.T)
-        effects = at.coef - at.coef.mean(axis=1, keepdims=True)
-        for normal in self.normal:
-            normal.estimate_variance(effects[normal.rows], pilot.herding, at.concentration)
-
-
-def harmonic_information(information: Array, alpha: Array) -> Array:
-    """Return roughly what cells tell of their class's log rate, through tastes of their own."""
-    return 1 / (1 / information + 1 / (1 + alpha))
+_MAX_SHARES = 8
+_PRIOR_EVENTS = 5
 
 
 class Solution(NamedTuple):
@@ -252,7 +31,8 @@ def solve(
 ) -> Solution:
     """Fit a model, with epsilon "per_class", "shared" or held at the given values.
 
-    Where levels have options of their own, the herding is estimated first, and then held.
+    Where levels have options of their own, or a further category has many levels, the herding is
+    estimated first, in a model with fewer unknowns, and then held.
     """
     states, rates = states.take(states.weight > 0), None
     herding = 0.0 if model == "random" else None
@@ -262,7 +42,7 @@ def solve(
     elif model != "random" and epsilon == "shared":
         rates = np.full(design.n_classes, 1 / design.n_classes)
     search = Search(states, design, rates, copies)
-    if herding is not None or (own := _with_own_options(search)) is None:
+    if herding is not None or (own := _with_own_options(_cross_fitted(search))) is search:
         return Solution(search, search.climb(herding))
     pooled = own.climb(None)
     best = search.climb(pooled.herding)
@@ -270,28 +50,90 @@ def solve(
     return Solution(search, best, Solution(own, pooled))
 
 
-def _with_own_options(search: Search) -> Search | None:
-    """Let the classes that only one level chose share places, if that leaves fewer classes.
+def _cross_fitted(search: Search) -> Search:
+    """Replace each further category of many levels by what its levels chose under other tastes.
+
+    Effects that are fitted to an event's own choice take away from the herding, by more than
+    Laplace's method can make up for exactly. These numbers know nothing of that choice.
+    """
+    states, design, copies = search.states, search.design, search.copies
+    if not any(has_many_levels(part.term) for part in design.categories):
+        return search
+    rates = None if search.free[0].all() else softmax(search.start.coef[0])
+    pilot = Search(states, _with_shares(search, states.weight), rates, copies)
+    strength = pilot.parameters(pilot.maximise(None, pilot.start, 1e-2)).strength
+    # Copies must not count, or a day's shares would stand in for what was seen on the days before.
+    base = search.shares[states.choice]
+    fresh = states.weight * base / (base + strength * states.own)
+    return Search(states, _with_shares(search, fresh), rates, copies)
+
+
+def _with_shares(search: Search, weight: Array) -> RateDesign:
+    """Give such a category the commonest classes' weighted shares, less their usual ones."""
+    states, design = search.states, search.design
+    matrix, usual = sparse.csc_array(design.matrix), search.shares
+    common = np.argsort(-usual, kind="stable")[: min(_MAX_SHARES, len(usual) - 1)]
+    excess = (weight * ((states.choice == k) - usual[k]) for k in common)
+    by_pattern = summing_matrix(states.pattern, matrix.shape[0])
+    sums = np.column_stack([by_pattern @ own for own in (weight, *excess)])
+
+    def within(codes: Array) -> Array:
+        return (summing_matrix(codes, codes.max() + 1) @ sums)[codes]
+
+    columns, covariates, width = [matrix[:, :1]], [], 1
+    for i, (term, rows, *_) in enumerate(design.covariates):
+        own = matrix[:, rows]
+        if i != design.taste and has_many_levels(term):
+            elsewhere = within(term.values) - within(combine(term.values, design.levels))
+            own = sparse.csc_array(elsewhere[:, 1:] / (elsewhere[:, :1] + _PRIOR_EVENTS))
+            term = term._replace(levels=None)
+        columns.append(own)
+        covariates.append(RateTerm(term, slice(width, width := width + own.shape[1])))
+    return design._replace(matrix=sparse.hstack(columns, format="csr"), covariates=covariates)
+
+
+class _Places(NamedTuple):
+    """Each state's class, once those that only one owner chose come after the shared ones."""
+
+    choice: Array
+    is_shared: Array
+    n_classes: int
+
+    @classmethod
+    def of(cls, owner: Array, choice: Array, n_classes: int) -> "_Places":
+        """Give each owner as many places of its own as the most that any uses."""
+        cell, owners, classes = chosen_cells(owner, choice, n_classes)
+        is_shared = np.bincount(classes, minlength=n_classes) > 1
+        recoded, is_own = np.cumsum(is_shared)[classes] - 1, ~is_shared[classes]
+        recoded[is_own] = np.count_nonzero(is_shared) + place_in_run(owners[is_own])
+        return cls(recoded[cell], is_shared, int(recoded.max()) + 1)
+
+
+def _with_own_options(search: Search) -> Search:
+    """Let the classes that only one owner chose share places, if that leaves fewer classes.
 
     Tastes over all classes expect new ones to keep coming, and take their absence for copying. Here
-    each level has as many options of its own as the most that any chose, all alike beforehand.
+    an owner's options are all alike beforehand. The owners are the levels that have tastes, or else
+    questions that several of them ask: another category, or levels that common choices link.
     """
     states, design = search.states, search.design
     if search.n_levels < 2:
-        return None
+        return search
     level = design.levels[states.pattern]
-    cell, levels, classes = chosen_cells(level, states.choice, design.n_classes)
-    is_shared = np.bincount(classes, minlength=design.n_classes) > 1
-    is_own, n_shared = ~is_shared[classes], np.count_nonzero(is_shared)
-    place = place_in_run(levels[is_own])
-    if len(place) <= (n_places := place.max(initial=-1) + 1):
-        return None
-    recoded = np.cumsum(is_shared)[classes] - 1
-    recoded[is_own] = n_shared + place
-    rates = softmax(search.start.coef[0])
-    rates = np.append(rates[is_shared], np.full(n_places, rates[classes[is_own]].sum() / n_places))
-    design = design._replace(n_classes=len(rates))
-    own = Search(states._replace(choice=recoded[cell]), design, rates, search.copies)
+    links = sparse.csr_array((states.weight, (level, states.choice)))
+    linked = connected_components(sparse.block_array([[None, links], [links.T, None]]))[1][level]
+    places = _Places.of(level, states.choice, design.n_classes)
+    for owner in (linked, *(part.term.values[states.pattern] for part in design.categories)):
+        found = _Places.of(owner.astype(np.intp), states.choice, design.n_classes)
+        places = found if 2 * found.n_classes <= places.n_classes else places
+    chosen, is_shared = np.bincount(states.choice, minlength=design.n_classes) > 0, places.is_shared
+    if places.n_classes == np.count_nonzero(chosen):
+        return search
+    rates, n_shared = softmax(search.start.coef[0]), np.count_nonzero(is_shared)
+    n_own = places.n_classes - n_shared
+    rates = np.append(rates[is_shared], np.full(n_own, rates[chosen & ~is_shared].sum() / n_own))
+    design = design._replace(n_classes=places.n_classes)
+    own = Search(states._replace(choice=places.choice), design, rates, search.copies)
     own.free[0], own.free[:, n_shared:] = search.free[0, 0], False
     return own
 

@@ -16,15 +16,16 @@ from skherd._tables.terms import read_term
 from skherd.datasets import make_threads
 from skherd.herding.covariates import build_design
 from skherd.herding.model import HerdingLikelihood, Parameters, collapse
-from skherd.herding.solver import Guess, Search
+from skherd.herding.search import Guess, Search
+from tests.studies.thread_worlds import simulate
 from tests.support import counted
 
 
 def encode(log, model, covariates, weight=1.0):
     counts, choice = counted(log).to_numpy(), pd.factorize(log["choice"], sort=True)[0]
     terms = [read_term(log[name], None) for name in covariates]
-    design, pattern = build_design(terms, choice, None, counts.shape[1])
     own, totals = counts[np.arange(len(log)), choice], counts.sum(axis=1)
+    design, pattern = build_design(terms, choice, own / totals.clip(1), None, counts.shape[1])
     states, rows = collapse(model, choice, own, totals, pattern)
     pulls = (own, totals) if model == "global" else (own / totals.clip(1), totals.clip(max=1))
     return states._replace(weight=weight * np.bincount(rows)), design, choice, *pulls
@@ -143,3 +144,40 @@ def test_the_random_model_is_the_best_dirichlet_multinomial():
     assert_allclose(fitted.predict_proba(seen), expected[log["thread"]], rtol=1e-4)
     new = seen[:1].assign(thread=pd.Categorical([999]))
     assert_allclose(fitted.predict_proba(new)[0], alpha / alpha.sum(), rtol=1e-4)
+
+
+def weight_beside(other, log):
+    seen = counted(log.astype({"thread": "category"}), keep=["thread", other])
+    return HerdingClassifier(covariates=["thread", other]).fit(seen, log["choice"]).history_weight_
+
+
+@pytest.mark.parametrize(
+    ("other", "length", "world"),
+    [
+        ("question", 10, {"per_question": 2, "n_threads": 2000}),
+        ("person", 30, {"people": "passers-by", "n_threads": 300, "tastes": "none"}),
+    ],
+)
+def test_a_second_category_of_many_levels_does_not_bias_the_weight(other, length, world):
+    logs = (simulate(seed, 0.3, length=length, **world) for seed in range(6))
+    weights = [weight_beside(other, log.astype({other: "category"})) for log in logs]
+    assert np.mean(weights) == pytest.approx(0.3 * (1 - 1 / length), abs=0.04)
+
+
+def test_days_as_a_category_do_as_well_as_the_true_calendar():
+    log = simulate(0, 0.3, calendar=2.0, n_threads=2000)
+    log = log.assign(day=(log["time"] // 5).astype("category"), swing=np.sin(log["time"] / 14))
+    assert weight_beside("day", log) == pytest.approx(weight_beside("swing", log), abs=0.025)
+
+
+@pytest.mark.parametrize("covariates", [["thread"], ["question", "thread"]])
+@pytest.mark.parametrize("owner", ["question", "thread"])
+def test_it_does_not_matter_whose_the_options_are(owner, covariates):
+    log = simulate(0, 0.3, n_threads=40, per_question=2, n_classes=3)
+
+    def weight(owner, covariates):
+        own = log.assign(choice=log["choice"] + 10 * log[owner])
+        seen = counted(own.astype(dict.fromkeys(covariates, "category")), keep=covariates)
+        return HerdingClassifier(covariates=covariates).fit(seen, own["choice"]).history_weight_
+
+    assert weight(owner, covariates) == pytest.approx(weight("thread", ["thread"]), abs=0.02)

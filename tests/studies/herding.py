@@ -60,6 +60,8 @@ TASTES = {
     "two-humped tastes": ("thread", {"tastes": "two-humped"}),
     "5 classes, logit-normal": ("thread", {"n_classes": 5, "n_threads": 100}),
     "100 questions of two threads": ("question", {"per_question": 2}),
+    "the same, with the thread too": (["question", "thread"], {"per_question": 2}),
+    "300 people, and the thread": (["person", "thread"], {"people": "passers-by"}),
     "50 threads with 3 options of their own": (
         "thread",
         {"n_threads": 50, "n_classes": 3, "own_options": True},
@@ -74,7 +76,8 @@ TASTES = {
 
 def weigh(seed, copying, covariates, world):
     world = {"n_threads": 200} | world
-    log = simulate(seed, copying, **world).astype({"thread": "category", "question": "category"})
+    log = simulate(seed, copying, **world)
+    log = log.astype(dict.fromkeys(["thread", "question", "person"], "category"))
     model = HerdingClassifier(covariates=covariates)
     summary = model.fit(counted(log, keep=covariates), log["choice"]).summary()[:1]
     truth = copying * np.mean(log["time"] > 0)

@@ -42,10 +42,10 @@ def simulate(
 
     ``length`` may be a range, drawn log-uniformly. ``trend`` moves the log odds from plus to minus
     so much over 30 positions, and ``calendar`` swings them twice while threads come and go.
-    ``people`` is "panel" (the same, in the same order) or "crowd" (a few hundred, who come back to
-    a thread and then mostly repeat themselves). ``rule`` says what is copied: a random earlier
-    event ("local"), the same with a chance that grows ("global"), or the "majority". With
-    ``fewest_options``, each question offers from so many of the classes to all.
+    ``people`` is "panel" (the same, in the same order), "passers-by" (a few hundred, at random) or
+    "crowd" (who also come back to a thread, and then mostly repeat themselves). ``rule`` says what
+    is copied: a random earlier event ("local"), the same with a chance that grows ("global"), or
+    the "majority". With ``fewest_options``, each question offers from so many classes to all.
     """
     rng = np.random.default_rng(seed)
     low, high = (length, length) if np.isscalar(length) else length
@@ -67,7 +67,7 @@ def simulate(
         n = np.count_nonzero(sizes > i)
         threads, now = np.arange(n), i // tie * tie
         oldest = max(now - (window or now), 0)
-        who[:n, i] = rng.integers(300, size=n) if people == "crowd" else i
+        who[:n, i] = rng.integers(300, size=n) if people in ("crowd", "passers-by") else i
         if people == "crowd" and i:
             back = who[threads, rng.integers(max(i - 3, 0), i, n)]
             who[:n, i] = np.where(rng.random(n) < 0.3, back, who[:n, i])
