@@ -15,7 +15,8 @@ from tests.support import engagement_model, reach_model
 
 @pytest.mark.parametrize("name", drafts.WORLDS)
 def test_intervals_cover_later_posts_and_new_pages(name):
-    for share in drafts.simulated(name, 15):
+    # Among many small pages, new ones are covered nearly 95% of the time: that takes more trials.
+    for share in drafts.simulated(name, 60 if name.startswith("200 pages") else 15):
         assert np.isnan(share) or 0.85 < share < 0.95
 
 
