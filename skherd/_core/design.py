@@ -64,6 +64,10 @@ class Control(NamedTuple):
     n_levels: int
     place: slice
 
+    def take(self, rows: Array) -> "Control":
+        """Keep the given rows."""
+        return self if self.codes is None else self._replace(codes=self.codes[rows])
+
 
 class Design(NamedTuple):
     """The terms of each row.
@@ -169,9 +173,7 @@ class Design(NamedTuple):
     def take(self, rows: Array) -> "Design":
         """Keep the given rows."""
         dense = [part._replace(values=part.values.take(rows, axis=1)) for part in self.dense]
-        controls = [
-            c if c.codes is None else c._replace(codes=c.codes[rows]) for c in self.controls
-        ]
+        controls = [own.take(rows) for own in self.controls]
         wide = None if self.wide is None else self.wide[rows]
         return self._replace(dense=dense, wide=wide, controls=controls)
 

@@ -65,15 +65,13 @@ def build_design(
     """Return the design, and each row's pattern.
 
     Of several categories, the tastes go to the one that best tells each event's ``agreement`` with
-    those that it saw, since that one could pass for copying. Near a tie, more levels win.
+    those that it saw, since that one could pass for copying.
     """
     if not terms:
         return RateDesign(np.ones((1, 1)), [], None, n_classes), np.zeros(len(choice), np.intp)
     categories = [i for i, term in enumerate(terms) if term.levels is not None]
     if len(categories) > 1:
-        left = {i: _unexplained(agreement, terms[i].values, choice, weights) for i in categories}
-        categories.sort(key=lambda i: -terms[i].values.max())
-        categories.sort(key=lambda i: left[i] * (1 if has_many_levels(terms[i]) else 1.05))
+        categories.sort(key=lambda i: _rank_for_tastes(terms[i], choice, agreement, weights))
     taste = categories[0] if categories else None
     first = np.zeros(len(choice), dtype=np.intp) if taste is None else terms[taste].values
     pattern, rows = distinct_rows(first, [t.values for i, t in enumerate(terms) if i != taste])
@@ -110,13 +108,18 @@ def has_many_levels(term: Term) -> bool:
     return term.levels is not None and len(term.levels) > _FEW_LEVELS
 
 
-def _unexplained(values: Array, level: Array, choice: Array, weights: Array | None) -> float:
-    """Return the variance of some values among the events that share a level and a choice."""
-    cell, weights = combine(level, choice), np.ones(len(level)) if weights is None else weights
+def _rank_for_tastes(
+    term: Term, choice: Array, agreement: Array, weights: Array | None
+) -> tuple[float, int]:
+    """Rank by the agreement's variance given the level and the choice. More levels win a tie."""
+    cell = combine(term.values, choice)
+    weights = np.ones(len(cell)) if weights is None else weights
     size = np.bincount(cell, weights)
-    residuals = values - (np.bincount(cell, weights * values) / size)[cell]
+    residuals = agreement - (np.bincount(cell, weights * agreement) / size)[cell]
     dof = np.maximum(size - 1, 0).sum()
-    return weights @ residuals**2 / dof if dof else np.inf
+    variance = weights @ residuals**2 / dof if dof else np.inf
+    # Many levels cost less as tastes, so a few must beat them by more than chance.
+    return variance * (1 if has_many_levels(term) else 1.05), -term.values.max()
 
 
 def chosen_cells(level: Array, choice: Array, n_classes: int) -> tuple[Array, Array, Array]:

@@ -111,7 +111,7 @@ class TrainingRows(NamedTuple):
         _warn_of_stray_columns(counted)
         table, weights, choice = sample.table, sample.weights, counted.choice
         terms = [read_term(table.column(i), weights, table.n_rows) for i in counted.covariates]
-        agreement = ratio(counted.own, counted.totals) if terms[1:] else counted.own
+        agreement = ratio(counted.own, counted.totals) if len(terms) > 1 else np.empty(0)
         design, pattern = build_design(terms, choice, agreement, weights, len(counted.classes))
         for term in terms:
             warn_of_ids(term, choice, weights)
