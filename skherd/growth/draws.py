@@ -35,7 +35,7 @@ def draw_coefficients(fit: GrowthFit, n_draws: int, rng: np.random.Generator) ->
         return coef[:, rng.permutation(max(n_draws, _PARTICLES))[:n_draws] % _PARTICLES]
     root = fit.uncertainty.root
     if isinstance(model.law, Classic):
-        coef = centre + root @ rng.standard_normal((root.shape[1], _PROPOSALS))
+        coef = centre + _normal_draws(root, _PROPOSALS, rng)
         coef[1], coef[2], weights = _bend_classic(model.law, fit.coef, coef)
         return coef[:, rng.choice(_PROPOSALS, n_draws, p=weights)]
     # Data tell the curves' sum far better than its parts. Normal draws of the parts' logarithms
@@ -43,7 +43,13 @@ def draw_coefficients(fit: GrowthFit, n_draws: int, rng: np.random.Generator) ->
     seen = model.split(root).growth.reshape(4, model.law.n_knots, -1)[:, : model.law.n_seen]
     shares = np.vstack(seen - seen.mean(axis=0)) / 0.15
     sizes, axes = np.linalg.eigh(shares.T @ shares)
-    return centre + root @ axes / np.sqrt(1 + sizes) @ rng.standard_normal((len(axes), n_draws))
+    return centre + _normal_draws(root @ axes / np.sqrt(1 + sizes), n_draws, rng)
+
+
+def _normal_draws(root: Array, n_draws: int, rng: np.random.Generator) -> Array:
+    """Draw through the symmetric root, since eigenvectors' signs differ between processors."""
+    axes, sizes, _ = np.linalg.svd(root, full_matrices=False)
+    return axes * sizes @ axes.T @ rng.standard_normal((len(root), n_draws))
 
 
 def _bend_classic(law: Classic, fit: Array, coef: Array) -> tuple[Array, Array, Array]:

@@ -132,6 +132,15 @@ def test_the_first_hour_does_not_pass_for_half_of_a_market(n_threads):
     assert np.mean([holds_the_mean(seed) for seed in range(6)]) > 0.9 - noise(0.9, 6)
 
 
+@pytest.mark.parametrize("law", ["classic", "fading"])
+def test_a_seed_gives_one_forecast_whichever_way_eigenvectors_point(law):
+    data = make_arrivals(20, random_state=0)
+    model, early = fit(steps_of(data), law), steps_of(data, HOUR)[:7]
+    expected = model.forecast(early, data.until, random_state=0)
+    model.result_.uncertainty.root[:, ::2] *= -1
+    assert_allclose(model.forecast(early, data.until, random_state=0), expected)
+
+
 def test_covariates_multiply_the_rate():
     slow = steps_of(make_arrivals(30, random_state=0))
     fast = steps_of(make_arrivals(30, innovation=0.015, imitation=0.12, random_state=1))
