@@ -1,4 +1,5 @@
 import os
+import warnings
 
 import numpy as np
 import pytest
@@ -27,7 +28,9 @@ def real():
     def load(name, **params):
         if name not in unreachable:
             try:
-                return getattr(datasets, f"fetch_{name}")(**params)
+                with warnings.catch_warnings():
+                    warnings.filterwarnings("ignore", "Retry downloading")
+                    return getattr(datasets, f"fetch_{name}")(**params)
             except OSError as error:
                 if os.environ.get("SKHERD_DATA"):
                     raise
