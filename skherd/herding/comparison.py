@@ -7,7 +7,6 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.exceptions import ConvergenceWarning
 
-from skherd._base.arrays import ratio
 from skherd._base.checks import warn
 from skherd._base.groups import compact
 from skherd._base.threads import single_threaded_blas
@@ -82,7 +81,7 @@ def compare_herding_models(
 
     own, totals = count_agreeing(log, window)
     terms = [Term("baseline", level, levels)] if len(levels) > 1 else []
-    design, pattern = build_design(terms, log.choice, ratio(own, totals), None, len(classes))
+    design, pattern = build_design(terms, log.choice, own, totals, None, len(classes))
     # Each thread's last fifth is held out, but never its first event or part of a tie.
     last = np.bincount(log.group)[log.group] - 1
     is_late = find_visible(log, None).size >= np.maximum(_TRAINING_SHARE * last, 1)

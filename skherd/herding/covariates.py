@@ -60,17 +60,23 @@ class RateDesign(NamedTuple):
 
 
 def build_design(
-    terms: Sequence[Term], choice: Array, agreement: Array, weights: Array | None, n_classes: int
+    terms: Sequence[Term],
+    choice: Array,
+    own: Array,
+    totals: Array,
+    weights: Array | None,
+    n_classes: int,
 ) -> tuple[RateDesign, Array]:
     """Return the design, and each row's pattern.
 
-    Of several categories, the tastes go to the one that best tells each event's ``agreement`` with
-    those that it saw, since that one could pass for copying.
+    Of several categories, the tastes go to the one that best tells each event's agreement with
+    those that it saw, ``own / totals``, since that one could pass for copying.
     """
     if not terms:
         return RateDesign(np.ones((1, 1)), [], None, n_classes), np.zeros(len(choice), np.intp)
     categories = [i for i, term in enumerate(terms) if term.levels is not None]
     if len(categories) > 1:
+        agreement = ratio(own, totals)
         categories.sort(key=lambda i: _rank_for_tastes(terms[i], choice, agreement, weights))
     taste = categories[0] if categories else None
     first = np.zeros(len(choice), dtype=np.intp) if taste is None else terms[taste].values

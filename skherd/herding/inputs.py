@@ -111,11 +111,11 @@ class TrainingRows(NamedTuple):
         _warn_of_stray_columns(counted)
         table, weights, choice = sample.table, sample.weights, counted.choice
         terms = [read_term(table.column(i), weights, table.n_rows) for i in counted.covariates]
-        agreement = ratio(counted.own, counted.totals) if len(terms) > 1 else np.empty(0)
-        design, pattern = build_design(terms, choice, agreement, weights, len(counted.classes))
+        own, totals = counted.own, counted.totals
+        design, pattern = build_design(terms, choice, own, totals, weights, len(counted.classes))
         for term in terms:
             warn_of_ids(term, choice, weights)
-        merged = collapse(model, choice, counted.own, counted.totals, pattern)
+        merged = collapse(model, choice, own, totals, pattern)
         return cls(*merged, weights, sample.groups, design, counted.positions, counted.covariates)
 
     @property

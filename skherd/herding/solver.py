@@ -42,7 +42,7 @@ def solve(
     elif model != "random" and epsilon == "shared":
         rates = np.full(design.n_classes, 1 / design.n_classes)
     search = Search(states, design, rates, copies)
-    if herding is not None or (own := _with_own_options(_cross_fitted(search))) is search:
+    if herding is not None or (own := _with_own_options(_cross_fitted(search, rates))) is search:
         return Solution(search, search.climb(herding))
     pooled = own.climb(None)
     best = search.climb(pooled.herding)
@@ -50,7 +50,7 @@ def solve(
     return Solution(search, best, Solution(own, pooled))
 
 
-def _cross_fitted(search: Search) -> Search:
+def _cross_fitted(search: Search, rates: Array | None) -> Search:
     """Replace each further category of many levels by what its levels chose under other tastes.
 
     Effects that are fitted to an event's own choice take away from the herding, by more than
@@ -59,7 +59,6 @@ def _cross_fitted(search: Search) -> Search:
     states, design, copies = search.states, search.design, search.copies
     if not any(has_many_levels(part.term) for part in design.categories):
         return search
-    rates = None if search.free[0].all() else softmax(search.start.coef[0])
     pilot = Search(states, _with_shares(search, states.weight), rates, copies)
     strength = pilot.parameters(pilot.maximise(None, pilot.start, 1e-2)).strength
     # Copies must not count, or a day's shares would stand in for what was seen on the days before.

@@ -25,7 +25,7 @@ def encode(log, model, covariates, weight=1.0):
     counts, choice = counted(log).to_numpy(), pd.factorize(log["choice"], sort=True)[0]
     terms = [read_term(log[name], None) for name in covariates]
     own, totals = counts[np.arange(len(log)), choice], counts.sum(axis=1)
-    design, pattern = build_design(terms, choice, own / totals.clip(1), None, counts.shape[1])
+    design, pattern = build_design(terms, choice, own, totals, None, counts.shape[1])
     states, rows = collapse(model, choice, own, totals, pattern)
     pulls = (own, totals) if model == "global" else (own / totals.clip(1), totals.clip(max=1))
     return states._replace(weight=weight * np.bincount(rows)), design, choice, *pulls
